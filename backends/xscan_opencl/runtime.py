@@ -1,0 +1,136 @@
+"""Building kernels and launching them, in order with whatever else touches their arrays."""
+
+import threading
+from collections.abc import Iterable, Sequence
+from functools import cache
+from importlib import resources
+from typing import Any, TypeAlias
+
+from xscan.contract import Array
+from xscan.contract.cache import cached
+from xscan_opencl.device import Device
+
+_OPTIONS = "-cl-std=CL1.2 -w"
+_UNCACHED = ("Portable Computing Language", "Oclgrind")
+"""PoCL has its own cache, and asking for a binary makes it compile twice. Oclgrind interprets."""
+_OUT_OF_ORDER = 1  # a cl_command_queue_properties bit
+_EVENTS_KEPT = 8
+"""How many events an array may gather before the finished ones are dropped."""
+
+_building = threading.Lock()
+_recording = threading.Lock()
+
+
+@cache
+def read(*names: str) -> str:
+    """Return files of the `kernels` folder, joined in order, so that a source stands alone."""
+    folder = resources.files(__package__) / "kernels"
+    return "\n".join((folder / name).read_text(encoding="utf-8") for name in names)
+
+
+class Kernel:
+    """A `kernel` function with a one-dimensional range. It is built at its first launch."""
+
+    def __init__(self, source: str, name: str, device: Device, group_size: int) -> None:
+        self.source, self.name, self.device, self.group_size = source, name, device, group_size
+        self._built: tuple[Any, threading.Lock] | None = None
+
+    def launch(self, queue: Any, groups: int, arguments: Sequence[Any], after: list[Any]) -> Any:
+        """Enqueue `groups` work-groups to run after some events, and return their event."""
+        function, lock = self._built or self._build()
+        size = self.group_size
+        with lock:  # A kernel object holds its arguments until it is enqueued.
+            for number, argument in enumerate(arguments):
+                function.set_arg(number, argument)
+            return self._enqueue(queue, function, (groups * size,), (size,), None, after)
+
+    def _build(self) -> tuple[Any, threading.Lock]:
+        import pyopencl as cl
+
+        self._enqueue = cl.enqueue_nd_range_kernel
+        kernels, key = self.device.kernels, (self.source, self.name)
+        with _building:
+            if key not in kernels:
+                function = cl.Kernel(_program(self.source, self.device), self.name)
+                kernels[key] = function, threading.Lock()
+        built: tuple[Any, threading.Lock] = kernels[key]
+        self._built = built
+        return built
+
+
+Call: TypeAlias = tuple[Kernel, int, Sequence[Any]]
+"""A kernel, its number of work-groups, and its arguments: buffers, `None`, NumPy scalars, bytes."""
+
+
+def enqueue(
+    queue: Any, calls: Iterable[Call], read: Sequence[Array], written: Sequence[Array]
+) -> None:
+    """Run kernels one after another, after the arrays' events, and leave an event in their place.
+
+    Scratch counts as written.
+    """
+    arrays = (*read, *written)
+    after = [event for x in arrays for event in x.events]
+    others = {x.queue for x in arrays if x.queue is not queue} - {queue}
+    for other in others - {None}:
+        other.flush()  # An event that was never submitted cannot be waited for.
+    last = None
+    for kernel, groups, arguments in calls:
+        last = kernel.launch(queue, groups, arguments, after)
+        after = [last]
+    if last is None:
+        return
+    if others or queue.properties & _OUT_OF_ORDER:
+        # Only events keep a later write to an input from overtaking these reads.
+        written = arrays
+        _protect_pools(queue, last, arrays)
+        queue.flush()
+    for x in written:
+        _record(x.events, last)
+
+
+def _protect_pools(queue: Any, event: Any, arrays: Sequence[Array]) -> None:
+    """Hold back later commands, which a pool may hand a buffer that is still in use."""
+    import pyopencl as cl
+
+    if queue.properties & _OUT_OF_ORDER and any(x.allocator is not None for x in arrays):
+        cl.enqueue_barrier(queue, wait_for=[event])
+
+
+def _record(events: list[Any], event: Any) -> None:
+    """Do as `Array.add_event` does, but never block."""
+    with _recording:
+        if len(events) > _EVENTS_KEPT:
+            events[:] = [old for old in events if old.command_execution_status > 0]
+        events.append(event)
+
+
+def _program(source: str, device: Device) -> Any:
+    """Build a program, through the cache of binaries."""
+    import pyopencl as cl
+
+    handle, fresh = device.handle, []
+
+    def from_source() -> Any:
+        # Not `cl.Program`, which would keep a second cache of its own.
+        program = cl._cl._Program(device.context, source)
+        program._build(_OPTIONS.encode(), [handle])
+        return program
+
+    def binary() -> bytes:
+        fresh.append(program := from_source())
+        place = program.get_info(cl.program_info.DEVICES).index(handle)
+        return bytes(program.get_info(cl.program_info.BINARIES)[place])
+
+    if handle.platform.name in _UNCACHED:
+        return from_source()
+    key = f"{handle.platform.version} {handle.name} {handle.driver_version} {_OPTIONS}\n{source}"
+    image = cached("clbin", key, binary)
+    if fresh:
+        return fresh[0]
+    try:
+        program = cl._cl._Program(device.context, [handle], [image])
+        program._build(_OPTIONS.encode(), [handle])
+    except cl.Error:  # The driver no longer takes what it once made.
+        return from_source()
+    return program
