@@ -1,0 +1,59 @@
+// Strided arrays of any float type, for the SSD kernels. The type names are xscan's dtypes.
+
+struct float16 { u16 bits; };
+struct bfloat16 { u16 bits; };
+typedef float float32;
+typedef double float64;
+typedef i8 int8;
+typedef i16 int16;
+typedef i32 int32;
+typedef i64 int64;
+typedef u8 uint8;
+typedef u16 uint16;
+typedef u32 uint32;
+typedef u64 uint64;
+
+// The element type of an operand that was not given. It reads as zero.
+struct absent {};
+
+template <class A, class B> constexpr bool SAME = false;
+template <class A> constexpr bool SAME<A, A> = true;
+template <class T> constexpr bool GIVEN = !SAME<T, absent>;
+
+template <class T> DEVICE T lesser(T a, T b) { return b < a ? b : a; }
+template <class T> DEVICE T greater(T a, T b) { return a < b ? b : a; }
+
+// A NaN passes through.
+template <class T> DEVICE T clamp(T value, T low, T high) {
+  return lesser(greater(value, low), high);
+}
+
+template <class To, class From> DEVICE To cast(From value) {
+  if constexpr (SAME<To, From>) return value;
+  else if constexpr (SAME<From, float16>) return cast<To>(from_float16(value.bits));
+  else if constexpr (SAME<From, bfloat16>) return cast<To>(from_bfloat16(value.bits));
+  else if constexpr (SAME<To, float16>) return {to_float16(float(value))};
+  else if constexpr (SAME<To, bfloat16>) return {to_bfloat16(float(value))};
+  else return To(value);
+}
+
+// Up to four axes. Strides count elements, and are zero along axes that the array lacks.
+template <class T> struct Array {
+  T* data;
+  i64 stride[4];
+
+  DEVICE T* at(i64 i, i64 j = 0, i64 k = 0, i64 l = 0) const {
+    return data + (i * stride[0] + j * stride[1] + k * stride[2] + l * stride[3]);
+  }
+
+  template <class As> DEVICE As get(i64 i, i64 j = 0, i64 k = 0, i64 l = 0) const {
+    if constexpr (GIVEN<T>) return cast<As>(*at(i, j, k, l));
+    else return As(0);
+  }
+};
+
+// Neighbouring elements that move in one instruction.
+template <class T, int COUNT>
+struct alignas(sizeof(T) * COUNT < 16 ? sizeof(T) * COUNT : 16) Vector {
+  T item[COUNT];
+};
