@@ -40,7 +40,7 @@ PRIMITIVES = COMPARISONS | {
 
 COMPOSITES = frozenset({
     *("floor_divide", "remainder", "bitwise_left_shift", "bitwise_right_shift"),
-    *("logaddexp", "isnan", "isinf", "real", "imag", "complex"),
+    *("logaddexp", "isnan", "isinf"),
 })  # fmt: skip
 """Operations with NumPy's meaning that lowering spells in primitives.
 

@@ -1,0 +1,328 @@
+"""Turns plain Python arithmetic into a `Graph`, with the type rules of NumPy 2."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from xscan.operators import dtypes
+from xscan.operators.dtypes import DType, computed_as
+from xscan.operators.graph import COMPARISONS, Graph, Node
+
+MAX_OPERATIONS = 4096
+MAX_CAPTURED = 64
+"""Kernels take only so many bytes of arguments. Floats after this many become constants."""
+
+
+class Trace:
+    """A graph under construction."""
+
+    def __init__(self, *, users: bool = False) -> None:
+        """Start a graph. In one of a user's, floats become parameters and the size is limited."""
+        self.captured: list[np.generic] = []
+        self._users = users
+        self._operations = 0
+        self._arguments: list[DType] = []
+        self._positions: dict[Node, int] = {}
+
+    def node(
+        self, op: str, dtype: DType, operands: Sequence["Traced"] = (), payload: int | bytes = 0
+    ) -> "Traced":
+        """Add a node as it is, with no promotion."""
+        if any(operand.trace is not self for operand in operands):
+            raise TypeError("fn used a traced value that was kept from an earlier call")
+        node = Node(op, dtype, tuple(operand.position for operand in operands), payload)
+        return Traced(self, self._positions.setdefault(node, len(self._positions)), dtype)
+
+    def argument(self, dtype: DType) -> "Traced":
+        """Add the next argument."""
+        self._arguments.append(dtype)
+        return self.node("argument", dtype, payload=len(self._arguments) - 1)
+
+    def value(self, value: Any, dtype: DType) -> "Traced":
+        """Convert a traced value or a number to `dtype`."""
+        if isinstance(value, Traced):
+            return value.astype(dtype)
+        if dtype in dtypes.HALVES:
+            return self.value(value, "float32").astype(dtype)
+        with np.errstate(over="ignore"):
+            scalar = np.dtype(dtype).type(value)
+        if self._users and _is_inexact(value) and len(self.captured) < MAX_CAPTURED:
+            self.captured.append(scalar)
+            return self.node("parameter", dtype, payload=len(self.captured) - 1)
+        return self.node("constant", dtype, payload=scalar.tobytes())
+
+    def count(self) -> None:
+        """Count one operation of the traced function."""
+        self._operations += 1
+        if self._users and self._operations > MAX_OPERATIONS:
+            raise ValueError(f"fn does more than {MAX_OPERATIONS:,} operations, which is the limit")
+
+    def graph(self, results: Sequence["Traced"]) -> Graph:
+        """Return the graph that computes `results`, less the nodes that it does not need."""
+        if any(result.trace is not self for result in results):
+            raise TypeError("fn returned a traced value that was kept from an earlier call")
+        nodes = list(self._positions)
+        needed = {result.position for result in results}
+        for position in reversed(range(len(nodes))):
+            if position in needed:
+                needed.update(nodes[position].operands)
+        renumbered = {old: new for new, old in enumerate(sorted(needed))}
+        kept = (nodes[old] for old in renumbered)
+        return Graph(
+            tuple(self._arguments),
+            tuple(
+                Node(op, dtype, tuple(renumbered[used] for used in operands), payload)
+                for op, dtype, operands, payload in kept
+            ),
+            tuple(renumbered[result.position] for result in results),
+        )
+
+
+def _forward(op: str) -> Callable[["Traced", Any], "Traced"]:
+    return lambda self, other: apply(op, self, other)
+
+
+def _both_ways(op: str) -> tuple[Callable[["Traced", Any], "Traced"], ...]:
+    return _forward(op), lambda self, other: apply(op, other, self)
+
+
+class Traced:
+    """Stands for one element while an operator is traced."""
+
+    __slots__ = ("dtype", "position", "trace")
+
+    def __init__(self, trace: Trace, position: int, dtype: DType) -> None:
+        self.trace, self.position, self.dtype = trace, position, dtype
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype}>"
+
+    __add__, __radd__ = _both_ways("add")
+    __sub__, __rsub__ = _both_ways("subtract")
+    __mul__, __rmul__ = _both_ways("multiply")
+    __truediv__, __rtruediv__ = _both_ways("divide")
+    __floordiv__, __rfloordiv__ = _both_ways("floor_divide")
+    __mod__, __rmod__ = _both_ways("remainder")
+    __pow__, __rpow__ = _both_ways("pow")
+    __and__, __rand__ = _both_ways("bitwise_and")
+    __or__, __ror__ = _both_ways("bitwise_or")
+    __xor__, __rxor__ = _both_ways("bitwise_xor")
+    __lshift__, __rlshift__ = _both_ways("bitwise_left_shift")
+    __rshift__, __rrshift__ = _both_ways("bitwise_right_shift")
+    __lt__, __gt__ = _both_ways("less")
+    __le__, __ge__ = _both_ways("less_equal")
+    __eq__: Any = _forward("equal")
+    __ne__: Any = _forward("not_equal")
+
+    def __neg__(self) -> "Traced":
+        return apply("negative", self)
+
+    def __pos__(self) -> "Traced":
+        return self
+
+    def __abs__(self) -> "Traced":
+        return apply("abs", self)
+
+    def __invert__(self) -> "Traced":
+        return apply("bitwise_invert", self)
+
+    def __divmod__(self, other: Any) -> tuple["Traced", "Traced"]:
+        return self // other, self % other
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            "fn is traced once for all elements, so `if`, `and`, `or`, `not`, `min` and `max` "
+            "cannot look at a value: use xscan.math.where(condition, x, y), `&`, `|`, `~`, "
+            "xscan.math.minimum and xscan.math.maximum"
+        )
+
+    def __float__(self) -> NoReturn:
+        raise TypeError("a traced value is not a Python number: use the functions of xscan.math")
+
+    __int__ = __index__ = __complex__ = __float__
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        function = _UFUNCS.get(ufunc.__name__)
+        if function is None or method != "__call__" or options:
+            raise TypeError(f"fn cannot use numpy.{ufunc.__name__}: see xscan.math for what it can")
+        return function(*operands)
+
+    def __array_function__(self, function: Any, types: Any, operands: Any, options: Any) -> Any:
+        if function is not np.where or len(operands) != 3:
+            raise TypeError(
+                f"fn cannot use numpy.{function.__name__}: see xscan.math for what it can"
+            )
+        return where(*operands)
+
+    def astype(self, dtype: DType) -> "Traced":
+        """Cast. Half types convert to and from float32 only."""
+        if dtype == self.dtype:
+            return self
+        halves = self.dtype in dtypes.HALVES or dtype in dtypes.HALVES
+        if halves and "float32" not in (self.dtype, dtype):
+            return self.astype("float32").astype(dtype)
+        return self.trace.node("cast", dtype, (self,))
+
+
+def apply(op: str, *operands: Any) -> Traced:
+    """Trace the Array API function `op`. At least one operand is traced, and the rest numbers."""
+    trace = _trace_of(operands)
+    trace.count()
+    *taken, given = _signature(op, tuple(map(_type_of, operands)))
+    if op == "pow" and type(operands[1]) is int and (operands[1] >= 0 or given in dtypes.COMPLEX):
+        if abs(operands[1]) <= _MULTIPLIED_OUT:
+            return _power(trace.value(operands[0], given), operands[1])
+    elif op == "pow" and type(operands[1]) is int and given in dtypes.INTEGERS:
+        raise ValueError(f"fn raises an integer to the negative power {operands[1]}")
+    if op in COMPARISONS and taken[0] in dtypes.INTEGERS:
+        return _compare_integers(trace, op, operands, taken)
+    values = [trace.value(operand, dtype) for operand, dtype in zip(operands, taken, strict=True)]
+    if taken[0] == "bool" and op in _ON_BOOLS:
+        return _ON_BOOLS[op](*values)
+    if taken[0] in dtypes.COMPLEX and op in ("less", "less_equal", "maximum", "minimum"):
+        raise TypeError(f"fn takes the {op} of complex numbers, which have no order")
+    return trace.node(op, given, values)
+
+
+def where(condition: Any, chosen: Any, otherwise: Any) -> Traced:
+    """Trace a selection."""
+    trace = _trace_of((condition, chosen, otherwise))
+    trace.count()
+    kinds = (_type_of(chosen), _type_of(otherwise))
+    dtype = np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds)).name
+    _type_of(condition)
+    values = (
+        trace.value(condition, "bool"),
+        trace.value(chosen, dtype),
+        trace.value(otherwise, dtype),
+    )
+    return trace.node("where", dtype, values)
+
+
+def primitive(op: str, *operands: Any) -> Traced:
+    """Add a node whose operands and result all take the type of the first traced operand."""
+    first = next(operand for operand in operands if isinstance(operand, Traced))
+    return first.trace.node(op, first.dtype, [first.trace.value(x, first.dtype) for x in operands])
+
+
+def replay(graph: Graph, arguments: Sequence[Traced]) -> tuple[Traced, ...]:
+    """Copy a finished graph into the trace of `arguments`."""
+    trace = arguments[0].trace
+    return graph.evaluate(
+        arguments, lambda node, operands: trace.node(node.op, node.dtype, operands, node.payload)
+    )
+
+
+def as_result(trace: Trace, value: Any, dtype: DType) -> Traced:
+    """Cast what a user's function returned to its operand's type, if NumPy calls that same-kind."""
+    kind = _type_of(value)
+    found = np.result_type(kind(), dtype).name if isinstance(kind, type) else kind
+    if not np.can_cast(found, dtype, "same_kind"):
+        raise TypeError(f"fn returned {found} for an operand of {dtype}; cast xs to {found} first")
+    return trace.value(value, dtype)
+
+
+def _trace_of(operands: Sequence[Any]) -> Trace:
+    return next(operand.trace for operand in operands if isinstance(operand, Traced))
+
+
+def _is_inexact(value: Any) -> bool:
+    return isinstance(value, float | complex) or (
+        not isinstance(value, int) and value.dtype.kind not in "biu"
+    )
+
+
+def _type_of(value: Any) -> DType | type:
+    """Return a dtype, or the Python type of a weak scalar."""
+    if isinstance(value, Traced):
+        return value.dtype
+    if isinstance(value, np.generic | np.ndarray) and not value.ndim:
+        if value.dtype.name in dtypes.ALL:
+            return computed_as(value.dtype.name)
+    elif isinstance(value, bool):
+        return "bool"
+    elif weak := [kind for kind in (int, float, complex) if isinstance(value, kind)]:
+        return weak[0]
+    raise TypeError(
+        f"fn works on single elements and numbers, but used a {type(value).__name__}; "
+        "pass arrays as members of xs"
+    )
+
+
+@cache
+def _signature(op: str, operands: tuple[DType | type, ...]) -> tuple[DType, ...]:
+    """Return the types that NumPy casts the operands to, and then the result's."""
+    given = tuple(kind if isinstance(kind, type) else np.dtype(kind) for kind in operands)
+    try:
+        resolved = getattr(np, op).resolve_dtypes((*given, None))
+    except TypeError:
+        names = " and ".join(getattr(kind, "__name__", str(kind)) for kind in operands)
+        raise TypeError(f"fn applies {op} to {names}, which NumPy does not allow") from None
+    return tuple(computed_as(dtype.name) for dtype in resolved)
+
+
+_MULTIPLIED_OUT = 64
+
+
+def _power(base: Traced, exponent: int) -> Traced:
+    if exponent < 0:
+        return primitive("divide", 1, _power(base, -exponent))
+    if exponent <= 1:
+        return base if exponent else base.trace.value(1, base.dtype)
+    half = _power(base, exponent // 2)
+    square = primitive("multiply", half, half)
+    return primitive("multiply", square, base) if exponent % 2 else square
+
+
+def _compare_integers(
+    trace: Trace, op: str, operands: Sequence[Any], taken: Sequence[DType]
+) -> Traced:
+    """Compare exactly, even where no integer type holds both sides."""
+    lowest, highest = dtypes.extremes(taken[0])
+    if any(isinstance(x, int) and not lowest <= x <= highest for x in operands):
+        stand_ins = (0 if isinstance(x, Traced) else max(-1, min(x, 1)) for x in operands)
+        return trace.value(getattr(np, op)(*stand_ins), "bool")
+    values = [trace.value(operand, dtype) for operand, dtype in zip(operands, taken, strict=True)]
+    if taken[0] == taken[1]:
+        return trace.node(op, "bool", values)
+    negative = values[taken.index("int64")] < 0
+    if_negative = bool(getattr(np, op)(*(-1 if dtype == "int64" else 0 for dtype in taken)))
+    return where(negative, if_negative, apply(op, *(x.astype("uint64") for x in values)))
+
+
+def _truth(value: Any) -> Any:
+    return value.astype("bool") if isinstance(value, Traced) else bool(value)
+
+
+_ON_BOOLS: dict[str, Callable[..., Traced]] = {
+    "add": lambda a, b: a | b,
+    "maximum": lambda a, b: a | b,
+    "multiply": lambda a, b: a & b,
+    "minimum": lambda a, b: a & b,
+    "less": lambda a, b: ~a & b,
+    "less_equal": lambda a, b: ~a | b,
+    "abs": lambda a: a,
+}
+
+_SAME_AS_NUMPY = (
+    *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow", "negative"),
+    *("abs", "maximum", "minimum", "equal", "not_equal", "less", "less_equal"),
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_invert"),
+    *("bitwise_left_shift", "bitwise_right_shift"),
+    *("exp", "expm1", "log", "log1p", "logaddexp", "sqrt", "isnan", "isinf"),
+)
+
+_UFUNCS: dict[str, Callable[..., Any]] = {
+    **{getattr(np, op).__name__: partial(apply, op) for op in _SAME_AS_NUMPY},
+    "greater": lambda a, b: apply("less", b, a),
+    "greater_equal": lambda a, b: apply("less_equal", b, a),
+    "positive": lambda a: a,
+    "square": lambda a: a * a,
+    "fabs": lambda a: abs(a / 1),
+    "logical_and": lambda a, b: _truth(a) & _truth(b),
+    "logical_or": lambda a, b: _truth(a) | _truth(b),
+    "logical_xor": lambda a, b: _truth(a) ^ _truth(b),
+    "logical_not": lambda a: ~_truth(a),
+}
