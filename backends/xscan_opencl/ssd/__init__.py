@@ -1,0 +1,93 @@
+"""The SSD layer and its decoding step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xscan.contract import Launch, LayerProblem, SSDProblem, StepProblem
+from xscan_opencl import runtime
+from xscan_opencl.device import Device
+from xscan_opencl.ssd import schedules
+from xscan_opencl.ssd.layer import Layer
+
+_STREAMED = ("x", "B", "C", "z", "y")
+"""A GPU overlaps the loads of these arrays only if it need not branch on their types."""
+
+
+@dataclass(frozen=True)
+class _Launch:
+    layer: Layer
+    source: str
+    schedule: str
+    kernels: Sequence[tuple[runtime.Kernel, int]]
+    """Each with its number of work-groups."""
+    parts: int | None = None
+    """Given for the kernels that take scratch memory and a number of parts."""
+    scratch_bytes: int = 0
+
+    def __call__(self, buffers: Sequence[Any], stream: Any, scratch: Any) -> None:
+        arguments = self.layer.arguments(buffers)
+        if self.parts is not None:
+            arguments += [None if scratch is None else scratch.base_data, np.uint32(self.parts)]
+        runtime.enqueue(
+            stream,
+            [(kernel, groups, arguments) for kernel, groups in self.kernels if groups],
+            read=[x for x in buffers[:-2] if x is not None],
+            written=[x for x in (*buffers[-2:], scratch) if x is not None],
+        )
+
+
+def forward(problem: SSDProblem) -> Launch:
+    """Schedule a whole sequence."""
+    layer, sizes, device = Layer(problem), problem.sizes, _device(problem)
+    limits = device.limits
+    tiling = schedules.tiling(sizes, layer.itemsize, limits)
+    if tiling is None:
+        return _by_rows(problem, sizes.states)
+    parts, blocks = schedules.parts(sizes, tiling, layer.itemsize, limits), tiling.blocks(sizes)
+    source = layer.source(
+        "ssd_tiles.cl",
+        () if limits.cpu else _STREAMED,
+        SHARE_HINT='"unroll 1"' if limits.cpu else '"unroll 8"',
+        CUT=int(parts > 1),
+        **{name.upper(): value for name, value in tiling._asdict().items()},
+    )
+    groups = {"ssd_tiles": blocks * parts}
+    head_elements = sizes.head_size * sizes.state_size
+    if parts > 1:
+        carries = -(-sizes.states * sizes.heads * head_elements // tiling.items)
+        groups = {"ssd_summarise": blocks * (parts - 1), "ssd_carry": carries, **groups}
+    return _Launch(
+        layer,
+        source,
+        f"state in registers: {blocks * parts} work-groups of {tiling.items}, {tiling.tokens} "
+        f"tokens at a time, each sequence {f'in {parts} parts' if parts > 1 else 'whole'}",
+        [(runtime.Kernel(source, name, device, tiling.items), n) for name, n in groups.items()],
+        parts,
+        sizes.states * (parts - 1) * sizes.heads * (head_elements + 1) * layer.itemsize,
+    )
+
+
+def step(problem: StepProblem) -> Launch:
+    """Schedule one token."""
+    return _by_rows(problem, problem.sizes.batch)
+
+
+def _by_rows(problem: LayerProblem, sequences: int) -> Launch:
+    layer, device = Layer(problem), _device(problem)
+    rows = schedules.rows(problem.sizes, device.limits)
+    source = layer.source("ssd_rows.cl", (), ITEMS=rows.items, LANES=rows.lanes)
+    groups = rows.blocks(problem.sizes, sequences)
+    return _Launch(
+        layer,
+        source,
+        f"state in global memory: {groups} work-groups of {rows.items}, {rows.lanes} to a row",
+        [(runtime.Kernel(source, "ssd_rows", device, rows.items), groups)],
+    )
+
+
+def _device(problem: LayerProblem) -> Device:
+    assert isinstance(problem.device, Device)
+    return problem.device

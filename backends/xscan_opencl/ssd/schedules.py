@@ -1,0 +1,104 @@
+"""How an SSD layer is divided among work-groups: pure functions of its sizes and the limits."""
+
+from typing import NamedTuple
+
+from xscan.contract import SSDSizes
+from xscan_opencl.device import Limits
+
+
+class Tuning(NamedTuple):
+    """The most that a kind of device takes of each part of a `Tiling`."""
+
+    rows: int
+    columns: int
+    group_rows: int
+    tokens: int
+    groups_per_unit: int
+    """How many work-groups keep a compute unit busy."""
+
+
+_TUNING = {
+    # (on a CPU, bytes of a real)
+    (False, 4): Tuning(rows=4, columns=16, group_rows=64, tokens=8, groups_per_unit=4),
+    (False, 8): Tuning(rows=4, columns=8, group_rows=32, tokens=8, groups_per_unit=4),
+    (True, 4): Tuning(rows=16, columns=16, group_rows=64, tokens=32, groups_per_unit=1),
+    (True, 8): Tuning(rows=8, columns=16, group_rows=64, tokens=16, groups_per_unit=1),
+}
+_MOST_ITEMS = 256
+"""A device may allow more, but not to a kernel with this many registers."""
+_SHORTEST_PART = 128
+_FEWEST_PARTS = 3
+"""Cutting walks most tokens twice, so two parts gain nothing."""
+
+
+class Tiling(NamedTuple):
+    """The geometry of ssd_tiles.cl, which explains it."""
+
+    rows: int
+    columns: int
+    bands: int
+    splits: int
+    tokens: int
+
+    @property
+    def items(self) -> int:
+        """The size of a work-group."""
+        return self.bands * self.splits
+
+    def blocks(self, sizes: SSDSizes) -> int:
+        """Return how many work-groups cover every head of every sequence once."""
+        return sizes.states * sizes.heads * -(-sizes.head_size // (self.bands * self.rows))
+
+    def local_bytes(self, itemsize: int) -> int:
+        """Return a bound on the size of the kernel's `Tile`."""
+        lines = (1 + self.splits) * self.bands * self.rows
+        token = lines + 2 * self.splits * self.columns + 5
+        return (self.tokens * token + self.rows) * itemsize
+
+
+class Rows(NamedTuple):
+    """The geometry of ssd_rows.cl."""
+
+    items: int
+    lanes: int
+
+    def blocks(self, sizes: SSDSizes, sequences: int) -> int:
+        """Return the number of work-groups."""
+        return sequences * sizes.heads * -(-sizes.head_size // (self.items // self.lanes))
+
+
+def tiling(sizes: SSDSizes, itemsize: int, limits: Limits) -> Tiling | None:
+    """Fit a state into registers and local memory, or return `None` if its rows are too long."""
+    tuning = _TUNING[limits.cpu, itemsize]
+    most_items = min(limits.group_size, _MOST_ITEMS)
+    splits = max(1, -(-sizes.state_size // tuning.columns))
+    bands = min(tuning.group_rows, max(_power_of_two(sizes.head_size), 16)) // tuning.rows
+    found = Tiling(tuning.rows, tuning.columns, bands, splits, tuning.tokens)
+    while found.items > most_items and found.bands > 1:
+        found = found._replace(bands=found.bands // 2)
+    while found.local_bytes(itemsize) > limits.local_bytes and found.tokens > 1:
+        found = found._replace(tokens=found.tokens // 2)
+    fits = found.items <= most_items and found.local_bytes(itemsize) <= limits.local_bytes
+    return found if fits else None
+
+
+def parts(sizes: SSDSizes, tiling: Tiling, itemsize: int, limits: Limits) -> int:
+    """Return how many parts to cut each sequence into, so as to fill the device."""
+    if not (tiling.blocks(sizes) and sizes.state_size):
+        return 1
+    wanted = limits.compute_units * _TUNING[limits.cpu, itemsize].groups_per_unit
+    mean_length = sizes.batch * sizes.length // sizes.states
+    count = min(wanted // tiling.blocks(sizes), mean_length // _SHORTEST_PART)
+    return count if count >= _FEWEST_PARTS else 1
+
+
+def rows(sizes: SSDSizes, limits: Limits) -> Rows:
+    """Give each row of the state one item on a CPU, and a cache line's worth on a GPU."""
+    items = min(16 if limits.cpu else 128, _power_of_two(limits.group_size + 1) // 2)
+    lanes = 1 if limits.cpu else max(8, _power_of_two(sizes.state_size // 64))
+    return Rows(items, min(lanes, items))
+
+
+def _power_of_two(size: int) -> int:
+    """Round up."""
+    return 1 << max(size - 1, 0).bit_length()
