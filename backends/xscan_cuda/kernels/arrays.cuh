@@ -30,6 +30,7 @@ template <class T> DEVICE T clamp(T value, T low, T high) {
 
 template <class To, class From> DEVICE To cast(From value) {
   if constexpr (SAME<To, From>) return value;
+  else if constexpr (!GIVEN<From>) return To(0);
   else if constexpr (SAME<From, float16>) return cast<To>(from_float16(value.bits));
   else if constexpr (SAME<From, bfloat16>) return cast<To>(from_bfloat16(value.bits));
   else if constexpr (SAME<To, float16>) return {to_float16(float(value))};
@@ -57,3 +58,7 @@ template <class T, int COUNT>
 struct alignas(sizeof(T) * COUNT < 16 ? sizeof(T) * COUNT : 16) Vector {
   T item[COUNT];
 };
+
+template <int COUNT, class T> DEVICE Vector<T, COUNT>& vector_at(T* first) {
+  return *reinterpret_cast<Vector<T, COUNT>*>(first);
+}

@@ -178,4 +178,7 @@ DEVICE void wgmma(float (&d)[8][4], u64 a, u64 b, bool add) {
 #undef WGMMA_SUMS
 #else
 #define HOPPER 0
+
+template <int COUNT> DEVICE void shrink_registers() {}
+template <int COUNT> DEVICE void grow_registers() {}
 #endif

@@ -23,6 +23,9 @@ DEVICE int lane_id() { return threadIdx.x % WARP; }
 DEVICE int team_rank() { return threadIdx.x % TEAM; }
 DEVICE int team_warp() { return team_rank() / WARP; }
 
+// Tells the compiler that all lanes hold the same value.
+DEVICE int uniform(int value) { return __shfl_sync(ALL_LANES, value, 0); }
+
 // Matrices in registers. A thread holds pairs of neighbouring columns: pair `i` of slice `k` is in
 // row `pair_row(i)` and starts at column `pair_column(k, i)`.
 
@@ -35,6 +38,9 @@ DEVICE Pair operator+(Pair a, Pair b) { return {a.first + b.first, a.second + b.
 DEVICE Pair operator-(Pair a, Pair b) { return {a.first - b.first, a.second - b.second}; }
 DEVICE Pair operator*(Pair a, Pair b) { return {a.first * b.first, a.second * b.second}; }
 DEVICE Pair operator*(float a, Pair b) { return {a * b.first, a * b.second}; }
+
+DEVICE Pair both(float value) { return {value, value}; }
+DEVICE Pair& pair_at(float* values, int index) { return *reinterpret_cast<Pair*>(values + index); }
 
 template <class Half> DEVICE Pair unpack(u32 pair) {
   if constexpr (SAME<Half, float16>) return {from_float16(u16(pair)), from_float16(pair >> 16)};

@@ -1,0 +1,206 @@
+// A carrier: takes one unit's state through the chunks. With x and y transposed, for each chunk
+//
+//   y     = (state @ C') * from_start + D * x + x @ mixing'
+//   state = state * from_start[last] + (x * to_end) @ B
+//
+// so the state and x are always left operands, which the tensor cores take from registers.
+
+struct Carrier {
+  const Work& work;
+  const int number;
+  const Unit unit = work.unit(number);
+  Sums state[PANELS];
+
+  // Calls `visit(pair, row, column)` for each pair of the state, which it may change.
+  template <class Visit> DEVICE void each_state_pair(Visit visit) {
+#pragma unroll
+    for (int panel = 0; panel < PANELS; ++panel)
+      each_pair([&](int k, int i) {
+        Pair pair = state[panel].get(k, i);
+        visit(pair, pair_row(i), panel * TILE + pair_column(k, i));
+        state[panel].set(k, i, pair);
+      });
+  }
+
+  // Starts from the sequence's initial state, and carries that over any earlier spans.
+  DEVICE void open(Run run) {
+    const auto& initial = work.layer.state;
+    each_state_pair([&](Pair& pair, int row, int n) {
+      const auto element = [&](int n) {
+        const bool exists = !SUMMARY && row < unit.rows && n < STATE_SIZE;
+        return exists ? initial.get<float>(run.sequence, unit.head, unit.first_row + row, n) : 0;
+      };
+      pair = {element(n), element(n + 1)};
+    });
+    if constexpr (!SUMMARY) {
+      for (int span = run.first_span; span < work.span; ++span) {
+        const Summary& summary = work.summary(span, unit);
+        const float decay = summary.decay[0];
+#pragma unroll
+        for (int panel = 0; panel < PANELS; ++panel)
+#pragma unroll
+          for (int j = 0; j < 2 * SLICES; ++j) {
+            const Vector<float, 4> gain = summary.state[panel][j][team_rank()];
+#pragma unroll
+            for (int i = 0; i < 4; ++i)
+              state[panel].value[j][i] = fma(state[panel].value[j][i], decay, gain.item[i]);
+          }
+      }
+    }
+  }
+
+  DEVICE void write_summary(float decay) const {
+    Summary& summary = work.summary(work.span, unit);
+    if (team_rank() == 0) summary.decay[0] = decay;
+#pragma unroll
+    for (int panel = 0; panel < PANELS; ++panel)
+#pragma unroll
+      for (int j = 0; j < 2 * SLICES; ++j) {
+        const float(&gain)[4] = state[panel].value[j];
+        summary.state[panel][j][team_rank()] = {gain[0], gain[1], gain[2], gain[3]};
+      }
+  }
+
+  DEVICE void write_state(Run run) {
+    float* const rows = work.layer.result.at(run.sequence, unit.head, unit.first_row);
+    each_state_pair([&](Pair pair, int row, int n) {
+      if (row >= unit.rows || n >= STATE_SIZE) return;
+      if constexpr (STATE_SIZE % 2 == 0) {
+        pair_at(rows, row * STATE_SIZE + n) = pair;
+      } else {
+        rows[row * STATE_SIZE + n] = pair.first;
+        if (n + 1 < STATE_SIZE) rows[row * STATE_SIZE + n + 1] = pair.second;
+      }
+    });
+  }
+
+  // Tensor cores truncate as they add. A half-precision layer cannot tell, and adds straight into
+  // the state; otherwise the chunk's gain is summed apart, and added with proper rounding.
+  static constexpr bool IN_PLACE = PARTS == 1;
+
+  DEVICE void decay_state(float decay) {
+    if constexpr (IN_PLACE) each_state_pair([&](Pair& pair, int, int) { pair = decay * pair; });
+  }
+
+  DEVICE void begin_update(Stage& stage, const Factor<Half, PARTS>& x, float decay,
+                           Factor<Half, PARTS>& shares) {
+    Decays& decays = stage.decays[number];
+    each_pair([&](int k, int i) {
+      shares.set(k, i, x.get(k, i) * pair_at(decays.to_end, pair_column(k, i)));
+    });
+    if constexpr (IN_PLACE) begin_products(state, shares);
+#pragma unroll
+    for (int panel = 0; panel < PANELS; ++panel) {
+      const auto B = stage.B[panel].tile<Layouts::B::BY_TIME>().transposed();
+      if constexpr (IN_PLACE) {
+        multiply(state[panel], shares, B, true);
+      } else {
+        Sums gain;
+        begin_products(shares);
+        multiply(gain, shares, B, false);
+        commit_products();
+        await_products(gain);
+        each_pair([&](int k, int i) {
+          state[panel].set(k, i, decay * state[panel].get(k, i) + gain.get(k, i));
+        });
+      }
+    }
+    commit_products();
+  }
+
+#if !SUMMARY
+  // Starts y = state @ C', waiting on the way only as often as it must to free registers.
+  DEVICE void begin_readout(Stage& stage, Sums& y) const {
+    constexpr int AT_ONCE = PARTS == 1 ? 2 : 1;
+#pragma unroll
+    for (int panel = 0; panel < PANELS; ++panel) {
+      if (panel > 0 && panel % AT_ONCE == 0) await_products(y);
+      Factor<Half, PARTS> rounded;
+      each_pair([&](int k, int i) { rounded.set(k, i, state[panel].get(k, i)); });
+      begin_products(rounded);
+      multiply(y, rounded, stage.C[panel].tile<Layouts::C::BY_TIME>(), panel > 0);
+      commit_products();
+    }
+  }
+
+  // Leaves y in place of x, with a row for each token.
+  DEVICE void leave(Stage& stage, const Sums& y) const {
+    Matrix& matrix = stage.x[number];
+    // Only in the plainest case does each warp overwrite just the part of x that it has read itself.
+    if constexpr (PARTS > 1 || Layouts::x::BY_TIME) sync_threads(CARRIER_BARRIERS + number, TEAM);
+    if constexpr (PARTS == 1) {
+      Factor<Half, PARTS> rounded;
+      each_pair([&](int k, int i) { rounded.set(k, i, y.get(k, i)); });
+#pragma unroll
+      for (int k = 0; k < SLICES; ++k) matrix.tile().transposed().store(k, rounded);
+    } else {
+      each_pair([&](int k, int i) {
+        *matrix.number(pair_column(k, i), pair_row(i)) = y.get(k, i).first;
+        *matrix.number(pair_column(k, i) + 1, pair_row(i)) = y.get(k, i).second;
+      });
+    }
+  }
+#endif
+
+  // Returns the decay over the whole chunk.
+  DEVICE float advance(Stage& stage, const float (&skip)[2]) {
+    Decays& decays = stage.decays[number];
+    const auto x_tile = stage.x[number].tile<Layouts::x::BY_TIME>().transposed();
+    Factor<Half, PARTS> x, shares;
+#if SUMMARY
+    const float decay = decays.from_start[TILE - 1];
+    x_tile.load(x);
+    decay_state(decay);
+    begin_update(stage, x, decay, shares);
+#else
+    Sums y;
+    begin_readout(stage, y);
+    if constexpr (!IN_PLACE) await_products(y);
+    const float decay = decays.from_start[TILE - 1];
+    x_tile.load(x);
+    decay_state(decay);
+    await_products(y);
+    each_pair([&](int k, int i) {
+      Pair pair = y.get(k, i) * pair_at(decays.from_start, pair_column(k, i));
+      if constexpr (GIVEN<Types::D>) pair = pair + skip[i % 2] * x.get(k, i);
+      y.set(k, i, pair);
+    });
+    begin_products(y, x);
+    multiply(y, x, stage.mixing[number].tile(), true);
+    commit_products();
+    if constexpr (IN_PLACE) {  // The update runs while y is stored.
+      begin_update(stage, x, decay, shares);
+      await_products<1>(y);
+      leave(stage, y);
+    } else {
+      await_products(y);
+      leave(stage, y);
+      begin_update(stage, x, decay, shares);
+    }
+#endif
+    await_products(state);
+    return decay;
+  }
+
+  DEVICE void run() {
+    float skip[2];
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int row = pair_row(i);
+      skip[i] = row < unit.rows ? work.layer.D.get<float>(unit.head, unit.first_row + row) : 0;
+    }
+    Ring ring;
+    work.each_run([&](Run run) {
+      open(run);
+      float decay = 1;
+      for (int start = run.begin; start < run.end; start += TILE, ring.advance()) {
+        Stage& stage = ring.stage();
+        stage.ready.await(ring.lap);
+        decay *= advance(stage, skip);
+        arrive_as_warp(stage.done);
+      }
+      if (SUMMARY && unit.rows) write_summary(decay);
+      if (!SUMMARY && run.last) write_state(run);
+    });
+  }
+};

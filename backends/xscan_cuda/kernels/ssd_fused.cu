@@ -1,0 +1,30 @@
+// SSD in chunks, on tensor cores: see ssd_pipeline.cuh, and docs/ssd-algorithm.md for the maths.
+
+constexpr int THREADS = (2 + UNITS) * TEAM;
+
+// Carriers need most of the registers. Hopper lets the other teams hand theirs over.
+constexpr int HELPER_REGISTERS = UNITS == 1 ? 128 : 80;
+constexpr int CARRIER_REGISTERS = UNITS == 1 ? 248 : 176;
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+ssd_fused(const __grid_constant__ Parameters parameters) {
+  if (threadIdx.x < STAGES) {
+    Stage& stage = Ring{int(threadIdx.x)}.stage();
+    stage.chunk = {};
+    stage.loaded.expect(COPY_ARRIVALS);
+    stage.ready.expect(COPY_ARRIVALS + WARP_ARRIVALS);
+    stage.done.expect(UNITS * WARP_ARRIVALS);
+  }
+  __syncthreads();
+
+  const Work work(parameters);
+  const int team = uniform(threadIdx.x / TEAM);
+  if (team < UNITS) {
+    grow_registers<CARRIER_REGISTERS>();
+    Carrier{work, team}.run();
+  } else {
+    shrink_registers<HELPER_REGISTERS>();
+    if (team == UNITS) Mixer{work}.run();
+    else Mover{work}.run();
+  }
+}

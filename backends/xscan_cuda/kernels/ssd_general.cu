@@ -1,0 +1,64 @@
+// SSD as the plain recurrence, for any size, type and GPU.
+//
+// A warp owns ROWS rows of one head's state, with its lanes across the columns. The state lives in
+// the result array, so it can be of any width; each element is read and written once for a run of
+// TOKENS tokens. Lane `ROWS * t + r` looks after token `t` and row `r` of x and y.
+
+constexpr int TOKENS = WARP / ROWS;
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+ssd_general(const __grid_constant__ Layer layer) {
+  const int lane = threadIdx.x % WARP;
+  i64 sequence = i64(blockIdx.x) * (THREADS / WARP) + threadIdx.x / WARP;
+  const i64 first_row = ROWS * take(sequence, (layer.head_size + ROWS - 1) / ROWS);
+  const i64 h = take(sequence, layer.heads), group = h / layer.heads_per_group;
+  if (sequence >= layer.states) return;
+  const i64 b = PACKED ? 0 : sequence;
+  const i64 begin = PACKED ? layer.offset(sequence) : 0;
+  const i64 end = PACKED ? layer.offset(sequence + 1) : layer.length;
+  const int rows = lesser(layer.head_size - first_row, i64(ROWS));
+  const Head head = layer.head(h);
+
+  for (i64 n = lane; n < layer.state_size; n += WARP)
+    for (i64 p = first_row; p < first_row + rows; ++p)
+      *layer.result.at(sequence, h, p, n) = layer.state.get<Real>(sequence, h, p, n);
+
+  for (i64 start = begin; start < end; start += TOKENS) {
+    const int tokens = lesser(end - start, i64(TOKENS));
+    const i64 my_time = start + lane / ROWS, my_row = first_row + lane % ROWS;
+    const bool mine = my_time < end && my_row < layer.head_size;
+    const Token token = mine ? layer.token(head, b, my_time, h) : Token{};
+    const Real x = mine ? layer.x.get<Real>(b, my_time, h, my_row) : 0;
+    const Real my_decay = decay_of(token.log_decay);
+
+    Real input[WARP], decay[TOKENS], sums[WARP] = {};
+#pragma unroll
+    for (int i = 0; i < WARP; ++i) input[i] = __shfl_sync(ALL_LANES, token.step * x, i);
+#pragma unroll
+    for (int t = 0; t < TOKENS; ++t) decay[t] = __shfl_sync(ALL_LANES, my_decay, ROWS * t);
+
+    for (i64 n = lane; n < layer.state_size; n += WARP) {
+      Real state[ROWS], B[TOKENS], C[TOKENS];
+#pragma unroll
+      for (int r = 0; r < ROWS; ++r)
+        state[r] = r < rows ? *layer.result.at(sequence, h, first_row + r, n) : 0;
+#pragma unroll
+      for (int t = 0; t < TOKENS; ++t) {
+        B[t] = t < tokens ? layer.B.get<Real>(b, start + t, group, n) : 0;
+        C[t] = t < tokens ? layer.C.get<Real>(b, start + t, group, n) : 0;
+      }
+#pragma unroll
+      for (int i = 0; i < WARP; ++i) {
+        const int t = i / ROWS, r = i % ROWS;
+        state[r] = advanced(state[r], decay[t], input[i], B[t]);
+        sums[i] = fma(state[r], C[t], sums[i]);
+      }
+#pragma unroll
+      for (int r = 0; r < ROWS; ++r)
+        if (r < rows) *layer.result.at(sequence, h, first_row + r, n) = state[r];
+    }
+
+    const Real sum = sum_over_warp(sums);
+    if (mine) layer.emit(b, my_time, h, my_row, x, sum);
+  }
+}

@@ -1,0 +1,98 @@
+// The operands of an SSD layer, and its arithmetic for one token.
+//
+// The host defines `Types`, which names each array's element type, and `Real`, in which to compute.
+
+template <class T> DEVICE T softplus(T x) { return greater(x, T(0)) + log1p(exp(-fabs(x))); }
+
+template <class T> DEVICE T silu(T z) { return z / (1 + exp(-z)); }
+
+// Near one, where the same error is made at token after token, this rounds better than `exp`.
+template <class T> DEVICE T decay_of(T log_decay) {
+  return fabs(log_decay) < T(0.25) ? 1 + expm1(log_decay) : exp(log_decay);
+}
+
+// A state after one token. A decay of zero forgets even a state that is not finite.
+template <class T> DEVICE T advanced(T state, T decay, T input, T B) {
+  return fma(input, B, decay == 0 ? T(0) : decay * state);
+}
+
+// What a head applies to every token.
+struct Head { Real A, dt_bias; };
+
+// The state becomes exp(log_decay) * state + step * outer(x, B).
+struct Token { Real step, log_decay; };
+
+struct Layer {
+  Array<Types::x> x;                  // batch, time, head, row
+  Array<Types::dt> dt;                // batch, time, head
+  Array<Types::A> A;                  // head
+  Array<Types::B> B;                  // batch, time, group, column
+  Array<Types::C> C;
+  Array<Types::D> D;                  // head, row
+  Array<Types::z> z;
+  Array<Types::dt_bias> dt_bias;
+  Array<Types::log_decay> log_decay;
+  Array<Types::state> state;          // sequence, head, row, column
+  Array<Types::indices> indices;
+  Array<Types::y> y;
+  Array<Types::result> result;        // the state afterwards
+  i64 batch, length, heads, head_size, groups, state_size, states;
+  i64 heads_per_group;
+  i64 has_softplus;
+  double lowest_step, highest_step;
+
+  DEVICE Head head(i64 h) const { return {A.get<Real>(h), dt_bias.get<Real>(h)}; }
+
+  // From a token's entries of `dt` and `log_decay`.
+  DEVICE Token token(Head head, Real step, Real given_decay) const {
+    if constexpr (GIVEN<Types::dt_bias>) step += head.dt_bias;
+    if (has_softplus) step = softplus(step);
+    step = clamp(step, Real(lowest_step), Real(highest_step));
+    return {step, GIVEN<Types::log_decay> ? given_decay : step * head.A};
+  }
+
+  DEVICE Token token(Head head, i64 b, i64 t, i64 h) const {
+    return token(head, dt.get<Real>(b, t, h), log_decay.get<Real>(b, t, h));
+  }
+
+  // Writes one element of `y`, given the state's product with C.
+  DEVICE void emit(i64 b, i64 t, i64 h, i64 p, Real input, Real sum) const {
+    if constexpr (GIVEN<Types::D>) sum = fma(D.get<Real>(h, p), input, sum);
+    if constexpr (GIVEN<Types::z>) sum *= silu(z.get<Real>(b, t, h, p));
+    *y.at(b, t, h, p) = cast<Types::y>(sum);
+  }
+
+  // Where a packed sequence starts. Within the length, whatever `cu_seqlens` holds.
+  DEVICE i64 offset(i64 sequence) const {
+    if (sequence >= states) return length;
+    return sequence == 0 ? 0 : clamp(indices.get<i64>(sequence), i64(0), length);
+  }
+};
+
+constexpr bool PACKED = GIVEN<Types::indices>;
+
+// Splits off the fastest part of a flat index.
+DEVICE i64 take(i64& index, i64 size) {
+  const i64 rest = (index | size) >> 32 ? index / size : u32(index) / u32(size);
+  const i64 part = index - rest * size;
+  index = rest;
+  return part;
+}
+
+// Sums each of COUNT values over the warp. A lane gets the sum of value `lane / (WARP / COUNT)`.
+template <int COUNT> DEVICE Real sum_over_warp(Real (&values)[COUNT]) {
+#pragma unroll
+  for (int distance = WARP / 2; distance > 0; distance /= 2) {
+    const int kept = COUNT * distance / WARP;
+    const bool upper = threadIdx.x & distance;
+    if (kept == 0) values[0] += __shfl_xor_sync(ALL_LANES, values[0], distance);
+#pragma unroll
+    for (int i = 0; i < COUNT / 2; ++i) {
+      if (i >= kept) continue;
+      const Real mine = upper ? values[i + kept] : values[i];
+      const Real theirs = upper ? values[i] : values[i + kept];
+      values[i] = mine + __shfl_xor_sync(ALL_LANES, theirs, distance);
+    }
+  }
+  return values[0];
+}

@@ -1,0 +1,172 @@
+// How the fused SSD kernel divides its work, and what its teams hand to each other.
+//
+// A *unit* is up to 64 rows of one head's state. A block takes UNITS units of one group through a
+// *span* of the length, in *chunks* of 64 tokens. A chunk passes through three kinds of team, in
+// one of STAGES slots of shared memory:
+//
+//   mover    copies in B, C and x; later copies out y                       (ssd_mover.cuh)
+//   mixer    makes the decays and the mixing matrix, which need no state    (ssd_mixer.cuh)
+//   carrier  one for each unit: keeps its state in registers, and makes y   (ssd_carrier.cuh)
+//
+// If SUMMARY, the kernel makes no y. It finds what each span would add to a state of zero, and how
+// much the span decays a state, so that the full pass can then start every span at once.
+
+constexpr float LOG2_E = 1.44269504f;
+constexpr int PANELS = (STATE_SIZE + TILE - 1) / TILE;
+constexpr int UNITS_PER_HEAD = (HEAD_SIZE + TILE - 1) / TILE;
+
+struct Summary {
+  Vector<float, 4> state[PANELS][2 * SLICES][TEAM];  // as the carrier's threads hold it
+  float decay[4];  // the first; the others keep the size a multiple of 16 bytes
+};
+
+struct Parameters {
+  Layer layer;
+  Summary* summaries;  // batch, span, unit
+  i64 spans, span_length, blocks_per_group;
+};
+
+// For each token of a chunk, with `level` the sum of the log2 decays up to and including its own.
+struct Decays {
+  float level[TILE], level_rest[TILE];  // two floats that sum to the level
+  float step[TILE];
+  float from_start[TILE];               // exp2(level): what is left of the state that came in
+  float to_end[TILE];                   // step * exp2(last level - level): the token's share
+};
+
+struct alignas(1024) Matrix {
+  u8 bytes[PARTS * TILE_BYTES];
+
+  template <bool TRANSPOSED = false> DEVICE Tile<Half, PARTS, TRANSPOSED> tile() const {
+    return {shared_address(this)};
+  }
+
+  // The same memory as a matrix of floats, permuted like a tile to avoid bank conflicts.
+  DEVICE float* number(int row, int column) {
+    return reinterpret_cast<float*>(bytes) + row * TILE + (column ^ row / 2 % 4 * 8);
+  }
+};
+
+struct Chunk { int start, count; };
+
+// Every matrix has a row for each token. Rows past the chunk's count, and spare columns, are zero.
+struct Stage {
+  Matrix B[PANELS];
+  Matrix x[UNITS];  // y, once the carrier is done
+#if !SUMMARY
+  Matrix C[PANELS];
+  Matrix mixing[UNITS];
+#endif
+  Decays decays[UNITS];
+  Chunk chunk;
+  Barrier loaded;  // B and C are in
+  Barrier ready;   // so is x, and the mixer is done
+  Barrier done;    // the carriers are done
+};
+
+static_assert(STAGES * sizeof(Stage) == SHARED_BYTES);
+
+enum HardwareBarrier { MOVER_BARRIER = 1, MIXER_BARRIER, CARRIER_BARRIERS };
+
+constexpr int WARP_ARRIVALS = TEAM / WARP;
+constexpr int COPY_ARRIVALS = TEAM + WARP_ARRIVALS;
+
+DEVICE void arrive_as_warp(Barrier& barrier) {
+  __syncwarp();
+  if (lane_id() == 0) barrier.arrive();
+}
+
+// A team's place in the cycle of stages.
+struct Ring {
+  int index = 0;
+  u32 lap = 0;  // its parity
+
+  DEVICE Stage& stage() const { return reinterpret_cast<Stage*>(shared_memory)[index]; }
+
+  DEVICE void advance() {
+    if (++index == STAGES) index = 0, lap ^= 1;
+  }
+};
+
+struct Unit {
+  int head, first_row;
+  int rows;  // zero for a spare unit, when UNITS does not divide a group's
+};
+
+// The part of one sequence that lies in a span. It may be empty.
+struct Run {
+  int sequence, begin, end;
+  int first_span;  // where the sequence starts
+  bool last;       // whether the sequence ends here
+};
+
+// One block's share.
+struct Work {
+  const Parameters& parameters;
+  const Layer& layer;
+  int batch, span, group, first_unit, begin, end;
+
+  DEVICE Work(const Parameters& parameters) : parameters(parameters), layer(parameters.layer) {
+    i64 index = blockIdx.x;  // Blocks that read the same B and C run together.
+    first_unit = UNITS * take(index, parameters.blocks_per_group);
+    group = take(index, layer.groups);
+    span = take(index, parameters.spans - SUMMARY);
+    batch = index;
+    begin = span * parameters.span_length;
+    end = lesser(begin + parameters.span_length, layer.length);
+  }
+
+  DEVICE Unit unit(int number) const {
+    const int head = (first_unit + number) / UNITS_PER_HEAD, heads = layer.heads_per_group;
+    const int first_row = (first_unit + number) % UNITS_PER_HEAD * TILE;
+    const int rows = head < heads ? lesser(HEAD_SIZE - first_row, TILE) : 0;
+    return {group * heads + lesser(head, heads - 1), first_row, rows};
+  }
+
+  DEVICE Summary& summary(int of_span, Unit unit) const {
+    const i64 head = (batch * (parameters.spans - 1) + of_span) * layer.heads + unit.head;
+    return parameters.summaries[head * UNITS_PER_HEAD + unit.first_row / TILE];
+  }
+
+  DEVICE int sequence_holding(int time) const {
+    int low = 0, high = layer.states - 1;
+    while (low < high) {
+      const int middle = low + (high - low) / 2;
+      if (layer.offset(middle + 1) > time) high = middle;
+      else low = middle + 1;
+    }
+    return low;
+  }
+
+  // Calls `visit(run)` in order. A summary needs only the run that goes on into the next span.
+  // An empty sequence belongs to the span that holds the token before it.
+  template <class Visit> DEVICE void each_run(Visit visit) const {
+    if constexpr (!PACKED) {
+      visit(Run{batch, begin, end, 0, end == layer.length});
+    } else if constexpr (SUMMARY) {
+      const int sequence = sequence_holding(end);
+      visit(Run{sequence, clamp(int(layer.offset(sequence)), begin, end), end, span, false});
+    } else {
+      Run run{span ? sequence_holding(begin) : 0, begin};
+      run.first_span = lesser(int(layer.offset(run.sequence)) / int(parameters.span_length), span);
+      for (; run.sequence < layer.states; ++run.sequence) {
+        const int stop = greater(int(layer.offset(run.sequence + 1)), run.begin);
+        run.end = lesser(stop, end);
+        run.last = stop <= end;
+        visit(run);
+        if (!run.last) break;
+        run.begin = run.end;
+        run.first_span = span;
+      }
+    }
+  }
+
+  // Calls `visit(chunk)` in order. Each chunk starts where the one before ended, and no chunk holds
+  // two sequences, which keeps a NaN inside its own.
+  template <class Visit> DEVICE void each_chunk(Visit visit) const {
+    each_run([&](Run run) {
+      for (int start = run.begin; start < run.end; start += TILE)
+        visit(Chunk{start, lesser(run.end - start, TILE)});
+    });
+  }
+};

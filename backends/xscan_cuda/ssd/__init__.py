@@ -1,0 +1,19 @@
+"""The SSD layer on CUDA. Planning is a pure function of a problem and a `Device`."""
+
+from xscan.contract import Launch, SSDProblem, StepProblem
+from xscan_cuda import runtime
+from xscan_cuda.ssd import fused, recurrent
+from xscan_cuda.ssd.layer import Layer
+
+
+def forward(problem: SSDProblem, device: runtime.Device | None = None) -> Launch:
+    """Schedule a layer: on tensor cores if its sizes and types allow, else as the recurrence."""
+    layer, device = Layer(problem), device or runtime.device(problem.device)
+    if division := fused.divide(layer, device):
+        return fused.FusedLaunch(layer, device, division)
+    return recurrent.general(layer, device)
+
+
+def step(problem: StepProblem, device: runtime.Device | None = None) -> Launch:
+    """Schedule one token."""
+    return recurrent.step(Layer(problem), device or runtime.device(problem.device))

@@ -1,0 +1,175 @@
+"""Plans for the fused tensor-core kernel. ssd_pipeline.cuh explains the terms."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from xscan.operators.dtypes import HALVES
+from xscan_cuda.runtime import Device, Kernel
+from xscan_cuda.ssd.layer import Layer, ceil_div, constants
+
+_TILE = 64
+_TILE_BYTES = 2 * _TILE * _TILE
+_TEAM = 128
+_PIECE = 8
+_SMALLEST_SIZE, _LARGEST_STATE = 16, 256
+_LARGEST_COUNT = 1 << 30
+_MOST_STAGES = 4
+_FLOAT32_PARTS = 3
+_PREFETCH = 3
+_FILES = (
+    "ptx.cuh",
+    "tiles.cuh",
+    "ssd_pipeline.cuh",
+    "ssd_mover.cuh",
+    "ssd_mixer.cuh",
+    "ssd_carrier.cuh",
+    "ssd_fused.cu",
+)
+
+# Rough costs, in units of the time that a block of two units takes for one chunk.
+_CHUNK_COST = {1: 0.65, 2: 1.0}
+_SUMMARY_COST = 0.5
+_BLOCK_COST = 2.5
+_CARRY_COST = 0.4
+
+
+class Division(NamedTuple):
+    """How a layer is divided among blocks."""
+
+    units: int
+    """Of each block."""
+    spans: int
+    span_length: int
+
+
+class FusedLaunch:
+    """The full pass, after a summary pass if the length is split."""
+
+    def __init__(self, layer: Layer, device: Device, division: Division) -> None:
+        sizes, (units, spans, span_length) = layer.sizes, division
+        per_group = _blocks_per_group(layer, units)
+        per_span = sizes.batch * sizes.groups * per_group
+        self._passes = [(_kernel(layer, device, division, summary=False), per_span * spans)]
+        if spans > 1:
+            summarise = _kernel(layer, device, division, summary=True)
+            self._passes.insert(0, (summarise, per_span * (spans - 1)))
+        self._members, self._division = layer.members, (spans, span_length, per_group)
+        summaries = sizes.batch * (spans - 1) * sizes.heads * ceil_div(sizes.head_size, _TILE)
+        self.scratch_bytes = summaries * (4 * _TILE * _TILE * _panels(layer) + 16)
+        self.source = "\n".join(kernel.source for kernel, _ in self._passes)
+        half, parts = _operand_type(layer)
+        self.schedule = (
+            f"fused: chunks of {_TILE} on tensor cores "
+            f"({'wgmma' if device.architecture == 90 else 'mma.sync'}, "
+            f"{half if parts == 1 else f'float32 as {parts} {half} parts'}), "
+            f"{per_span * spans:,} blocks of {units} x {_TILE} state rows"
+            + (f", length split in {spans}" if spans > 1 else "")
+        )
+
+    def __call__(self, buffers: Sequence[Any], stream: int, scratch: int | None) -> None:
+        """Enqueue the passes."""
+        members = self._members(buffers)
+        for kernel, blocks in self._passes:
+            kernel.launch(blocks, stream, *members, scratch or 0, *self._division)
+
+
+def divide(layer: Layer, device: Device) -> Division | None:
+    """Return the cheapest division, or `None` if the layer is not one for this kernel."""
+    sizes = layer.sizes
+    if (
+        device.architecture < 80
+        or any(layer.specs[name].dtype == "float64" for name in ("x", "B", "C"))
+        or min(sizes.head_size, sizes.state_size) < _SMALLEST_SIZE
+        or sizes.state_size > _LARGEST_STATE
+        or not all(0 < size < _LARGEST_COUNT for size in sizes)
+        or not _stages(layer, device, 1, summary=False)
+    ):
+        return None
+    # Two carriers have registers enough only if they can take the other teams'.
+    paired = device.architecture == 90 and _panels(layer) <= 2
+    chunks = ceil_div(sizes.length, _TILE)
+    candidates = []
+    for units in (1, 2) if paired else (1,):
+        per_span = sizes.batch * sizes.groups * _blocks_per_group(layer, units)
+        for wanted in range(1, min(chunks, ceil_div(2 * device.multiprocessors, per_span)) + 1):
+            span_chunks = ceil_div(chunks, wanted)
+            candidates.append(Division(units, ceil_div(chunks, span_chunks), span_chunks * _TILE))
+    return min(candidates, key=lambda division: _cost(layer, device, division))
+
+
+def _cost(layer: Layer, device: Device, division: Division) -> float:
+    """Estimate the time of a call. A multiprocessor runs one block at a time."""
+    sizes, (units, spans, span_length) = layer.sizes, division
+    per_span = sizes.batch * sizes.groups * _blocks_per_group(layer, units)
+    chunks, sequences = span_length / _TILE, sizes.states / sizes.batch / spans
+    full = (chunks + sequences) * _CHUNK_COST[units] + (spans - 1) * _CARRY_COST
+    summary = chunks / max(sequences, 1) * _CHUNK_COST[units] * _SUMMARY_COST
+    return sum(
+        ceil_div(per_span * count, device.multiprocessors) * (each + _BLOCK_COST)
+        for count, each in ((spans, full), (spans - 1, summary))
+    )
+
+
+def _kernel(layer: Layer, device: Device, division: Division, *, summary: bool) -> Kernel:
+    sizes, units = layer.sizes, division.units
+    half, parts = _operand_type(layer)
+    stages = _stages(layer, device, units, summary=summary)
+    shared_bytes = stages * _stage_bytes(layer, units, summary=summary)
+    layouts = "".join(_layout(layer, name) for name in ("x", "B", "C", "z", "y"))
+    definitions = (
+        f"#define PREFETCH {_PREFETCH}\n"
+        f"#define SUMMARY {int(summary)}\ntypedef {half} Half;\nstruct Layouts {{\n{layouts}}};\n"
+    ) + constants(
+        HEAD_SIZE=sizes.head_size,
+        STATE_SIZE=sizes.state_size,
+        PARTS=parts,
+        UNITS=units,
+        STAGES=stages,
+        SHARED_BYTES=shared_bytes,
+    )
+    return Kernel(
+        layer.source(definitions, *_FILES),
+        "ssd_fused",
+        device,
+        layout=layer.layout + "P3q",
+        threads=(2 + units) * _TEAM,
+        shared_bytes=shared_bytes,
+    )
+
+
+def _layout(layer: Layer, name: str) -> str:
+    """Describe an operand to the mover. z and y are always moved a token at a time."""
+    by_time = aligned = whole = False
+    if name in layer.specs:
+        _, time, _, column = layer.strides[name]
+        by_time = name in ("x", "B", "C") and 0 < abs(time) < abs(column)
+        aligned = layer.is_aligned(name, 1 if by_time else 3, _PIECE)
+        aligned &= not (by_time and "indices" in layer.specs)  # Chunks then start anywhere.
+        whole = layer.specs[name].shape[1 if by_time else 3] % _PIECE == 0
+    flags = f"BY_TIME = {by_time:d}, ALIGNED = {aligned:d}, WHOLE = {whole:d}"
+    return f"  struct {name} {{ static constexpr bool {flags}; }};\n"
+
+
+def _operand_type(layer: Layer) -> tuple[str, int]:
+    """Return the type that the tensor cores are given, and how many of it make up one number."""
+    dtype, *others = {layer.specs[name].dtype for name in ("x", "B", "C")}
+    return (dtype, 1) if dtype in HALVES and not others else ("bfloat16", _FLOAT32_PARTS)
+
+
+def _panels(layer: Layer) -> int:
+    return ceil_div(layer.sizes.state_size, _TILE)
+
+
+def _blocks_per_group(layer: Layer, units: int) -> int:
+    sizes = layer.sizes
+    return ceil_div(sizes.heads // sizes.groups * ceil_div(sizes.head_size, _TILE), units)
+
+
+def _stage_bytes(layer: Layer, units: int, *, summary: bool) -> int:
+    """Return `sizeof(Stage)`, which the kernel checks."""
+    matrices = (_panels(layer) + units) * (1 if summary else 2)
+    return matrices * _operand_type(layer)[1] * _TILE_BYTES + 1024 * (units + 1)
+
+
+def _stages(layer: Layer, device: Device, units: int, *, summary: bool) -> int:
+    return min(device.shared_bytes // _stage_bytes(layer, units, summary=summary), _MOST_STAGES)
