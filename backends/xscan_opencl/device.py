@@ -20,6 +20,8 @@ class Limits(NamedTuple):
     """The most work-items that a group can have."""
     local_bytes: int
     float64: bool
+    argument_bytes: int = 1024
+    """What a kernel's arguments may take together."""
 
 
 @dataclass(eq=False, repr=False)
@@ -97,4 +99,5 @@ def _limits(handle: Any) -> Limits:
         group_size=min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
         local_bytes=handle.local_mem_size,
         float64="cl_khr_fp64" in handle.extensions.split(),
+        argument_bytes=handle.max_parameter_size,
     )

@@ -109,12 +109,14 @@ def _program(source: str, device: Device) -> Any:
     """Build a program, through the cache of binaries."""
     import pyopencl as cl
 
-    handle, fresh = device.handle, []
+    handle, fresh, options = device.handle, [], _OPTIONS
+    if handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+        options += " -cl-fp32-correctly-rounded-divide-sqrt"
 
     def from_source() -> Any:
         # Not `cl.Program`, which would keep a second cache of its own.
         program = cl._cl._Program(device.context, source)
-        program._build(_OPTIONS.encode(), [handle])
+        program._build(options.encode(), [handle])
         return program
 
     def binary() -> bytes:
@@ -124,13 +126,13 @@ def _program(source: str, device: Device) -> Any:
 
     if handle.platform.name in _UNCACHED:
         return from_source()
-    key = f"{handle.platform.version} {handle.name} {handle.driver_version} {_OPTIONS}\n{source}"
+    key = f"{handle.platform.version} {handle.name} {handle.driver_version} {options}\n{source}"
     image = cached("clbin", key, binary)
     if fresh:
         return fresh[0]
     try:
         program = cl._cl._Program(device.context, [handle], [image])
-        program._build(_OPTIONS.encode(), [handle])
+        program._build(options.encode(), [handle])
     except cl.Error:  # The driver no longer takes what it once made.
         return from_source()
     return program

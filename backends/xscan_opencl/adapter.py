@@ -1,0 +1,133 @@
+"""The `Backend` for `pyopencl.array.Array`."""
+
+import sys
+from collections.abc import Hashable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xscan.contract import PROTOCOL_VERSION, Array, Plan, Problem, Spec, StridedPlan, Traits
+from xscan.operators import DType, dtypes
+from xscan_opencl.device import Device, default_queue, device_of, usable_devices
+from xscan_opencl.engine import kernels
+from xscan_opencl.memory import memory
+
+_DOUBLES = frozenset({"float64", "complex128"})
+
+
+class OpenCLBackend:
+    """Runs on the array's own queue, after its events, and allocates as the array did."""
+
+    name = "opencl"
+    library = "pyopencl.array.Array"
+    protocol = PROTOCOL_VERSION
+
+    def owns(self, x: object) -> bool:
+        """Return whether this is one of PyOpenCL's arrays."""
+        module = sys.modules.get("pyopencl.array")
+        return module is not None and isinstance(x, module.Array)
+
+    def describe(self, x: Array) -> Spec:
+        """Describe an array. Buffers are aligned, so only the offset can be out of line."""
+        name, native = _describe_dtype(x.dtype)
+        bits = int(x.offset) | 16
+        device = device_of(memory.stream(x))
+        return Spec(x.shape, name, device, x.strides, bits & -bits if native else 0)
+
+    def traits(self, device: Hashable) -> Traits:
+        """Say whether the device has float64."""
+        assert isinstance(device, Device)
+        if device.limits.float64:
+            return Traits(self.name)
+        return Traits(self.name, frozenset(dtypes.ALL) - _DOUBLES, default_float="float32")
+
+    def is_writable(self, x: Array) -> bool:
+        """Return whether kernels may write the array's buffer."""
+        import pyopencl as cl
+
+        data = x.base_data
+        return not (isinstance(data, cl.Buffer) and data.flags & cl.mem_flags.READ_ONLY)
+
+    def peek(self, x: Array) -> None:
+        """Return nothing: reading a buffer would wait for the queue, on a CPU too."""
+
+    def upload(self, host: NDArray[Any], like: Array) -> Array:
+        """Copy a small host array to the queue of `like`."""
+        return _to_device(host, memory.stream(like))
+
+    def plan(self, problem: Problem) -> Plan:
+        """Schedule a problem."""
+        return StridedPlan(problem, kernels, memory)
+
+    def asarray(self, x: Array, device: Any = None) -> Array:
+        """Put an array on a queue: by default its own, or else the shared one."""
+        import pyopencl as cl
+
+        if device is not None and not isinstance(device, cl.CommandQueue):
+            raise TypeError(f"device must be a pyopencl.CommandQueue, not {type(device).__name__}")
+        if self.owns(x):
+            if device is None or device == x.queue:
+                return x
+            if device.context == x.context:
+                return x.with_queue(device)
+            x = self.to_numpy(x)
+        queue = device or default_queue()
+        if x.dtype.name in _DOUBLES and not device_of(queue).limits.float64:
+            raise TypeError(f"x is {x.dtype.name}, but {queue.device.name} has no float64")
+        return _to_device(x, queue)
+
+    def to_numpy(self, x: Array) -> NDArray[Any]:
+        """Copy an array of any layout to the host."""
+        import pyopencl as cl
+        import pyopencl.array
+
+        if not x.size:
+            return np.empty(x.shape, x.dtype)
+        queue = memory.stream(x)
+        reaches = [(size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True)]
+        below = -sum(reach for reach in reaches if reach < 0)
+        extent = sum(map(abs, reaches)) + x.dtype.itemsize
+        if extent > 2 * x.nbytes + (1 << 20):  # Too sparse to fetch with its gaps.
+            packed = pyopencl.array.empty(queue, x.shape, x.dtype)
+            memory.assign(packed, x)
+            return self.to_numpy(packed)
+        raw, start = np.empty(extent, np.uint8), x.offset - below
+        if isinstance(x.base_data, cl.SVMPointer):
+            source = {"src": cl.SVM(x.base_data.buf[start : start + extent])}
+        else:
+            source = {"src": x.base_data, "src_offset": start}
+        cl.enqueue_copy(queue, raw, **source, wait_for=list(x.events))
+        view: NDArray[Any] = np.ndarray(x.shape, x.dtype, raw, below, x.strides)
+        return view if view.flags.forc else view.copy("K")
+
+    def devices(self) -> list[str]:
+        """Name the devices, with that of the shared queue first."""
+        shared = default_queue().device
+        found = sorted(usable_devices(), key=lambda device: device != shared)
+        return [f"{device.name.strip()} ({device.platform.name})" for device in found]
+
+    def versions(self) -> dict[str, str]:
+        """Name the versions of PyOpenCL and of the shared queue's driver."""
+        import pyopencl as cl
+
+        device = default_queue().device
+        return {"pyopencl": cl.VERSION_TEXT, device.platform.name: device.driver_version}
+
+
+@lru_cache(maxsize=64)
+def _describe_dtype(dtype: np.dtype[Any]) -> tuple[DType, bool]:
+    return dtype.name, dtype.isnative
+
+
+def _to_device(host: NDArray[Any], queue: Any) -> Array:
+    import pyopencl as cl
+    import pyopencl.array
+
+    order: Any = "F" if host.flags.fnc else "C"
+    host = np.asarray(host, host.dtype.newbyteorder("="), order)
+    x = pyopencl.array.Array(queue, host.shape, host.dtype, order)
+    if host.size:
+        cl.enqueue_copy(queue, x.base_data, host.reshape(-1, order=order).view(np.uint8))
+    return x

@@ -1,0 +1,101 @@
+// Scans and reductions for CPUs. A work-group is one work-item, which walks its span of a block of
+// lines, up to LANES neighbouring lines at a time in loops that the compiler can vectorise.
+//
+// Steps are folded in short runs, and the runs pairwise, so rounding errors grow with the
+// logarithm of the length. A span has fewer than 2^DEPTH runs.
+
+// The totals of the runs so far, in blocks whose sizes are the bits of their number.
+typedef struct { State totals[DEPTH][LANES]; int depth; } Stack;
+
+// Add the totals of run `number`, and merge the blocks that it completes.
+INLINE void push(Stack* stack, State* totals, long number, int lanes, Parameters parameters) {
+  for (; number & 1; number >>= 1) {
+    const State* earlier = stack->totals[--stack->depth];
+    for (int lane = 0; lane < lanes; lane++)
+      totals[lane] = combine(earlier[lane], totals[lane], parameters);
+  }
+  for (int lane = 0; lane < lanes; lane++) stack->totals[stack->depth][lane] = totals[lane];
+  stack->depth++;
+}
+
+INLINE State state_at(Buffers buffers, Place place, Parameters parameters) {
+  return lifted(load(buffers, place), place, parameters);
+}
+
+#if SCANS
+
+INLINE void walk(
+    Buffers buffers, Layout layout, Place line, long start, int lanes, Parameters parameters) {
+  const long steps = min(layout.span, layout.axis.size - start);
+  const bool seeded = HAS_SEED && start >= layout.first_seed;
+  Stack stack;
+  stack.depth = 0;
+  State prefixes[DEPTH + 1][LANES];  // All that comes before each block of the stack.
+  State run[LANES];
+  for (int lane = 0; lane < lanes; lane++) {
+    const Place place = moved(line, layout.inner.stride, lane);
+    prefixes[0][lane] = carried_in(buffers, place, seeded, parameters).state;
+  }
+
+  for (long done = 0;; done += RUN) {
+    const int count = min((long)RUN, steps - done);
+    for (int k = 0; k < count; k++) {
+      const Place row = moved(line, layout.axis.stride, done + k);
+      const bool readable = !EXCLUSIVE || start + done + k < layout.readable;
+      for (int lane = 0; lane < lanes; lane++) {
+        const Place place = moved(row, layout.inner.stride, lane);
+        const State own = readable ? state_at(buffers, place, parameters) : none().state;
+        const Prefix prefix = {prefixes[stack.depth][lane], seeded || done};
+        const Prefix earlier = {run[lane], k > 0};
+        run[lane] = appended(earlier, own, parameters);
+        store(buffers, place, scanned(prefix, earlier, own, run[lane], parameters));
+      }
+    }
+    if (done + RUN >= steps) return;
+    push(&stack, run, done / RUN, lanes, parameters);
+    for (int lane = 0; lane < lanes; lane++) {
+      const Prefix prefix = {prefixes[stack.depth - 1][lane], seeded || stack.depth > 1};
+      prefixes[stack.depth][lane] = appended(prefix, run[lane], parameters);
+    }
+  }
+}
+
+#else
+
+INLINE void walk(
+    Buffers buffers, Layout layout, Place line, long start, int lanes, Parameters parameters) {
+  const long steps = min(layout.span, layout.axis.size - start);
+  Stack stack;
+  stack.depth = 0;
+  State run[LANES];
+  for (long done = 0;; done += RUN) {
+    const int count = min((long)RUN, steps - done);
+    for (int k = 0; k < count; k++) {
+      const Place row = moved(line, layout.axis.stride, done + k);
+      for (int lane = 0; lane < lanes; lane++) {
+        const Place place = moved(row, layout.inner.stride, lane);
+        const Prefix earlier = {run[lane], k > 0};
+        run[lane] = appended(earlier, state_at(buffers, place, parameters), parameters);
+      }
+    }
+    if (done + RUN >= steps) break;
+    push(&stack, run, done / RUN, lanes, parameters);
+  }
+  push(&stack, run, (1L << stack.depth) - 1, lanes, parameters);  // Merges every block.
+  for (int lane = 0; lane < lanes; lane++)
+    store(buffers, moved(line, layout.inner.stride, lane), finish(run[lane], parameters));
+}
+
+#endif
+
+typedef char Shared;  // A lone work-item shares nothing.
+
+INLINE void fold(
+    Buffers buffers, Layout layout, Corner corner, local Shared* shared, Parameters parameters) {
+  const int lanes = LANES == 1 ? 1 : min((long)LANES, layout.inner.size - corner.inner);
+  const long lines = min(layout.block, layout.outer.size - corner.outer);
+  for (long line = 0; line < lines; line++) {
+    const Place place = moved(corner.place, layout.outer.stride, line);
+    walk(buffers, layout, place, corner.step, lanes, parameters);
+  }
+}

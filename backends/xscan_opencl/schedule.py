@@ -1,0 +1,152 @@
+"""From a geometry to passes: pure functions of the geometry and the device's limits.
+
+OpenCL promises no progress between work-groups, so none waits for another. A line that is too long
+for one group is cut into spans. A reduction then reduces the spans' totals; a scan scans them, and
+carries each into its span. Either step may have to be cut again.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from xscan.contract import ReduceGeometry, ScanGeometry, Track
+from xscan.operators.dtypes import ITEMSIZE
+from xscan_opencl.device import Limits
+from xscan_opencl.sweep import Sweep, Walk
+from xscan_opencl.tiling import Tiling, ceil_div, tile
+
+SCRATCH = -1
+"""The slot of tracks that lie in scratch memory."""
+_ALIGNMENT = 16
+
+
+class Pass(NamedTuple):
+    """One kernel launch."""
+
+    sweep: Sweep
+    tiling: Tiling
+
+    @property
+    def spans(self) -> int:
+        """The number of groups along each line."""
+        return ceil_div(self.sweep.shape[-1], self.tiling.span)
+
+    @property
+    def groups(self) -> int:
+        """The number of work-groups."""
+        return self.spans * self.tiling.lines.groups
+
+    def __str__(self) -> str:
+        tiling, lines = self.tiling, self.tiling.lines
+        return (
+            f"{'scan' if self.sweep.scans else 'reduce'} in {self.groups:,} x {tiling.group_size} "
+            f"work-items, {lines.block} x {tiling.span} x {lines.width} elements a group"
+        )
+
+
+@dataclass
+class Schedule:
+    """Passes that run one after another, and the scratch memory between them."""
+
+    limits: Limits
+    passes: list[Pass] = field(default_factory=list)
+    scratch_bytes: int = 0
+
+    def add_scan(self, sweep: Sweep) -> None:
+        """Append the passes of a scan."""
+        whole = Pass(sweep, tile(sweep, self.limits))
+        if whole.spans == 1:
+            self.passes.append(whole)
+            return
+        operator, (*lines, _) = sweep.operator, sweep.shape
+        totals = self._allocate_states(sweep, whole.spans)
+        head = Sweep(
+            replace(operator.unfinished(), seed=None),
+            (*lines, (whole.spans - 1) * whole.tiling.span),  # No span follows the last.
+            sweep.inputs,
+            _by_span(totals),
+        )
+        self.passes.append(Pass(head, tile(head, self.limits, span=whole.tiling.span)))
+
+        # With a seed, the carries are the totals' exclusive scan. With none, the first span has
+        # no carry, and the others find theirs one place back in the inclusive scan.
+        seeded = operator.seed is not None
+        between = operator.resumed().unfinished()
+        shape = (*lines, whole.spans if seeded else whole.spans - 1)
+        self.add_scan(Sweep(between, shape, totals, totals, sweep.seeds, True, seeded, int(seeded)))
+        carries = _by_span(totals, start=0 if seeded else -1)
+        last = replace(sweep, operator=operator.carried(), seeds=carries, first_seed=1 - seeded)
+        self.passes.append(Pass(last, tile(last, self.limits, span=whole.tiling.span)))
+
+    def add_reduction(self, sweep: Sweep, axes: int) -> None:
+        """Append the passes that reduce the last `axes` dimensions, the last one first."""
+        if sweep.operator.commutes:
+            sweep = _longest_last(sweep, axes)
+        whole = Pass(sweep, tile(sweep, self.limits))
+        if whole.spans == 1 and axes == 1:
+            self.passes.append(whole)
+            return
+        operator, totals = sweep.operator, self._allocate_states(sweep, whole.spans)
+        head = replace(sweep, operator=operator.unfinished(), outputs=_by_span(totals))
+        self.passes.append(Pass(head, tile(head, self.limits, span=whole.tiling.span)))
+        rest = Sweep(operator.resumed(), (*sweep.shape[:-1], whole.spans), totals, sweep.outputs)
+        if whole.spans == 1:
+            rest, axes = _permuted(rest, list(range(len(rest.shape) - 1))), axes - 1
+        self.add_reduction(rest, axes)
+
+    def _allocate_states(self, sweep: Sweep, spans: int) -> tuple[Walk, ...]:
+        """Make room for a state for each span: an array for each member, in the input's order."""
+        shape = (*sweep.shape[:-1], spans)
+        strides, count = [0] * len(shape), 1
+        for at in reversed(sweep.memory_order()):
+            strides[at] = count
+            count *= shape[at]
+        walks = []
+        for dtype in sweep.operator.state:
+            track = Track(SCRATCH, dtype, self.scratch_bytes // ITEMSIZE[dtype], _ALIGNMENT)
+            walks.append(Walk(track, tuple(strides)))
+            self.scratch_bytes += ceil_div(count * ITEMSIZE[dtype], _ALIGNMENT) * _ALIGNMENT
+        return tuple(walks)
+
+
+def schedule_scan(geometry: ScanGeometry, limits: Limits) -> Schedule:
+    """Return the passes of a scan."""
+    sweep = replace(
+        Sweep.over(geometry, [geometry.axis]),
+        scans=True,
+        exclusive=geometry.exclusive,
+        unreadable=geometry.axis.size - geometry.readable,
+    )
+    schedule = Schedule(limits)
+    schedule.add_scan(sweep)
+    return schedule
+
+
+def schedule_reduction(geometry: ReduceGeometry, limits: Limits) -> Schedule:
+    """Return the passes of a reduction."""
+    schedule = Schedule(limits)
+    schedule.add_reduction(Sweep.over(geometry, geometry.axes), len(geometry.axes))
+    return schedule
+
+
+def _by_span(totals: tuple[Walk, ...], start: int = 0) -> tuple[Walk, ...]:
+    """Return tracks that stand still within a span, at the total `start` places from its own."""
+    return tuple(
+        Walk(track._replace(offset=track.offset + start * leap), (*strides, 0), leap)
+        for track, (*strides, leap), _ in totals
+    )
+
+
+def _longest_last(sweep: Sweep, axes: int) -> Sweep:
+    """Take first the axis that leaves the fewest totals, unless one nearer in memory will do."""
+    order = list(range(len(sweep.shape)))
+    chosen = max(reversed(order[-axes:]), key=lambda at: min(sweep.shape[at], 1024))
+    order.append(order.pop(chosen))
+    return _permuted(sweep, order)
+
+
+def _permuted(sweep: Sweep, order: list[int]) -> Sweep:
+    def select(walks: tuple[Walk, ...]) -> tuple[Walk, ...]:
+        return tuple(Walk(walk.track, tuple(walk.strides[at] for at in order)) for walk in walks)
+
+    shape = tuple(sweep.shape[at] for at in order)
+    return Sweep(sweep.operator, shape, select(sweep.inputs), select(sweep.outputs))
