@@ -88,6 +88,9 @@ class Adapter(Protocol):
     def upload(self, host: NDArray[Any], like: Array) -> Array:
         """Copy a small host array to the device of `like`."""
 
+    def to_numpy(self, x: Array) -> NDArray[Any]:
+        """Copy an array of any layout to the host."""
+
     def plan(self, problem: Problem) -> Plan:
         """Solve a problem. Compiling should wait for the plan's first call."""
 
@@ -108,9 +111,6 @@ class Backend(Adapter, Protocol):
 
     def asarray(self, x: Array, device: Any = None) -> Array:
         """Put a NumPy array or one of this backend's own on a device. One that is there stays."""
-
-    def to_numpy(self, x: Array) -> NDArray[Any]:
-        """Copy an array of any layout to the host."""
 
     def devices(self) -> list[str]:
         """Name the devices that can run. If there is none, raise an error that says why."""

@@ -128,8 +128,6 @@ def _position_of(beats: Callable[[Traced, Traced], Traced]) -> Recipe:
     return Recipe(choose, finish=lambda value, position: (position,), commutes=True)
 
 
-ARGMAX, ARGMIN = _position_of(operator.gt), _position_of(operator.lt)
-
 SEGSUM = Recipe(
     lambda earlier, later: (earlier[0] + later[0], later[1]),
     lift=lambda x, below: (where(below > 0, x, 0), below >= 0),
@@ -137,3 +135,13 @@ SEGSUM = Recipe(
     widens=True,
 )
 """Scanned down the rows of a matrix, on `x[row]` and `row - column`."""
+
+BY_NAME = {
+    "sum": SUM,
+    "prod": PROD,
+    "max": MAX,
+    "min": MIN,
+    "logsumexp": LOGSUMEXP,
+    "argmax": _position_of(operator.gt),
+    "argmin": _position_of(operator.lt),
+}

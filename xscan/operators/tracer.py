@@ -18,8 +18,14 @@ MAX_CAPTURED = 64
 class Trace:
     """A graph under construction."""
 
-    def __init__(self, *, users: bool = False) -> None:
-        """Start a graph. In one of a user's, floats become parameters and the size is limited."""
+    def __init__(self, *, users: bool = False, doubles: bool = True) -> None:
+        """Start a graph.
+
+        Args:
+            users: Whether it is a user's, whose floats become parameters and whose size is limited.
+            doubles: Whether promotion may reach double precision, which some devices lack.
+        """
+        self._narrowed = {} if doubles else {"float64": "float32", "complex128": "complex64"}
         self.captured: list[np.generic] = []
         self._users = users
         self._operations = 0
@@ -52,6 +58,10 @@ class Trace:
             self.captured.append(scalar)
             return self.node("parameter", dtype, payload=len(self.captured) - 1)
         return self.node("constant", dtype, payload=scalar.tobytes())
+
+    def available(self, dtype: DType) -> DType:
+        """Return the type to use where NumPy would use `dtype`."""
+        return self._narrowed.get(dtype, dtype)
 
     def count(self) -> None:
         """Count one operation of the traced function."""
@@ -170,7 +180,7 @@ def apply(op: str, *operands: Any) -> Traced:
     """Trace the Array API function `op`. At least one operand is traced, and the rest numbers."""
     trace = _trace_of(operands)
     trace.count()
-    *taken, given = _signature(op, tuple(map(_type_of, operands)))
+    *taken, given = map(trace.available, _signature(op, tuple(map(_type_of, operands))))
     if op == "pow" and type(operands[1]) is int and (operands[1] >= 0 or given in dtypes.COMPLEX):
         if abs(operands[1]) <= _MULTIPLIED_OUT:
             return _power(trace.value(operands[0], given), operands[1])
@@ -192,6 +202,7 @@ def where(condition: Any, chosen: Any, otherwise: Any) -> Traced:
     trace.count()
     kinds = (_type_of(chosen), _type_of(otherwise))
     dtype = np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds)).name
+    dtype = trace.available(dtype)
     _type_of(condition)
     values = (
         trace.value(condition, "bool"),

@@ -1,0 +1,1 @@
+"""The public functions: they check their arguments and state a problem for a backend."""

@@ -1,0 +1,90 @@
+"""Sorts a call's operands into arrays and scalars, and finds the one library they belong to."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xscan import dispatch
+from xscan.contract import Adapter, Described, Scalar
+from xscan.operators import DType, dtypes
+
+_SCALARS: dict[type, Scalar] = {
+    bool: Scalar("bool", weak=True),
+    int: Scalar("int64", weak=True),
+    float: Scalar("float64", weak=True),
+    complex: Scalar("complex128", weak=True),
+}
+
+
+def describe(operands: Sequence[Any]) -> tuple[Adapter, Sequence[Any], tuple[Described, ...]]:
+    """Return the adapter, the operands with lists turned into arrays, and their descriptions."""
+    adapter: Adapter | None = None
+    described: list[Described] = []
+    for x in operands:
+        if x is None:
+            described.append(None)
+        elif own := dispatch.adapters.get(type(x)):
+            if adapter is not own and adapter is not None:
+                raise mixed(adapter.library, own.library)
+            adapter = own
+            described.append(own.describe(x))
+        elif scalar := _SCALARS.get(type(x)):
+            described.append(scalar)
+        else:
+            return describe([x if x is None else _recognised(x) for x in operands])
+    if adapter is None:
+        return describe([on_host(operands[0]), *operands[1:]])
+    return adapter, operands, tuple(described)
+
+
+def mixed(one: str, other: str) -> TypeError:
+    """Return the error for arrays that cannot meet in one call."""
+    return TypeError(
+        f"one call takes arrays of one library on one device, but got {one} and {other}; "
+        "move one of them with xscan.asarray"
+    )
+
+
+def on_host(x: Any) -> NDArray[Any]:
+    """Convert a list, a number or an object with `__array__`."""
+    array = np.asarray(x)
+    if array.dtype.name not in dtypes.ALL:
+        raise TypeError(
+            f"got a {type(x).__name__} of dtype {array.dtype}, but need an array of numbers"
+        )
+    dispatch.adapter_for(array)
+    return array
+
+
+def cast_scalar(value: Any, dtype: DType) -> np.generic:
+    """Cast a scalar operand for a kernel. One that does not fit an integer type is an error."""
+    try:
+        if dtype in dtypes.INTEGERS:
+            value = int(value)
+        elif abs(value) > _LARGEST_FLOAT32:
+            with np.errstate(over="ignore"):
+                return np.array(value, dtype)[()]  # type: ignore[return-value]
+        scalar: np.generic = np.dtype(dtype).type(value)
+    except (OverflowError, ValueError):
+        raise ValueError(
+            f"the scalar {value!r} (initial, identity or an operand) does not fit in {dtype}"
+        ) from None
+    return scalar
+
+
+_LARGEST_FLOAT32 = np.float64(np.finfo(np.float32).max)
+
+
+def _recognised(x: Any) -> Any:
+    """Return `x` as a type that is in one of the two tables, which learn as they go."""
+    if type(x) in _SCALARS or dispatch.adapter_for(x):
+        return x
+    if isinstance(x, np.generic) and x.dtype.name in dtypes.ALL:
+        _SCALARS[type(x)] = Scalar(x.dtype.name)
+        return x
+    for number in (int, float, complex):
+        if isinstance(x, number):
+            return number(x)  # type: ignore[call-overload]
+    return on_host(x)
