@@ -1,0 +1,135 @@
+"""Checks of results too large to recompute: samples, held against float64 NumPy.
+
+These catch a wrong kernel before its time is believed. The conformance suite tests accuracy.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xscan.bench.cases import Check, Fetch
+from xscan.bench.devices import Device, Index
+from xscan.contract import Array, Shape
+
+Values: TypeAlias = NDArray[Any]
+
+_WINDOW = 1 << 14
+_TOKENS, _SETTLED = 1024, 128
+
+
+def relative_error(pairs: Iterable[tuple[Values, Values]]) -> float:
+    """Return the relative L2 error of all the (found, expected) pairs together."""
+    found, expected = (
+        np.concatenate([np.ravel(part).astype(np.float64) for part in side])
+        for side in zip(*pairs, strict=True)
+    )
+    return float(np.sqrt(np.square(found - expected).sum() / (np.square(expected).sum() or 1)))
+
+
+def scan(
+    device: Device,
+    inputs: Sequence[Array],
+    axis: int,
+    reference: Callable[..., Values],
+    *,
+    reverse: bool = False,
+    exclusive: bool = False,
+) -> Check:
+    """Check both ends and the middle of a few lines, each window from the carry that enters it.
+
+    The first input is the one that a carry can stand in for. Only sums may be exclusive.
+    """
+    shape, direction = inputs[0].shape, -1 if reverse else 1
+    width = min(_WINDOW, shape[axis])
+    last = shape[axis] - width
+
+    def sample(fetch: Fetch, x: Array, line: Index, start: int) -> Values:
+        span = slice(start, start + width)
+        index = (span,) if x.ndim == 1 else (*line[:axis], span, *line[axis:])
+        return fetch(x, index).astype(np.float64)[::direction]
+
+    windows = [
+        (line, start, [sample(device.fetch, x, line, start) for x in inputs])
+        for line in _lines(shape, axis)
+        for start in {0, last // 2, last}
+    ]
+
+    def compare(result: Array, fetch: Fetch) -> Iterable[tuple[Values, Values]]:
+        for line, start, (x, *others) in windows:
+            found = sample(fetch, result, line, start)
+            x = np.append(0, x[:-1]) if exclusive else x.copy()
+            if start != (last if reverse else 0):
+                x[0] = found[0]
+            yield found, reference(x, *others)
+
+    return lambda result, fetch: relative_error(compare(result, fetch))
+
+
+def reduction(device: Device, x: Array, axis: int, reference: Callable[[Values], Any]) -> Check:
+    """Check a few whole lines."""
+    expected = [
+        (line, reference(device.fetch(x, (*line[:axis], slice(None), *line[axis:]))))
+        for line in _lines(x.shape, axis)
+    ]
+    return lambda result, fetch: relative_error((fetch(result, at), y) for at, y in expected)
+
+
+def segmented_sum(x: Values, ids: Values) -> Values:
+    """Return running sums that restart where the id changes."""
+    return np.concatenate([part.cumsum() for part in np.split(x, np.flatnonzero(np.diff(ids)) + 1)])
+
+
+def recurrence(b: Values, a: Values) -> Values:
+    """Return `h[t] = a[t] * h[t - 1] + b[t]`."""
+    steps = zip(a[1:].tolist(), b[1:].tolist(), strict=True)
+    return np.array(list(accumulate(steps, lambda h, ab: ab[0] * h + ab[1], initial=b[0])))
+
+
+def layer(device: Device, operands: dict[str, Array]) -> Check:
+    """Check the last tokens of the last head: `y`, or with a `dy` the gradient of `x`.
+
+    The benchmark's states forget within a few hundred tokens, so a window of the input is enough.
+    """
+    batch, length, heads, _ = operands["x"].shape
+    tokens = np.arange(max(length - _TOKENS, 0), length)
+
+    def sample(name: str) -> Values:
+        x = operands[name]
+        index = (heads - 1,) if x.ndim == 1 else (batch - 1, slice(tokens[0], None), x.shape[2] - 1)
+        return device.fetch(x, index).astype(np.float64)
+
+    step = sample("dt")
+    if "dt_bias" in operands:
+        step = np.logaddexp(0, step + sample("dt_bias"))
+    reaches = tokens[:, None] >= tokens
+    if "cu_seqlens" in operands:
+        ids = np.searchsorted(device.fetch(operands["cu_seqlens"], ()), tokens, side="right")
+        reaches &= ids[:, None] == ids
+    decay = np.cumsum(step * sample("A"))
+    mixer = np.exp(np.where(reaches, decay[:, None] - decay, -np.inf))
+    mixer = mixer * (sample("C") @ sample("B").T) * step + sample("D") * np.eye(len(tokens))
+    expected = mixer.T @ sample("dy") if "dy" in operands else mixer @ sample("x")
+    if "z" in operands:
+        expected *= sample("z") / (1 + np.exp(-sample("z")))
+    index = (batch - 1, slice(max(length - _SETTLED, 0), None), heads - 1)
+    return lambda result, fetch: relative_error([(fetch(result[0], index), expected[-_SETTLED:])])
+
+
+def step(device: Device, *operands: Array) -> Check:
+    """Check the last head of the last row of one decoding step."""
+    x, dt, A, B, C, D, state = (
+        device.fetch(x, tuple(size - 1 for size in x.shape[:2])).astype(np.float64)
+        for x in operands
+    )
+    expected = (np.exp(dt * A) * state + dt * np.outer(x, B)) @ C + D * x
+    index = tuple(size - 1 for size in operands[0].shape[:2])
+    return lambda result, fetch: relative_error([(fetch(result[0], index), expected)])
+
+
+def _lines(shape: Shape, axis: int) -> set[tuple[int, ...]]:
+    """Return the first line, the last and one between, as indices without the axis."""
+    others = shape[:axis] + shape[axis + 1 :]
+    return {tuple((size - 1) * third // 3 for size in others) for third in (0, 2, 3)}

@@ -1,0 +1,50 @@
+"""Random operands. One block is drawn on the host, and the device repeats it."""
+
+import zlib
+from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xscan.bench.devices import Device
+from xscan.contract import Array, Shape
+
+_PERIOD = 1_048_573  # a prime, so that rows do not repeat each other
+
+HAS_BFLOAT16 = find_spec("ml_dtypes") is not None
+
+
+def _normal(rng: np.random.Generator) -> NDArray[Any]:
+    """Centred, or running sums would drift with every repeat."""
+    values = rng.standard_normal(_PERIOD)
+    return np.asarray(values - values.mean())
+
+
+_DISTRIBUTIONS: dict[str, Callable[[np.random.Generator], NDArray[Any]]] = {
+    "normal": _normal,
+    "factors": lambda rng: np.exp(1e-4 * _normal(rng)),
+    "gates": lambda rng: rng.uniform(0.9, 1, _PERIOD),
+    "ids": lambda rng: np.cumsum(rng.random(_PERIOD) < 1e-3),
+    "rates": lambda rng: rng.uniform(-16, -1, _PERIOD),
+    "steps": lambda rng: np.exp(rng.uniform(np.log(1e-3), np.log(0.1), _PERIOD)),
+    "raw steps": lambda rng: rng.uniform(-2.3, 2.3, _PERIOD),
+    "biases": lambda rng: rng.uniform(-4.7, -4.5, _PERIOD),
+}
+
+
+def random(
+    device: Device, kind: str, shape: Shape, dtype: str, *, seed: str = "", offset: int = 0
+) -> Array:
+    """Return a new array of one of the distributions above, the same for the same seed."""
+    return device.tiled(_block(kind, dtype, seed), shape, offset)
+
+
+@cache
+def _block(kind: str, dtype: str, seed: str) -> NDArray[Any]:
+    if dtype == "bfloat16":
+        import ml_dtypes  # noqa: F401 (teaches NumPy the name)
+    rng = np.random.default_rng(zlib.crc32(f"{kind} {seed}".encode()))
+    return _DISTRIBUTIONS[kind](rng).astype(dtype)

@@ -1,0 +1,77 @@
+"""The suite of start-up times, each taken in a new process."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+
+from xscan.bench.cases import Case
+from xscan.bench.devices import Device
+
+_SCRIPT = """
+import time
+import numpy as np
+{prepare}
+start = time.perf_counter()
+{timed}
+elapsed = time.perf_counter() - start
+assert {correct}, "wrong result"
+print(elapsed)
+"""
+_PREPARE = """
+import xscan
+def ones(*shape, dtype="float32"):
+    return xscan.asarray(np.ones(shape, dtype), backend={backend!r})
+{operands}
+"""
+# The operands, the call, and its last output.
+_FIRST_CALLS = {
+    "cumsum": ("x = ones(1 << 20)", "xscan.cumulative_sum(x)", 1 << 20),
+    "ssd": (
+        "x, B = ones(1, 2048, 24, 64, dtype={half!r}), ones(1, 2048, 1, 128, dtype={half!r})\n"
+        "dt, A = ones(1, 2048, 24), xscan.asarray(np.full(24, -99, 'f4'), backend={backend!r})",
+        "xscan.ssd(x, dt, A, B, B).y",
+        128,
+    ),
+}
+
+
+def cases(device: Device, full: bool) -> Iterator[Case]:
+    """The import, beyond NumPy's, and first calls with an empty kernel cache and a filled one."""
+    script = _SCRIPT.format(prepare="", timed="import xscan", correct="xscan.ssd")
+    yield _case("import", "xscan", script, runs=2)
+    half = "float16" if device.name == "cuda" else "float32"
+    for name, (operands, call, last) in _FIRST_CALLS.items():
+        operands = operands.format(half=half, backend=device.name)
+        script = _SCRIPT.format(
+            prepare=_PREPARE.format(backend=device.name, operands=operands),
+            timed=f"y = {call}" + ("" if device.name == "numpy" else ".get()"),
+            correct=f"abs(float(y.flat[-1]) / {last} - 1) < 1e-3",
+        )
+        yield _case(name, "first call, empty cache", script, runs=1)
+        yield _case(name, "first call, warm cache", script, runs=2)
+
+
+def _case(function: str, label: str, script: str, runs: int) -> Case:
+    return Case(
+        function=function,
+        label=label,
+        inputs=list,
+        calls={"xscan": lambda: partial(_last_of, runs, script)},
+        expect=lambda: lambda seconds, fetch: 0.0,  # The script checks its own result.
+        times_itself=True,
+    )
+
+
+def _last_of(runs: int, script: str) -> float:
+    """Run a script, from empty caches at first, and return the time that it last printed."""
+    with tempfile.TemporaryDirectory() as folder:
+        caches = dict.fromkeys(("XSCAN_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"), folder)
+        for _ in range(runs):
+            command = [sys.executable, "-c", script]
+            done = subprocess.run(command, env=os.environ | caches, capture_output=True, text=True)
+            if done.returncode:
+                raise RuntimeError(done.stderr.strip().rpartition("\n")[2])
+    return float(done.stdout.split()[-1])
