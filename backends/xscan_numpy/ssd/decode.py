@@ -1,0 +1,65 @@
+"""One token: a single pass over the state, where it lies."""
+
+import math
+
+from xscan.contract import Launch, StepProblem
+from xscan_numpy.ir import Type, Value, Variable
+from xscan_numpy.ssd import layer, schedules
+from xscan_numpy.ssd.frame import Scope, Sweep, Sweeps
+from xscan_numpy.ssd.views import clear, copy, fma, panel, total
+
+
+def step(problem: StepProblem) -> Launch:
+    """Schedule one token."""
+    sizes, division = problem.sizes, schedules.step(problem.sizes)
+    real = "float64" if any(spec.dtype == "float64" for spec in problem.results) else "float32"
+    frame = layer.declare(problem, layer.LAYER_BUFFERS, real, division)
+    P, N = sizes.head_size, sizes.state_size
+    frame.tiles(x=[1, P], y=[1, P], D=[P], B=[N], C=[N])
+    return Sweeps(
+        frame,
+        [Sweep(_run_head, division.tasks, division.grain)],
+        f"one pass over the states of {division.tasks} heads, on {frame.workers} threads",
+    )
+
+
+def _run_head(s: Scope, number: Value) -> None:
+    f, task = s.function, layer.find_task(s, number, packed=False)
+    batch, head, token, P = task.batch, task.first_head, f.word(0), s.number("P")
+    slot = s["indices"][batch].load(dtype="int64") if "indices" in s else batch
+    live = (slot >= 0) & (slot < s.number("states"))
+    with f.when(live):
+        copy(s.tile("x"), s["x"][batch, :, head], 1, P)
+        for name in "BC":
+            copy(s.tile(name).repeated(), s[name][batch, :, task.group], 1, s.number("N"))
+        layer.load_rates(s, batch, token, head, 1)
+        _update_state(s, slot, head)
+        layer.write_y(s, batch, token, head, 1)
+    with f.when(~live):
+        clear(s.tile("y"), 1, P)
+        copy(s["y"][batch, :, head], s.tile("y"), 1, P)
+
+
+def _update_state(s: Scope, slot: Value, head: Value) -> None:
+    """Also leave `state @ C` in the tile `y`."""
+    f, real, N, lanes = s.function, s.real, s.number("N"), panel(s.real) // 2
+    before, after = s["initial"][slot, head], s["final"][slot, head]
+    x, y, B, C = s.tile("x")[0], s.tile("y")[0], s.tile("B"), s.tile("C")
+    step, decay = s.tile("step").load(), s.tile("decay").load(dtype=real)
+    forgets = s.tile("log_decay").load().equals(-math.inf)
+    contiguous = before.strides[1].equals(1) & after.strides[1].equals(1)
+    whole = (contiguous & ~forgets).where(N & -lanes, 0)
+
+    with f.loop(0, s.number("P")) as p:
+        weight = step * x[p].load()
+
+        def update(start: Value | int, stop: Value, width: int) -> Value:
+            dot = Variable(f.constant(Type(real, width), 0))
+            with f.loop(start, stop, width or 1) as n:
+                old = before[p, n].load(width, real)
+                new = fma(old if width else forgets.where(0, old), decay, weight * B[n].load(width))
+                after[p, n].store(new)
+                dot.set(fma(new, C[n].load(width), *dot.get()))
+            return dot.get()[0]
+
+        y[p].store(total(update(0, whole, lanes)) + update(whole, N, 0))

@@ -1,0 +1,201 @@
+"""How arrays and numbers get from the host into SSD's kernels, by name.
+
+The host declares them in a `Frame`, and a kernel finds them in a `Scope`. Sizes and strides are
+arguments, so a kernel's code depends only on which names there are, and on their types.
+"""
+
+import ctypes
+import functools
+import struct
+from collections.abc import Callable, Iterable, Sequence
+from math import prod
+from typing import Any, NamedTuple, TypeAlias
+
+from xscan.operators import DType
+from xscan.operators.dtypes import ITEMSIZE
+from xscan_numpy import compiler, pool
+from xscan_numpy.ir import POINTER, WORD, Function, Module, Type, Value
+from xscan_numpy.ssd.views import SPARE_ROWS, View, panel
+
+_LINE = 64
+_BYTE = Type("uint8")
+
+
+class _Entry(NamedTuple):
+    """Where a name's words start, and what they are: a number, or an offset and strides."""
+
+    word: int
+    dtype: DType
+    rank: int = 0
+    slot: int | None = None
+    """Of the buffer that the offset is into."""
+
+
+class _Signature(NamedTuple):
+    """The words are the window, each buffer's address, the scratch's, and then the entries'."""
+
+    real: DType
+    buffers: int
+    entries: tuple[tuple[str, _Entry], ...]
+
+
+class Scope:
+    """What one call of a kernel can see."""
+
+    def __init__(self, function: Function, signature: _Signature) -> None:
+        self.function, self.real = function, signature.real
+        self._entries = dict(signature.entries)
+        self._words, _, _, worker = function.parameters
+        self.window = self._read(0, WORD)
+        scratch = self._read(1 + signature.buffers, POINTER)
+        size, used = self.number("tile bytes"), scratch.offset(worker, _BYTE)
+        self._tiles = scratch.offset(self.number("first tile") + worker * size, _BYTE)
+        with function.when(used.load(_BYTE).equals(0)):
+            # Stray subnormals in a tile's padding would slow some processors a hundredfold.
+            zero, volatile = function.constant(_BYTE, 0), function.constant(Type("bool"), 0)
+            function.external("llvm.memset.p0.i64", None, self._tiles, zero, size, volatile)
+            used.store(zero.like(1))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._entries
+
+    def __getitem__(self, name: str) -> View:
+        """Return an operand, a result, or an array that all threads share."""
+        entry = self._entries[name]
+        assert entry.slot is not None
+        return self._view(self._read(1 + entry.slot, POINTER), entry)
+
+    def tile(self, name: str) -> View:
+        """Return one of this thread's tiles."""
+        return self._view(self._tiles, self._entries[f"tile {name}"]).contiguous()
+
+    def number(self, name: str) -> Value:
+        """Return an int64 or a float64."""
+        entry = self._entries[name]
+        return self._read(entry.word, Type(entry.dtype))
+
+    def _view(self, base: Value, entry: _Entry) -> View:
+        offset, *strides = (self._read(entry.word + k, WORD) for k in range(1 + entry.rank))
+        return View(base.offset(offset, _BYTE), entry.dtype, strides)
+
+    def _read(self, word: int, kind: Type) -> Value:
+        return self._words.offset(word, WORD).load(kind)
+
+
+Task: TypeAlias = Callable[[Scope, Value], None]
+"""Writes the code for the task with a given number."""
+
+
+class Sweep(NamedTuple):
+    """One kernel, run over all its tasks for each window in turn."""
+
+    task: Task
+    tasks: int
+    grain: int
+    windows: Sequence[int] = (0,)
+
+
+class Frame:
+    """The names that some kernels use."""
+
+    def __init__(self, real: DType, buffers: int, workers: int) -> None:
+        self.real, self.buffers, self.workers = real, buffers, workers
+        self.entries: dict[str, _Entry] = {}
+        self.words = b""
+        self.shared_bytes = _round_up(workers, _LINE)  # Whether each has cleared its tiles.
+        self.tile_bytes = 0
+
+    def numbers(self, **numbers: float) -> None:
+        """Declare integers and floats."""
+        for name, number in numbers.items():
+            dtype, code = ("float64", "d") if isinstance(number, float) else ("int64", "q")
+            self._declare(name, dtype, struct.pack(code, number))
+
+    def buffer(self, name: str, slot: int, dtype: DType, strides: Sequence[int]) -> None:
+        """Declare an operand or a result."""
+        self._array(name, dtype, slot, 0, strides)
+
+    def shared(
+        self,
+        name: str,
+        shape: Sequence[int],
+        dtype: DType | None = None,
+        strides: Sequence[int] = (),
+    ) -> None:
+        """Declare a dense array in the scratch memory, row-major unless its strides are given."""
+        dtype = dtype or self.real
+        self._array(name, dtype, self.buffers, self.shared_bytes, strides or _row_major(shape))
+        self.shared_bytes += _round_up(prod(shape) * ITEMSIZE[dtype], _LINE)
+
+    def tiles(self, dtype: DType | None = None, /, **shapes: Sequence[int]) -> None:
+        """Declare tiles, of which each thread has its own."""
+        dtype = dtype or self.real
+        for name, (*outer, columns) in shapes.items():
+            if outer:
+                outer[-1] += SPARE_ROWS
+            shape = (*outer, _round_up(columns, panel(dtype)))
+            self._array(f"tile {name}", dtype, None, self.tile_bytes, _row_major(shape))
+            self.tile_bytes += _round_up(prod(shape) * ITEMSIZE[dtype], _LINE)
+
+    def _array(
+        self, name: str, dtype: DType, slot: int | None, offset: int, strides: Sequence[int]
+    ) -> None:
+        words = struct.pack(f"{1 + len(strides)}q", offset, *strides)
+        self._declare(name, dtype, words, len(strides), slot)
+
+    def _declare(
+        self, name: str, dtype: DType, words: bytes, rank: int = 0, slot: int | None = None
+    ) -> None:
+        self.entries[name] = _Entry(2 + self.buffers + len(self.words) // 8, dtype, rank, slot)
+        self.words += words
+
+
+class Sweeps:
+    """A `Launch` that runs sweeps one after another."""
+
+    def __init__(self, frame: Frame, sweeps: Iterable[Sweep], schedule: str) -> None:
+        frame.numbers(**{"first tile": frame.shared_bytes, "tile bytes": frame.tile_bytes})
+        self.schedule = schedule
+        self.scratch_bytes = _LINE + frame.shared_bytes + frame.workers * frame.tile_bytes
+        self._signature = _Signature(frame.real, frame.buffers, tuple(frame.entries.items()))
+        self._sweeps = [sweep for sweep in sweeps if sweep.tasks and sweep.windows]
+        self._kernels: list[compiler.Kernel] = []
+        self._pack = struct.Struct(f"{2 + frame.buffers}Q").pack
+        self._words, self._workers = frame.words, frame.workers
+
+    @property
+    def source(self) -> str:
+        """The LLVM IR of each kernel."""
+        return "\n".join(_source(sweep.task, self._signature) for sweep in self._sweeps)
+
+    def __call__(self, buffers: Sequence[Any], stream: None, scratch: int) -> None:
+        """Run, compiling first if need be."""
+        if not self._kernels:
+            sources = (_source(sweep.task, self._signature) for sweep in self._sweeps)
+            self._kernels = [compiler.from_ir(source) for source in sources]
+        scratch += -scratch % _LINE
+        ctypes.memset(scratch, 0, self._workers)
+        addresses = [address or 0 for address in buffers]
+        for kernel, (_, tasks, grain, windows) in zip(self._kernels, self._sweeps, strict=True):
+            for window in windows:
+                arguments = self._pack(window, *addresses, scratch) + self._words
+                pool.run(kernel, arguments, tasks, grain, self._workers)
+
+
+@functools.lru_cache(maxsize=64)
+def _source(task: Task, signature: _Signature) -> str:
+    module = Module()
+    kernel = Function(module, [POINTER, WORD, WORD, WORD])
+    scope = Scope(kernel, signature)
+    with kernel.loop(*kernel.parameters[1:3]) as number:
+        task(scope, number)
+    kernel.close("kernel")
+    return str(module)
+
+
+def _row_major(shape: Sequence[int]) -> list[int]:
+    return [prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def _round_up(size: int, multiple: int) -> int:
+    return size + -size % multiple

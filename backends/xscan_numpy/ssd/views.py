@@ -1,0 +1,197 @@
+"""Strided arrays inside a kernel, and the few operations that SSD is made of.
+
+A *tile* is an array in a thread's own memory. Its last axis is contiguous and padded to whole
+panels, and it has rows to spare, so that nothing that works on tiles has a ragged edge. What lies
+in the padding is arbitrary, and never reaches a result.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeAlias
+
+from xscan.operators import DType
+from xscan.operators.dtypes import ITEMSIZE
+from xscan_numpy import compiler
+from xscan_numpy.casts import cast
+from xscan_numpy.ir import Function, Type, Value, Variable
+
+Index: TypeAlias = Value | int
+
+SPARE_ROWS = 8
+"""The most rows that `multiply` takes at once."""
+_SQUARE = 8
+"""The side of the blocks that `copy` transposes."""
+
+
+def panel(dtype: DType) -> int:
+    """Return the number of elements in two vector registers."""
+    return 2 * compiler.target().vector_bytes // ITEMSIZE[dtype]
+
+
+class View:
+    """An array with no bounds. Indices drop axes, and slices move their starts."""
+
+    def __init__(self, pointer: Value, dtype: DType, strides: Sequence[Value]) -> None:
+        self.pointer, self.dtype, self.strides = pointer, dtype, tuple(strides)
+        self.function = pointer.function
+
+    def __getitem__(self, key: Index | slice | tuple[Index | slice, ...]) -> "View":
+        indices = key if isinstance(key, tuple) else (key,)
+        pointer, kept = self.pointer, []
+        for index, stride in zip(indices, self.strides, strict=False):
+            if isinstance(index, slice):
+                kept.append(stride)
+            if (start := index.start if isinstance(index, slice) else index) is not None:
+                pointer = pointer.offset(stride * start, Type(self.dtype))
+        return View(pointer, self.dtype, (*kept, *self.strides[len(indices) :]))
+
+    def restrided(self, *strides: Value) -> "View":
+        """Return a view that starts at the same element."""
+        return View(self.pointer, self.dtype, strides)
+
+    @property
+    def T(self) -> "View":
+        """The same elements, with the axes reversed."""
+        return self.restrided(*self.strides[::-1])
+
+    def repeated(self) -> "View":
+        """Add a first axis, along which nothing changes."""
+        return self.restrided(self.function.word(0), *self.strides)
+
+    def contiguous(self) -> "View":
+        """Tell the compiler that the last stride is one."""
+        return self.restrided(*self.strides[:-1], self.function.word(1))
+
+    def load(self, lanes: int = 0, dtype: DType | None = None) -> Value:
+        """Read the first element, or a vector of those that follow it in memory."""
+        return cast(self.pointer.load(Type(self.dtype, lanes)), dtype or self.dtype)
+
+    def store(self, value: Value) -> None:
+        """Write as `load` reads."""
+        self.pointer.store(cast(value, self.dtype))
+
+
+def fma(a: Value, b: Value, c: Value) -> Value:
+    """Return a * b + c, fused where the processor can."""
+    return a.intrinsic("fmuladd", b, c)
+
+
+def total(vector: Value) -> Value:
+    """Add up the lanes, pairwise."""
+    while (half := vector.lanes // 2) > 0:
+        vector = vector.shuffle(range(half)) + vector.shuffle(range(half, 2 * half))
+    return vector.lane(0)
+
+
+def below(count: Value, lanes: int) -> Value:
+    """Return a mask of the first `count` lanes."""
+    return count.function.vector("int32", range(lanes)) < cast(count, "int32")
+
+
+@contextmanager
+def panels(tile: View, rows: Index, columns: Index) -> Iterator[tuple[Value, Value]]:
+    """Visit the row and the first column of each panel."""
+    f = tile.function
+    with f.loop(0, rows) as row, f.loop(0, columns, panel(tile.dtype)) as column:
+        yield row, column
+
+
+def clear(tile: View, rows: Index, columns: Index) -> None:
+    """Fill a tile with zeros."""
+    zeros = tile.function.constant(Type(tile.dtype, panel(tile.dtype)), 0)
+    with panels(tile, rows, columns) as at:
+        tile[at].store(zeros)
+
+
+def scale_rows(target: View, source: View, factors: View, rows: Index, columns: Index) -> None:
+    """Multiply each row of a tile by a number."""
+    with panels(target, rows, columns) as (i, j):
+        target[i, j].store(source[i, j].load(panel(target.dtype)) * factors[i].load())
+
+
+def copy(target: View, source: View, rows: Index, columns: Index) -> None:
+    """Convert a matrix of any strides into one whose rows are contiguous."""
+    _call(_copy, [target, source], [rows, columns])
+
+
+def multiply(
+    out: View, a: View, b: View, shape: tuple[Index, Index, Index], keep: View | None = None
+) -> None:
+    """Set `out = keep[:, None] * out + a @ b`, for a shape of (rows, depth, columns).
+
+    `out` and `b` are tiles. `a` is a tile or the transpose of one.
+    """
+    if keep is None:
+        _call(_multiply, [out, a, b], shape)
+    else:
+        _call(_multiply_add, [out, a, b, keep], shape)
+
+
+def _call(body: Callable[..., None], views: Sequence[View], sizes: Sequence[Index]) -> None:
+    """Call `body(*views, *sizes)` as a function of its own, so that it is compiled once."""
+
+    def define(_: Function, *parameters: Value) -> list[Value]:
+        rest = iter(parameters)
+        body(*[View(next(rest), v.dtype, [next(rest) for _ in v.strides]) for v in views], *rest)
+        return []
+
+    f = views[0].function
+    name = "_".join([body.__name__, *(view.dtype for view in views)])
+    arguments = [value for view in views for value in (view.pointer, *view.strides)]
+    f.call(name, define, *arguments, *map(f.word, sizes), inline=False)
+
+
+def _copy(target: View, source: View, rows: Value, columns: Value) -> None:
+    f, target = target.function, target.contiguous()
+    straight = source.strides[1].equals(1)
+    turned = source.strides[0].equals(1) & ~straight
+    fast_rows = straight.where(rows, turned.where(rows & -_SQUARE, 0))
+    fast_columns = columns & -_SQUARE
+    with f.when(straight), f.loop(0, rows) as i, f.loop(0, fast_columns, _SQUARE) as j:
+        target[i, j].store(source.contiguous()[i, j].load(_SQUARE))
+    with f.when(turned), f.loop(0, fast_columns, _SQUARE) as j, f.loop(0, fast_rows, _SQUARE) as i:
+        lines = [source[i, j + k].load(_SQUARE, target.dtype) for k in range(_SQUARE)]
+        for k, line in enumerate(_transposed(lines)):
+            target[i + k, j].store(line)
+    with (
+        f.loop((fast_columns < columns).where(f.word(0), fast_rows), rows) as i,
+        f.loop((i < fast_rows).where(fast_columns, 0), columns) as j,
+    ):
+        target[i, j].store(source[i, j].load())
+
+
+def _transposed(lines: list[Value]) -> list[Value]:
+    """Transpose a square of vectors by riffling its halves, once for each bit of its side."""
+    side, half = len(lines), len(lines) // 2
+    riffles = [[at + k // 2 + k % 2 * side for k in range(side)] for at in (0, half)]
+    for _ in range(half.bit_length()):
+        lines = [lines[k].shuffle(picks, lines[k + half]) for k in range(half) for picks in riffles]
+    return lines
+
+
+@contextmanager
+def _products(
+    a: View, b: View, rows: Value, depth: Value, columns: Value
+) -> Iterator[list[tuple[Value, Value, Value]]]:
+    """Visit `a @ b` in blocks that fill half the registers: (row, column, panel) for each line."""
+    f, lanes, target = a.function, panel(a.dtype), compiler.target()
+    height = SPARE_ROWS if target.vector_bytes == 64 or target.has("neon") else 4
+    with f.loop(0, columns, lanes) as j, f.loop(0, rows, height) as i:
+        sums = Variable(*[f.constant(Type(a.dtype, lanes), 0)] * height)
+        with f.loop(0, depth) as k:
+            line = b.contiguous()[k, j].load(lanes)
+            sums.set(*[fma(a[i + r, k].load(), line, old) for r, old in enumerate(sums.get())])
+        yield [(i + r, j, product) for r, product in enumerate(sums.get())]
+
+
+def _multiply(out: View, a: View, b: View, *shape: Value) -> None:
+    with _products(a, b, *shape) as block:
+        for i, j, product in block:
+            out.contiguous()[i, j].store(product)
+
+
+def _multiply_add(out: View, a: View, b: View, keep: View, *shape: Value) -> None:
+    with _products(a, b, *shape) as block:
+        for i, j, product in block:
+            place = out.contiguous()[i, j]
+            place.store(fma(keep[i].load(), place.load(product.lanes), product))
