@@ -1,0 +1,11 @@
+"""The `portable` backend: all of xscan in Array API calls, for any library that has them.
+
+Nothing here reads a value or writes an array, but for a last write to `out`. So a call can be
+traced, batched and differentiated by the library itself.
+"""
+
+from xscan_portable.adapter import PortableBackend
+
+backend = PortableBackend()
+
+__all__ = ["backend"]

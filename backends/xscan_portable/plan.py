@@ -1,0 +1,82 @@
+"""Runs a problem in the namespace of its operands."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from xscan.contract import (
+    Array,
+    Explanation,
+    FoldProblem,
+    Problem,
+    ReduceProblem,
+    ScanProblem,
+    Spec,
+    SSDProblem,
+    StepProblem,
+    UnsupportedError,
+)
+from xscan.operators import Graph
+from xscan_portable import folds, ssd
+from xscan_portable.space import Place, Space
+
+_SOLVERS: dict[type[Problem], tuple[Callable[..., Sequence[Array]], str]] = {
+    ScanProblem: (folds.scan, "a tree of pairs, up and then down"),
+    ReduceProblem: (folds.reduce, "a tree of pairs"),
+    SSDProblem: (ssd.forward, "matrix products in chunks, and a tree over the chunks"),
+    StepProblem: (ssd.step, "elementwise"),
+}
+
+
+class PortablePlan:
+    """It takes the namespace from the operands, so any library's adapter can use it."""
+
+    def __init__(self, problem: Problem) -> None:
+        if type(problem) not in _SOLVERS:
+            raise UnsupportedError(f"the portable backend cannot run {problem.function}")
+        self._problem = problem
+        self._solve, self._schedule = _SOLVERS[type(problem)]
+        self._leader = [isinstance(operand, Spec) for operand in problem.operands].index(True)
+
+    def __call__(self, operands: Sequence[Any], out: Sequence[Array | None]) -> Sequence[Array]:
+        """Return the results. All are computed before any is written, so overlaps do no harm."""
+        space, specs = Space(Place.of(operands[self._leader])), self._problem.results
+        if all(0 in spec.shape for spec in specs):
+            computed: Sequence[Array] = [space.full(spec.shape, False, "bool") for spec in specs]
+        else:
+            # Libraries built on NumPy would warn of the values that a `where` goes on to discard.
+            with np.errstate(all="ignore"):
+                computed = self._solve(space, self._problem, operands)
+        # What was computed may be a view of an operand, or a broadcast.
+        results = [
+            space.xp.astype(y, space.dtype(spec.dtype), copy=True)
+            for y, spec in zip(computed, specs, strict=True)
+        ]
+        for number, target in enumerate(out):
+            if target is not None:
+                target[...] = results[number]
+                results[number] = target
+        return results
+
+    def explain(self, operands: Sequence[Any], out: Sequence[Array | None]) -> Explanation:
+        """Say what the same call would do. Temporaries are the library's, and are not counted."""
+        if isinstance(self._problem, FoldProblem):
+            operator = self._problem.operator
+            names = ("lift", "combine", "finish")
+            source = "\n".join(_listing(name, getattr(operator, name)) for name in names)
+        else:
+            source = inspect.getsource(self._solve)
+        schedule = f"Array API calls: {self._schedule}"
+        return Explanation("portable", sum(self._problem.given), source, schedule)
+
+
+def _listing(name: str, graph: Graph) -> str:
+    lines = [f"{name}:"]
+    for at, node in enumerate(graph.nodes):
+        leaf = node.value if node.op == "constant" else node.payload
+        operands = ", ".join(f"v{used}" for used in node.operands) or leaf
+        lines.append(f"    v{at}: {node.dtype} = {node.op}({operands})")
+    lines.append(f"    return {', '.join(f'v{at}' for at in graph.results)}")
+    return "\n".join(lines)
