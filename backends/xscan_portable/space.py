@@ -25,7 +25,7 @@ class Place(NamedTuple):
         return cls(xp, None if array_api_compat.is_jax_array(x) else array_api_compat.device(x))
 
     def __str__(self) -> str:
-        return str(self.device)
+        return f"{self.xp.__name__}'s {self.device or 'device'}"
 
 
 class Space:

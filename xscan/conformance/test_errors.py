@@ -109,7 +109,7 @@ def test_libraries_do_not_mix(target):
     for arguments, options in [((x, ROW), {}), ((ROW, x), {}), ((x, x), {"out": ROW.copy()})]:
         with pytest.raises(TypeError, match="numpy") as caught:
             target.call("linear_recurrence", *arguments, **options)
-        assert type(x).__module__.split(".")[0] in str(caught.value)
+        assert target.backend.library in str(caught.value)
 
 
 @pytest.mark.parametrize(
