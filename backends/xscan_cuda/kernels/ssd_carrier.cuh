@@ -11,24 +11,35 @@ struct Carrier {
   const Unit unit = work.unit(number);
   Sums state[PANELS];
 
-  // Calls `visit(pair, row, column)` for each pair of the state, which it may change.
+  // Calls `visit(pair, row, column)` for each pair of the state, which it may change. The row and
+  // the column are constants, counted from this thread's first pair.
   template <class Visit> DEVICE void each_state_pair(Visit visit) {
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel)
       each_pair([&](int k, int i) {
         Pair pair = state[panel].get(k, i);
-        visit(pair, pair_row(i), panel * TILE + pair_column(k, i));
+        visit(pair, 8 * (i % 2), panel * TILE + 16 * k + 8 * (i / 2));
         state[panel].set(k, i, pair);
       });
+  }
+
+  DEVICE bool exists(int row, int column) const {
+    return pair_row(0) + row < unit.rows && pair_column(0, 0) + column < STATE_SIZE;
+  }
+
+  template <class T> DEVICE T* first_pair(const Array<T>& states, Run run) const {
+    return states.at(run.sequence, unit.head, unit.first_row + pair_row(0), pair_column(0, 0));
   }
 
   // Starts from the sequence's initial state, and carries that over any earlier spans.
   DEVICE void open(Run run) {
     const auto& initial = work.layer.state;
+    const Types::state* const first = first_pair(initial, run);
+    const i64 column_stride = Layouts::state::CONTIGUOUS ? 1 : initial.stride[3];
     each_state_pair([&](Pair& pair, int row, int n) {
       const auto element = [&](int n) {
-        const bool exists = !SUMMARY && row < unit.rows && n < STATE_SIZE;
-        return exists ? initial.get<float>(run.sequence, unit.head, unit.first_row + row, n) : 0;
+        if (SUMMARY || !exists(row, n)) return 0.0f;
+        return cast<float>(first[row * initial.stride[2] + n * column_stride]);
       };
       pair = {element(n), element(n + 1)};
     });
@@ -62,14 +73,13 @@ struct Carrier {
   }
 
   DEVICE void write_state(Run run) {
-    float* const rows = work.layer.result.at(run.sequence, unit.head, unit.first_row);
+    float* const first = first_pair(work.layer.result, run);
     each_state_pair([&](Pair pair, int row, int n) {
-      if (row >= unit.rows || n >= STATE_SIZE) return;
       if constexpr (STATE_SIZE % 2 == 0) {
-        pair_at(rows, row * STATE_SIZE + n) = pair;
+        if (exists(row, n)) pair_at(first, row * STATE_SIZE + n) = pair;
       } else {
-        rows[row * STATE_SIZE + n] = pair.first;
-        if (n + 1 < STATE_SIZE) rows[row * STATE_SIZE + n + 1] = pair.second;
+        if (exists(row, n)) first[row * STATE_SIZE + n] = pair.first;
+        if (exists(row, n + 1)) first[row * STATE_SIZE + n + 1] = pair.second;
       }
     });
   }
@@ -82,12 +92,16 @@ struct Carrier {
     if constexpr (IN_PLACE) each_state_pair([&](Pair& pair, int, int) { pair = decay * pair; });
   }
 
-  DEVICE void begin_update(Stage& stage, const Factor<Half, PARTS>& x, float decay,
-                           Factor<Half, PARTS>& shares) {
-    Decays& decays = stage.decays[number];
+  static DEVICE Factor<Half, PARTS> weighted(const Factor<Half, PARTS>& x, float* weights) {
+    Factor<Half, PARTS> result;
     each_pair([&](int k, int i) {
-      shares.set(k, i, x.get(k, i) * pair_at(decays.to_end, pair_column(k, i)));
+      result.set(k, i, x.get(k, i) * pair_at(weights, pair_column(k, i)));
     });
+    return result;
+  }
+
+  DEVICE void begin_update(Stage& stage, const Factor<Half, PARTS>& x, float decay) {
+    Factor<Half, PARTS> shares = weighted(x, stage.decays[number].to_end);
     if constexpr (IN_PLACE) begin_products(state, shares);
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel) {
@@ -123,6 +137,12 @@ struct Carrier {
     }
   }
 
+  template <class Input> DEVICE void begin_mixing(Stage& stage, Sums& y, Input&& x) const {
+    begin_products(y, x);
+    multiply(y, x, stage.mixing[number].tile(), true);
+    commit_products();
+  }
+
   // Leaves y in place of x, with a row for each token.
   DEVICE void leave(Stage& stage, const Sums& y) const {
     Matrix& matrix = stage.x[number];
@@ -146,12 +166,12 @@ struct Carrier {
   DEVICE float advance(Stage& stage, const float (&skip)[2]) {
     Decays& decays = stage.decays[number];
     const auto x_tile = stage.x[number].tile<Layouts::x::BY_TIME>().transposed();
-    Factor<Half, PARTS> x, shares;
+    Factor<Half, PARTS> x;
 #if SUMMARY
     const float decay = decays.from_start[TILE - 1];
     x_tile.load(x);
     decay_state(decay);
-    begin_update(stage, x, decay, shares);
+    begin_update(stage, x, decay);
 #else
     Sums y;
     begin_readout(stage, y);
@@ -165,17 +185,16 @@ struct Carrier {
       if constexpr (GIVEN<Types::D>) pair = pair + skip[i % 2] * x.get(k, i);
       y.set(k, i, pair);
     });
-    begin_products(y, x);
-    multiply(y, x, stage.mixing[number].tile(), true);
-    commit_products();
+    if constexpr (STEP_IN_X) begin_mixing(stage, y, weighted(x, decays.step));
+    else begin_mixing(stage, y, x);
     if constexpr (IN_PLACE) {  // The update runs while y is stored.
-      begin_update(stage, x, decay, shares);
+      begin_update(stage, x, decay);
       await_products<1>(y);
       leave(stage, y);
     } else {
       await_products(y);
       leave(stage, y);
-      begin_update(stage, x, decay, shares);
+      begin_update(stage, x, decay);
     }
 #endif
     await_products(state);

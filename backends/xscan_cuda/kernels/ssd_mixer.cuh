@@ -80,7 +80,8 @@ struct Mixer {
         const int t = pair_row(i), s = pair_column(k, i);
         const Pair gap = (both(decays.level[t]) - pair_at(decays.level, s)) +
                          (both(decays.level_rest[t]) - pair_at(decays.level_rest, s));
-        Pair pair = products.get(k, i) * pair_at(decays.step, s) * fast_exp2(gap);
+        Pair pair = products.get(k, i) * fast_exp2(gap);
+        if constexpr (!STEP_IN_X) pair = pair * pair_at(decays.step, s);
         if (DIAGONAL) pair = {s <= t ? pair.first : 0, s < t ? pair.second : 0};
         mixing[number].set(k, i, DIAGONAL && i == 2 ? Pair{} : pair);
       }
@@ -116,14 +117,14 @@ struct Mixer {
       if (warp < UNITS) {
         if (!fetched) raw = fetch(chunk.start, h);
         decays = decays_of(raw, head, chunk.count);
-        raw = fetch(chunk.start + chunk.count, h);
         fetched = true;
       }
       stage.loaded.await(ring.lap);
       if (warp < UNITS) decays.store(stage.decays[warp]);
+      publish_tiles();  // It waits for loads in flight, so the next one starts after it.
+      if (warp < UNITS) raw = fetch(chunk.start + chunk.count, h);
 #if !SUMMARY
       Sums products;
-      publish_tiles();
       begin_products();
 #pragma unroll
       for (int panel = 0; panel < PANELS; ++panel)
@@ -137,8 +138,8 @@ struct Mixer {
         if (k < warp) mix<false>(stage, products, k);
         else if (k == warp) mix<true>(stage, products, k);
       }
-#endif
       publish_tiles();
+#endif
       arrive_as_warp(stage.ready);
       ring.advance();
     });

@@ -1,101 +1,4 @@
 // The mover: the only team that reads x, B, C and z, and writes y.
-//
-// An operand's `Layout` says whether time is its contiguous axis, in which case its tiles are stored
-// transposed, and whether its lines are contiguous and start at multiples of 16 bytes.
-
-constexpr int PIECE = 8;                               // elements; a piece of a tile's line
-constexpr int PIECES = TILE * TILE / PIECE / TEAM;     // of a tile, for each thread
-
-template <class T> using Piece = Vector<T, PIECE>;
-
-template <class T> DEVICE Pair pair_of(const Piece<T>& piece, int i) {
-  if constexpr (sizeof(T) == 2) return unpack<T>(*reinterpret_cast<const u32*>(piece.item + i));
-  else return {cast<float>(piece.item[i]), cast<float>(piece.item[i + 1])};
-}
-
-DEVICE int piece_index() { return team_rank() % (TILE / PIECE); }
-DEVICE int piece_line(int j) { return team_rank() / (TILE / PIECE) + j * (TILE / PIECES); }
-
-// Up to 64 tokens and 64 columns of an operand in global memory, seen as a tile's lines.
-template <class T, class Layout> struct Window {
-  T* origin;
-  i64 line_stride, item_stride;
-  int lines, items;
-
-  DEVICE Window(const Array<T>& array, int batch, Chunk chunk, int head, int column, int columns)
-      : origin(array.at(batch, chunk.start, head, column)),
-        line_stride(array.stride[Layout::BY_TIME ? 3 : 1]),
-        item_stride(Layout::ALIGNED ? 1 : array.stride[Layout::BY_TIME ? 1 : 3]),
-        lines(Layout::BY_TIME ? columns : chunk.count),
-        items(Layout::BY_TIME ? chunk.count : columns) {}
-
-  // Where this thread's piece `j` starts, and how many of its elements exist.
-  DEVICE T* start(int j) const {
-    return origin + piece_line(j) * line_stride + PIECE * piece_index() * item_stride;
-  }
-
-  DEVICE int count(int j) const {
-    return piece_line(j) < lines ? clamp(items - PIECE * piece_index(), 0, PIECE) : 0;
-  }
-
-  DEVICE Piece<T> read(int j) const {
-    Piece<T> piece = {};
-    if constexpr (Layout::ALIGNED && Layout::WHOLE) {
-      if (count(j)) piece = vector_at<PIECE>(start(j));
-    } else {
-#pragma unroll
-      for (int i = 0; i < PIECE; ++i)
-        if (i < count(j)) piece.item[i] = start(j)[i * item_stride];
-    }
-    return piece;
-  }
-
-  DEVICE void write(int j, const Piece<T>& piece) const {
-    if constexpr (Layout::ALIGNED && Layout::WHOLE) {
-      if (count(j)) vector_at<PIECE>(start(j)) = piece;
-    } else {
-#pragma unroll
-      for (int i = 0; i < PIECE; ++i)
-        if (i < count(j)) start(j)[i * item_stride] = piece.item[i];
-    }
-  }
-
-  DEVICE void prefetch_lines() const {
-    const int line = team_rank() / 2, item = team_rank() % 2 * TILE / 2;
-    if (line < lines && item < items) prefetch(origin + line * line_stride + item * item_stride);
-  }
-
-  DEVICE void copy_to(Matrix& matrix) const {
-    const auto place = [&](int part, int j) {
-      return matrix.tile().piece(part, piece_line(j), piece_index());
-    };
-    if constexpr (PARTS == 1 && Layout::ALIGNED) {
-#pragma unroll
-      for (int j = 0; j < PIECES; ++j) copy_async(place(0, j), start(j), count(j) * sizeof(T));
-    } else {
-      Piece<T> pieces[PIECES];
-#pragma unroll
-      for (int j = 0; j < PIECES; ++j) pieces[j] = read(j);
-#pragma unroll
-      for (int j = 0; j < PIECES; ++j) {
-        if constexpr (PARTS == 1) {
-          shared_at<Piece<T>>(place(0, j)) = pieces[j];
-        } else {
-          Vector<u32, PIECE / 2> parts[PARTS];
-#pragma unroll
-          for (int i = 0; i < PIECE / 2; ++i) {
-            Pair pair = pair_of(pieces[j], 2 * i);
-#pragma unroll
-            for (auto& part : parts) part.item[i] = take_part<Half>(pair);
-          }
-#pragma unroll
-          for (int part = 0; part < PARTS; ++part)
-            shared_at<Vector<u32, PIECE / 2>>(place(part, j)) = parts[part];
-        }
-      }
-    }
-  }
-};
 
 DEVICE float fast_silu(float z) { return z * fast_reciprocal(1 + fast_exp2(-LOG2_E * z)); }
 DEVICE Pair fast_silu(Pair z) { return {fast_silu(z.first), fast_silu(z.second)}; }
@@ -112,8 +15,24 @@ template <class Y, class T, class Z> DEVICE Piece<Y> gated(Piece<T> values, Piec
   return result;
 }
 
+// Two tiles of halves fit in the mover's registers at once, but only one of floats.
+template <class First, class Second>
+DEVICE void copy_two(First first, Matrix& first_target, Second second, Matrix& second_target) {
+  first.begin_copy();
+  if constexpr (PARTS == 1) second.begin_copy();
+  first.end_copy(first_target);
+  if constexpr (PARTS > 1) second.begin_copy();
+  second.end_copy(second_target);
+}
+
+template <class Source> DEVICE void copy_one(Source source, Matrix& target) {
+  source.begin_copy();
+  source.end_copy(target);
+}
+
 struct Mover {
   const Work& work;
+  const Layer& layer = work.layer;
 
   // A unit's columns of x, y or z.
   template <class Layout, class T>
@@ -129,36 +48,49 @@ struct Mover {
     return {array, work.batch, chunk, work.group, column, lesser(STATE_SIZE - column, TILE)};
   }
 
-  static DEVICE void announce(Barrier& barrier) {
-    barrier.arrive_after_copies();
-    arrive_as_warp(barrier);
+  DEVICE void load_B_and_C(Stage& stage, Chunk chunk) const {
+#pragma unroll
+    for (int panel = 0; panel < PANELS; ++panel) {
+      const auto B = of_panel<Layouts::B>(layer.B, chunk, panel);
+#if SUMMARY
+      copy_one(B, stage.B[panel]);
+#else
+      copy_two(B, stage.B[panel], of_panel<Layouts::C>(layer.C, chunk, panel), stage.C[panel]);
+#endif
+    }
+  }
+
+  DEVICE void load_x(Stage& stage, Chunk chunk) const {
+    const auto x = [&](int number) { return of_unit<Layouts::x>(layer.x, chunk, number); };
+    if constexpr (UNITS == 2) copy_two(x(0), stage.x[0], x(1), stage.x[UNITS - 1]);
+    else copy_one(x(0), stage.x[0]);
   }
 
   // Gates the y that a carrier has left in place of x, and writes it out.
-  DEVICE void drain(Stage& stage, int number) const {
-    typedef Types::y Y;
-    const auto y = of_unit<Layouts::y>(work.layer.y, stage.chunk, number);
-    Piece<Types::z> gates[PIECES];
-    if constexpr (GIVEN<Types::z>) {
-#pragma unroll
-      for (int j = 0; j < PIECES; ++j)
-        gates[j] = of_unit<Layouts::z>(work.layer.z, stage.chunk, number).read(j);
-    }
+  DEVICE void drain(Matrix& matrix, Chunk chunk, int number) const {
+    auto z = of_unit<Layouts::z>(layer.z, chunk, number);
+    z.fetch();
+    Piece<Types::y> pieces[PIECES];
 #pragma unroll
     for (int j = 0; j < PIECES; ++j) {
-      Matrix& matrix = stage.x[number];
-      const u32 halves = matrix.tile().piece(0, piece_line(j), piece_index());
-      float* const floats = matrix.number(piece_line(j), PIECE * piece_index());
-      if constexpr (PARTS > 1) y.write(j, gated<Y>(vector_at<PIECE>(floats), gates[j]));
-      else if constexpr (GIVEN<Types::z>) y.write(j, gated<Y>(shared_at<Piece<Y>>(halves), gates[j]));
-      else y.write(j, shared_at<Piece<Y>>(halves));
+      if constexpr (PARTS == 1) {
+        pieces[j] = shared_at<Piece<Types::y>>(piece_address(matrix, 0, j));
+        if constexpr (GIVEN<Types::z>) pieces[j] = gated<Types::y>(pieces[j], z.fetched(j));
+      } else {
+        float* const numbers = matrix.number(piece_line(j), PIECE * piece_index());
+        pieces[j] = gated<Types::y>(vector_at<PIECE>(numbers), z.fetched(j));
+      }
     }
+    const auto y = of_unit<Layouts::y>(layer.y, chunk, number);
+#pragma unroll
+    for (int j = 0; j < PIECES; ++j) y.write(j, pieces[j]);
   }
 
   DEVICE void drain(Stage& stage) const {
     if constexpr (!SUMMARY) {
+      const Chunk chunk = stage.chunk;
 #pragma unroll
-      for (int number = 0; number < UNITS; ++number) drain(stage, number);
+      for (int number = 0; number < UNITS; ++number) drain(stage.x[number], chunk, number);
       sync_threads(MOVER_BARRIER, TEAM);
     }
   }
@@ -170,20 +102,25 @@ struct Mover {
 #pragma unroll
     for (int number = 0; number < UNITS; ++number) {
 #if PREFETCH & 1
-      of_unit<Layouts::x>(work.layer.x, next, number).prefetch_lines();
+      of_unit<Layouts::x>(layer.x, next, number).prefetch_lines();
 #endif
 #if PREFETCH & 2
       if constexpr (GIVEN<Types::z> && !SUMMARY)
-        of_unit<Layouts::z>(work.layer.z, chunk, number).prefetch_lines();
+        of_unit<Layouts::z>(layer.z, chunk, number).prefetch_lines();
 #endif
     }
 #if PREFETCH & 4
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel) {
-      of_panel<Layouts::B>(work.layer.B, next, panel).prefetch_lines();
-      if (!SUMMARY) of_panel<Layouts::C>(work.layer.C, next, panel).prefetch_lines();
+      of_panel<Layouts::B>(layer.B, next, panel).prefetch_lines();
+      if (!SUMMARY) of_panel<Layouts::C>(layer.C, next, panel).prefetch_lines();
     }
 #endif
+  }
+
+  static DEVICE void announce(Barrier& barrier) {
+    barrier.arrive_after_copies();
+    arrive_as_warp(barrier);
   }
 
   // On the first lap each stage counts as done, with an empty chunk to drain.
@@ -192,18 +129,10 @@ struct Mover {
     work.each_chunk([&](Chunk chunk) {
       Stage& stage = ring.stage();
       stage.done.await(ring.lap ^ 1);
-#pragma unroll
-      for (int panel = 0; panel < PANELS; ++panel) {
-        of_panel<Layouts::B>(work.layer.B, chunk, panel).copy_to(stage.B[panel]);
-#if !SUMMARY
-        of_panel<Layouts::C>(work.layer.C, chunk, panel).copy_to(stage.C[panel]);
-#endif
-      }
+      load_B_and_C(stage, chunk);
       announce(stage.loaded);
       drain(stage);
-#pragma unroll
-      for (int number = 0; number < UNITS; ++number)
-        of_unit<Layouts::x>(work.layer.x, chunk, number).copy_to(stage.x[number]);
+      load_x(stage, chunk);
       if (team_rank() == 0) stage.chunk = chunk;
       announce(stage.ready);
       look_ahead(chunk);

@@ -15,6 +15,10 @@ constexpr float LOG2_E = 1.44269504f;
 constexpr int PANELS = (STATE_SIZE + TILE - 1) / TILE;
 constexpr int UNITS_PER_HEAD = (HEAD_SIZE + TILE - 1) / TILE;
 
+// The step is multiplied into x or into the mixing matrix. The second saves a rounding; the first
+// overflows only if the state does, which matters in float16.
+constexpr bool STEP_IN_X = SAME<Half, float16>;
+
 struct Summary {
   Vector<float, 4> state[PANELS][2 * SLICES][TEAM];  // as the carrier's threads hold it
   float decay[4];  // the first; the others keep the size a multiple of 16 bytes

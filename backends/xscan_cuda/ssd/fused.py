@@ -20,6 +20,7 @@ _FILES = (
     "ptx.cuh",
     "tiles.cuh",
     "ssd_pipeline.cuh",
+    "ssd_window.cuh",
     "ssd_mover.cuh",
     "ssd_mixer.cuh",
     "ssd_carrier.cuh",
@@ -115,7 +116,7 @@ def _kernel(layer: Layer, device: Device, division: Division, *, summary: bool) 
     half, parts = _operand_type(layer)
     stages = _stages(layer, device, units, summary=summary)
     shared_bytes = stages * _stage_bytes(layer, units, summary=summary)
-    layouts = "".join(_layout(layer, name) for name in ("x", "B", "C", "z", "y"))
+    layouts = "".join(_layout(layer, name) for name in ("x", "B", "C", "z", "y", "state"))
     definitions = (
         f"#define PREFETCH {_PREFETCH}\n"
         f"#define SUMMARY {int(summary)}\ntypedef {half} Half;\nstruct Layouts {{\n{layouts}}};\n"
@@ -139,14 +140,16 @@ def _kernel(layer: Layer, device: Device, division: Division, *, summary: bool) 
 
 def _layout(layer: Layer, name: str) -> str:
     """Describe an operand to the mover. z and y are always moved a token at a time."""
-    by_time = aligned = whole = False
+    by_time = contiguous = aligned = whole = False
     if name in layer.specs:
         _, time, _, column = layer.strides[name]
         by_time = name in ("x", "B", "C") and 0 < abs(time) < abs(column)
+        contiguous = (time if by_time else column) == 1
         aligned = layer.is_aligned(name, 1 if by_time else 3, _PIECE)
         aligned &= not (by_time and "indices" in layer.specs)  # Chunks then start anywhere.
         whole = layer.specs[name].shape[1 if by_time else 3] % _PIECE == 0
-    flags = f"BY_TIME = {by_time:d}, ALIGNED = {aligned:d}, WHOLE = {whole:d}"
+    flags = f"BY_TIME = {by_time:d}, CONTIGUOUS = {contiguous:d}, "
+    flags += f"ALIGNED = {aligned:d}, WHOLE = {whole:d}"
     return f"  struct {name} {{ static constexpr bool {flags}; }};\n"
 
 

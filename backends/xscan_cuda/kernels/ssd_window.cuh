@@ -1,0 +1,146 @@
+// Moving a tile's worth of a strided array between global and shared memory.
+//
+// An array's `Layout` says whether time is its fast axis (BY_TIME: its tiles are then stored
+// transposed), whether that axis is CONTIGUOUS, whether its lines also start at multiples of 16 bytes
+// (ALIGNED), and whether they hold only WHOLE pieces.
+
+constexpr int PIECE = 8;                            // the elements of a line that move together
+constexpr int PIECES = TILE * TILE / PIECE / TEAM;  // of a tile, for each thread
+constexpr int PIECE_SPACING = TILE / PIECES;        // in lines
+
+template <class T> using Piece = Vector<T, PIECE>;
+typedef Vector<u32, PIECE / 2> PackedPiece;
+
+DEVICE int piece_index() { return team_rank() % (TILE / PIECE); }
+DEVICE int piece_line(int j) { return team_rank() / (TILE / PIECE) + j * PIECE_SPACING; }
+
+DEVICE u32 piece_address(const Matrix& matrix, int part, int j) {
+  return matrix.tile().piece(part, piece_line(0), piece_index()) + j * PIECE_SPACING * TILE_ROW_BYTES;
+}
+
+template <class T> DEVICE Pair pair_of(const Piece<T>& piece, int i) {
+  if constexpr (sizeof(T) == 2) return unpack<T>(*reinterpret_cast<const u32*>(piece.item + i));
+  else return {cast<float>(piece.item[i]), cast<float>(piece.item[i + 1])};
+}
+
+// A piece of halves at any address, read as the aligned 8-byte words that its elements lie in.
+struct StraddlingPiece {
+  Vector<u32, 2> words[3] = {};
+
+  DEVICE void fetch(const void* start, int count) {
+    const int skipped = u64(start) % 8;
+    const auto* first = reinterpret_cast<const Vector<u32, 2>*>((const u8*)start - skipped);
+#pragma unroll
+    for (int i = 0; i < 3; ++i)
+      if (count > 0 && 8 * i < skipped + 2 * count) words[i] = first[i];
+  }
+
+  DEVICE PackedPiece extract(const void* start, int count) const {
+    const auto word = [&](int i) {
+      return u64(start) & 4 ? words[(i + 1) / 2].item[(i + 1) % 2] : words[i / 2].item[i % 2];
+    };
+    PackedPiece piece;
+#pragma unroll
+    for (int i = 0; i < PIECE / 2; ++i) {
+      const u32 wanted = 2 * i + 1 < count ? 0xffffffff : 2 * i < count ? 0xffff : 0;
+      piece.item[i] = __funnelshift_r(word(i), word(i + 1), u32(u64(start)) * 8) & wanted;
+    }
+    return piece;
+  }
+};
+
+// One thread's pieces of up to 64 tokens and 64 columns of an array.
+template <class T, class Layout> struct Window {
+  static constexpr bool VECTORS = Layout::ALIGNED && Layout::WHOLE;
+  static constexpr bool STRADDLES = sizeof(T) == 2 && Layout::CONTIGUOUS && !VECTORS;
+
+  i64 line_stride, item_stride;
+  T* first;
+  int lines, items;  // how many lines exist, and how many elements of each piece
+  Piece<T> pieces[PIECES];
+  StraddlingPiece straddling[PIECES];
+
+  DEVICE Window(const Array<T>& array, int batch, Chunk chunk, int head, int column, int columns)
+      : line_stride(array.stride[Layout::BY_TIME ? 3 : 1]),
+        item_stride(Layout::CONTIGUOUS ? 1 : array.stride[Layout::BY_TIME ? 1 : 3]),
+        first(array.at(batch, chunk.start, head, column) + piece_line(0) * line_stride +
+              PIECE * piece_index() * item_stride),
+        lines(Layout::BY_TIME ? columns : chunk.count),
+        items(clamp((Layout::BY_TIME ? chunk.count : columns) - PIECE * piece_index(), 0, PIECE)) {}
+
+  DEVICE T* start(int j) const { return first + j * PIECE_SPACING * line_stride; }
+  DEVICE int count(int j) const { return piece_line(j) < lines ? items : 0; }
+
+  // Asks L2 for the window. Between them, the threads name two places in each line.
+  DEVICE void prefetch_lines() const {
+    const int j = piece_index() % PIECES;
+    if (count(j)) prefetch(start(j));
+  }
+
+  // Starts to read into registers. Elements that do not exist are zero.
+  DEVICE void fetch() {
+#pragma unroll
+    for (int j = 0; j < PIECES; ++j) {
+      pieces[j] = {};
+      if constexpr (STRADDLES) {
+        straddling[j].fetch(start(j), count(j));
+      } else if constexpr (VECTORS) {
+        if (count(j)) pieces[j] = vector_at<PIECE>(start(j));
+      } else if constexpr (GIVEN<T>) {
+#pragma unroll
+        for (int i = 0; i < PIECE; ++i)
+          if (i < count(j)) pieces[j].item[i] = start(j)[i * item_stride];
+      }
+    }
+  }
+
+  DEVICE Piece<T> fetched(int j) const {
+    if constexpr (STRADDLES) {
+      const PackedPiece piece = straddling[j].extract(start(j), items);
+      return reinterpret_cast<const Piece<T>&>(piece);
+    } else {
+      return pieces[j];
+    }
+  }
+
+  DEVICE void write(int j, const Piece<T>& piece) const {
+    if constexpr (VECTORS) {
+      if (count(j)) vector_at<PIECE>(start(j)) = piece;
+    } else {
+#pragma unroll
+      for (int i = 0; i < PIECE; ++i)
+        if (i < count(j)) start(j)[i * item_stride] = piece.item[i];
+    }
+  }
+
+  // A copy to shared memory is in two halves, so that several can wait for memory together.
+  // Aligned halves need no registers, and may still be on their way after `end_copy`.
+  static constexpr bool DIRECT = PARTS == 1 && Layout::ALIGNED;
+
+  DEVICE void begin_copy() {
+    if constexpr (!DIRECT) fetch();
+  }
+
+  DEVICE void end_copy(Matrix& matrix) const {
+#pragma unroll
+    for (int j = 0; j < PIECES; ++j) {
+      if constexpr (DIRECT) {
+        copy_async(piece_address(matrix, 0, j), start(j), count(j) * sizeof(T));
+      } else if constexpr (PARTS == 1) {
+        shared_at<Piece<T>>(piece_address(matrix, 0, j)) = fetched(j);
+      } else {
+        const Piece<T> piece = fetched(j);
+        PackedPiece parts[PARTS];
+#pragma unroll
+        for (int i = 0; i < PIECE / 2; ++i) {
+          Pair pair = pair_of(piece, 2 * i);
+#pragma unroll
+          for (auto& part : parts) part.item[i] = take_part<Half>(pair);
+        }
+#pragma unroll
+        for (int part = 0; part < PARTS; ++part)
+          shared_at<PackedPiece>(piece_address(matrix, part, j)) = parts[part];
+      }
+    }
+  }
+};
