@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from xscan_cuda import compiler
 
-_MAX_PARAMETER_BYTES = 4096
-_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # a CUfunction_attribute
+_MAX_PARAMETER_BYTES = 32764
+_SHARED_SIZE_BYTES, _MAX_DYNAMIC_SHARED_SIZE_BYTES = 1, 8  # of CUfunction_attribute
 
 
 class Device(NamedTuple):
@@ -84,9 +84,9 @@ class Kernel:
     def _load(self) -> int:
         module = _module(self.source, self.device, self.options)
         function: int = _thread.driver.moduleGetFunction(module, self.name)
-        if self.shared_bytes > 48 * 1024:
+        if self.shared_bytes:
             # The most, not this launch's need: other launches share the function.
-            static = _thread.driver.funcGetAttribute(1, function)
+            static = _thread.driver.funcGetAttribute(_SHARED_SIZE_BYTES, function)
             most = self.device.shared_bytes - static
             _thread.driver.funcSetAttribute(function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, most)
         self._function = function

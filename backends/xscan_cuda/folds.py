@@ -1,0 +1,177 @@
+"""The scan and reduce engines: from a geometry to kernel source and launches."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from xscan.contract import ReduceGeometry, ScanGeometry
+from xscan.operators import Operator, c
+from xscan.operators.dtypes import ITEMSIZE
+from xscan_cuda import compiler, passes
+from xscan_cuda.boxes import Box, Lines, Staging, choose_box, stage
+from xscan_cuda.runtime import Device, Kernel
+
+_COUNTER_BYTES = 128
+_MOST_INLINED = 256
+"""Operations in a `combine` that is copied into each of its callers."""
+_OUT_OF_LINE = replace(c.CUDA, function="__device__ __noinline__")
+_FILES = ("fold_box.cuh", "fold_tile.cuh", "fold_runs.cuh")
+KNOBS = {"LAG": 0, "TICKET": 1, "SLEEP": 0, "STREAM": 0}
+
+
+def scan(geometry: ScanGeometry, device: Device) -> "Fold":
+    """Schedule a scan: always one launch."""
+    lines = Lines(
+        geometry.operator,
+        geometry.tracks,
+        geometry.axis,
+        geometry.batch,
+        geometry.readable,
+        exclusive=geometry.exclusive,
+    )
+    box = choose_box(lines)
+    tree_bytes = 0
+    if box.steps.boxes > 1:
+        words = _state_words(geometry.operator)
+        node_bytes = 8 if words == 1 else 16 * -(-words // 3)
+        tree_bytes = _COUNTER_BYTES + box.count * box.lanes * node_bytes
+    return Fold([_Pass(lines, box, device, tree_bytes)], geometry.parameters, tree_bytes)
+
+
+def reduce(geometry: ReduceGeometry, device: Device) -> "Fold":
+    """Schedule a reduction."""
+    planned, scratch_bytes = passes.split(geometry)
+    launches = [_Pass(lines, box, device, 0) for lines, box in planned]
+    return Fold(launches, geometry.parameters, scratch_bytes)
+
+
+class Fold:
+    """The `Launch` of a scan or a reduction."""
+
+    def __init__(
+        self, passes: Sequence["_Pass"], parameters: Sequence[int], scratch_bytes: int
+    ) -> None:
+        self._passes, self._parameters, self.scratch_bytes = passes, parameters, scratch_bytes
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        """The kernel of each pass."""
+        return [each.kernel for each in self._passes]
+
+    @property
+    def source(self) -> str:
+        """The source of each distinct kernel."""
+        return "\n".join(dict.fromkeys(kernel.source for kernel in self.kernels))
+
+    @property
+    def schedule(self) -> str:
+        """The boxes of each pass."""
+        return "; then ".join(map(str, self._passes))
+
+    def __call__(self, buffers: Sequence[Any], stream: int, scratch: int | None) -> None:
+        """Enqueue the passes."""
+        parameters = c.pack_parameters([buffers[slot] for slot in self._parameters])
+        addresses = (*buffers, scratch or 0)
+        for each in self._passes:
+            each.launch(addresses, parameters, stream)
+
+
+class _Pass:
+    """One launch, with all of its `Arguments` packed but the addresses and the parameters."""
+
+    def __init__(self, lines: Lines, box: Box, device: Device, tree_bytes: int) -> None:
+        stagings, shared_bytes = stage(lines, box)
+        self._box, self._blocks, self._tree_bytes = box, box.count, tree_bytes
+        if tree_bytes:
+            self._blocks += KNOBS["LAG"]
+        # A position has no buffer, so any address will do.
+        self._slots = [passes.SCRATCH if t.slot is None else t.slot for t in lines.tracks]
+        self._slots.append(passes.SCRATCH)
+        self._shape = _pack_shape(lines, box)
+        self.kernel = Kernel(
+            _source(lines, box, stagings, _resident(lines, box, shared_bytes, device)),
+            "reduce" if lines.reduces else "scan",
+            device,
+            layout=f"{len(self._slots)}Q{c.parameter_bytes(lines.operator)}s{len(self._shape)}s",
+            threads=box.threads,
+            shared_bytes=shared_bytes,
+            options=("--fmad=false",),
+        )
+
+    def __str__(self) -> str:
+        outer, steps, inner = self._box[:3]
+        text = f"{self._blocks:,} boxes of {outer.size} x {steps.size} steps x {inner.size}"
+        return f"{text}, joined by a tree in one pass" if self._tree_bytes else text
+
+    def launch(self, addresses: Sequence[Any], parameters: bytes, stream: int) -> None:
+        members = map(addresses.__getitem__, self._slots)
+        zero = addresses[passes.SCRATCH], self._tree_bytes
+        self.kernel.launch(self._blocks, stream, *members, parameters, self._shape, zero=zero)
+
+
+def _pack_shape(lines: Lines, box: Box) -> bytes:
+    """Return the `Arguments` from `strides` on. Each `rest` has a spare member at its end."""
+    loops = (box.outer.loop, lines.axis, box.inner.loop, *box.rest)
+    wide: list[int] = []
+    for number, track in enumerate(lines.tracks):
+        wide += track.offset, *(loop.strides[number] for loop in loops), 0
+    wide += box.outer.loop.size, lines.axis.size, lines.readable, box.inner.loop.size
+    counts = box.inner.boxes, box.steps.boxes, box.outer.boxes, *(loop.size for loop in box.rest), 0
+    return struct.pack(f"{len(wide)}q{len(counts)}I0q", *wide, *counts)
+
+
+def _state_words(operator: Operator) -> int:
+    """Return the size of the C struct `State` in 32-bit words."""
+    size = widest = 0
+    for dtype in operator.state:
+        alignment = min(ITEMSIZE[dtype], 8)
+        size, widest = size + -size % alignment + ITEMSIZE[dtype], max(widest, alignment)
+    return -(-(size + -size % widest) // 4)
+
+
+def _resident(lines: Lines, box: Box, shared_bytes: int, device: Device) -> int:
+    """Return how many blocks should share a multiprocessor, which caps their registers."""
+    if "RESIDENT" in KNOBS:
+        return KNOBS["RESIDENT"]
+    words = _state_words(lines.operator)
+    by_registers = (
+        6 if words == 1 else 5 if words <= 2 else 4 if words <= 4 else 2 if words <= 8 else 1
+    )
+    return max(min(by_registers, device.shared_bytes // (shared_bytes + 1024)), 1)
+
+
+def _source(lines: Lines, box: Box, stagings: Sequence[Staging], resident: int) -> str:
+    operator = lines.operator
+    narrowest = min(ITEMSIZE[dtype] for dtype in (*operator.inputs, *operator.outputs))
+    constants = {
+        "OUTER": box.outer.size,
+        "STEPS": box.steps.size,
+        "INNER": box.inner.size,
+        "SPLIT": box.steps.boxes > 1,
+        "RANK": len(box.rest),
+        "THREADS": box.threads,
+        "RESIDENT": resident,
+        "ITEMS": box.items,
+        "GROUP": min(box.items, 8, max(16 // narrowest, 2)),
+        "TRACKS": len(lines.tracks),
+        "FIRST_OUTPUT": lines.outputs.start,
+        "FIRST_SEED": lines.outputs.stop,
+        "EXCLUSIVE": lines.exclusive,
+        # A thread reads up to four nodes of a level, or seven where it has a lane to itself.
+        "RADIX_BITS": KNOBS.get("BITS") or (5 if box.lanes <= 4 else 4 if box.lanes == 8 else 3),
+    }
+    rows = ", ".join(f"{{{', '.join(map(str, staging))}}}" for staging in stagings)
+    dialect = c.CUDA if len(operator.combine.nodes) <= _MOST_INLINED else _OUT_OF_LINE
+    engine = ("reduce.cu",) if lines.reduces else ("fold_tree.cuh", "scan.cu")
+    return "\n".join(
+        [
+            compiler.read("common.cuh"),
+            c.print_operator(operator, dialect),
+            *(f"#define {k} {v}" for k, v in KNOBS.items() if k not in ("RESIDENT", "BITS")),
+            *(f"constexpr int {name} = {int(value)};" for name, value in constants.items()),
+            f"struct Staging {{ int {', '.join(Staging._fields)}; }};",
+            f"constexpr Staging STAGING[] = {{{rows}}};\n",
+            compiler.read(*_FILES, *engine),
+        ]
+    )

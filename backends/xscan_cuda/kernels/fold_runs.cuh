@@ -1,0 +1,69 @@
+// Combines the runs of each line within a block.
+
+// A state or nothing. An operator need not have an identity to stand for nothing.
+struct Prefix {
+  State state;
+  bool exists;
+
+  DEVICE State then(const State& later, const Parameters& parameters) const {
+    return exists ? combine(state, later, parameters) : later;
+  }
+
+  DEVICE void append(const State& later, const Parameters& parameters) {
+    *this = {then(later, parameters), true};
+  }
+
+  DEVICE void prepend(const State& earlier, const Parameters& parameters) {
+    *this = {exists ? combine(earlier, state, parameters) : earlier, true};
+  }
+};
+
+constexpr int STATE_WORDS = (sizeof(State) + 3) / 4;
+
+struct Words {
+  u32 at[STATE_WORDS];
+};
+
+DEVICE State shuffle_up(const State& state, int distance) {
+  Words words = bit_cast<Words>(state);
+#pragma unroll
+  for (u32& word : words.at) word = __shfl_up_sync(ALL_LANES, word, distance);
+  return bit_cast<State>(words);
+}
+
+// How many threads of one lane share a warp.
+constexpr int PEERS = LANES < WARP ? WARP / LANES : 1;
+
+// An inclusive scan over each COUNT successive peers.
+template <int COUNT>
+DEVICE State scan_peers(State state, const Parameters& parameters) {
+#pragma unroll
+  for (int distance = 1; distance < COUNT; distance *= 2) {
+    const State earlier = shuffle_up(state, distance * LANES);
+    if (own_run() % COUNT >= distance) state = combine(earlier, state, parameters);
+  }
+  return state;
+}
+
+// Given the total of this thread's run, returns that of the earlier runs of its line. What lies
+// past the end of a line reaches only later runs, so it needs no mask.
+DEVICE Prefix earlier_runs(const State& total, const Parameters& parameters) {
+  constexpr int IN_WARP = RUNS < PEERS ? RUNS : PEERS, TEAMS = RUNS / IN_WARP;
+  const State so_far = scan_peers<IN_WARP>(total, parameters);
+  const int team = own_run() / IN_WARP, member = own_run() % IN_WARP;
+  Prefix prefix = {};
+  if constexpr (TEAMS > 1) {
+    __shared__ State totals[THREADS / LANES / IN_WARP][LANES];
+    if (member == IN_WARP - 1) totals[team][own_lane()] = so_far;
+    __syncthreads();
+    const int first = team - team % TEAMS;
+#pragma unroll
+    for (int other = 0; other < TEAMS - 1; ++other)
+      if (first + other < team) prefix.append(totals[first + other][own_lane()], parameters);
+  }
+  if constexpr (IN_WARP > 1) {
+    const State earlier = shuffle_up(so_far, LANES);
+    if (member > 0) prefix.append(earlier, parameters);
+  }
+  return prefix;
+}

@@ -1,0 +1,136 @@
+// Carries totals between the boxes of a long line, in one pass and in a fixed grouping.
+//
+// Write a box's number along the axis in base RADIX. If it ends in k digits RADIX - 1, the box
+// publishes the total of the RADIX^k boxes that end with it: one node for each box, as in a
+// Fenwick tree. The prefix of a box is then, for each of its digits d, d nodes of that level.
+//
+// So the grouping depends on the length alone, rounding errors grow with its logarithm, and no
+// chain of waits is longer than the tree is high. Blocks take their boxes from a counter and wait
+// only for lower numbers, whose blocks are running already: there can be no deadlock.
+
+constexpr u32 RADIX = 1 << RADIX_BITS;
+constexpr int MOST_LEVELS = 30 / RADIX_BITS + 1;
+
+// A node is sent in packets that each carry a flag and are read and written atomically, so no
+// fence is needed. The scratch memory starts as zeros.
+constexpr int PAYLOAD = STATE_WORDS == 1 ? 1 : 3;
+constexpr int PACKETS = (STATE_WORDS + PAYLOAD - 1) / PAYLOAD;
+
+struct alignas(4 * PAYLOAD + 4) Packet {
+  u32 words[PAYLOAD], ready;
+};
+
+struct Halves {
+  u64 low, high;
+};
+
+DEVICE void send(Packet* address, const Packet& packet) {
+  const Halves bits = bit_cast<Halves>(packet);
+  if constexpr (PAYLOAD == 1)
+    asm volatile("st.relaxed.gpu.global.b64 [%0], %1;" ::"l"(address), "l"(bits.low) : "memory");
+  else
+    asm volatile("{ .reg .b128 t; mov.b128 t, {%1, %2}; st.relaxed.gpu.global.b128 [%0], t; }"
+                 ::"l"(address), "l"(bits.low), "l"(bits.high) : "memory");
+}
+
+DEVICE Packet poll(const Packet* address) {
+  Halves bits = {};
+  if constexpr (PAYLOAD == 1)
+    asm volatile("ld.relaxed.gpu.global.b64 %0, [%1];" : "=l"(bits.low) : "l"(address) : "memory");
+  else
+    asm volatile("{ .reg .b128 t; ld.relaxed.gpu.global.b128 t, [%2]; mov.b128 {%0, %1}, t; }"
+                 : "=l"(bits.low), "=l"(bits.high) : "l"(address) : "memory");
+  return bit_cast<Packet>(bits);
+}
+
+// The first packet of a lane's node, `back` boxes before this one. The counter comes first.
+DEVICE Packet* node_of(const Box& box, u32 back, int lane) {
+  const u32 number = box.number - back * (INNER > 1 ? box.args.inner_boxes : 1);
+  return reinterpret_cast<Packet*>(box.args.scratch + 128) + u64(number) * PACKETS * LANES + lane;
+}
+
+// Waits for a node whose first packet has been polled once already.
+DEVICE State receive(const Packet* node, Packet packet) {
+  u32 words[PACKETS][PAYLOAD];
+#pragma unroll
+  for (int index = 0; index < PACKETS; ++index) {
+    if (index) packet = poll(node + index * LANES);
+    while (!packet.ready) {
+#if SLEEP
+      __nanosleep(SLEEP);
+#endif
+      packet = poll(node + index * LANES);
+    }
+    memcpy(words[index], packet.words, sizeof(packet.words));
+  }
+  return bit_cast<State>(words);
+}
+
+DEVICE u32 take_ticket(const Arguments& args) {
+  __shared__ u32 ticket;
+  if (threadIdx.x == 0) ticket = atomicAdd(reinterpret_cast<u32*>(args.scratch), 1);
+  __syncthreads();
+  return ticket;
+}
+
+DEVICE u32 digit_of(const Box& box, int level) { return box.along >> level * RADIX_BITS & RADIX - 1; }
+
+// One warp folds one level's nodes for up to WARP lanes, each peer taking a few nodes in a row.
+DEVICE void fold_level(const Box& box, int level, int lane, State& result) {
+  constexpr int SHARE = RADIX > PEERS ? RADIX / PEERS : 1;
+  const int count = digit_of(box, level), first = own_run() % PEERS * SHARE;
+  const u32 width = 1 << level * RADIX_BITS, into_own = box.along % width;
+  const auto node = [&](int sibling) {
+    return node_of(box, into_own + 1 + (count - 1 - sibling) * width, lane);
+  };
+  Packet packets[SHARE];
+#pragma unroll
+  for (int index = 0; index < SHARE; ++index)
+    if (first + index < count) packets[index] = poll(node(first + index));
+  Prefix share = {};
+#pragma unroll
+  for (int index = 0; index < SHARE; ++index)
+    if (first + index < count)
+      share.append(receive(node(first + index), packets[index]), box.args.parameters);
+  const State so_far = scan_peers<PEERS>(share.state, box.args.parameters);
+  if (first < count && count <= first + SHARE) result = so_far;
+}
+
+// Returns the total of the earlier boxes that differ from this one only in the lowest `levels`
+// digits. The whole block calls this, and its warps share the levels.
+DEVICE Prefix earlier_boxes(const Box& box, int levels) {
+  constexpr int SLICES = LANES > WARP ? LANES / WARP : 1;
+  __shared__ State totals[MOST_LEVELS][LANES];
+#pragma unroll 1
+  for (int job = threadIdx.x / WARP; job < levels * SLICES; job += WARPS) {
+    const int level = job / SLICES, lane = job % SLICES * WARP + own_lane() % WARP;
+    fold_level(box, level, lane, totals[level][lane]);
+  }
+  __syncthreads();
+  Prefix prefix = {};
+#pragma unroll 1
+  for (int level = 0; level < levels; ++level)
+    if (digit_of(box, level)) prefix.prepend(totals[level][own_lane()], box.args.parameters);
+  return prefix;
+}
+
+DEVICE Prefix all_earlier_boxes(const Box& box) {
+  return earlier_boxes(box, (32 - __clz(box.along) + RADIX_BITS - 1) / RADIX_BITS);
+}
+
+// Publishes the box's node. `total` is that of the box in the threads of the last run.
+DEVICE void publish(const Box& box, State total) {
+  if (!LAG && box.along + 1 == box.args.step_boxes) return;
+  const int completed = (__ffs(~box.along) - 1) / RADIX_BITS;
+  if (completed) total = earlier_boxes(box, completed).then(total, box.args.parameters);
+  if (own_run() == RUNS - 1) {
+    const auto words = bit_cast<Pack<u32, PACKETS * 4>>(total);
+#pragma unroll
+    for (int index = 0; index < PACKETS; ++index) {
+      Packet packet = {{}, 1};
+      memcpy(packet.words, words.items + index * PAYLOAD, sizeof(packet.words));
+      send(node_of(box, 0, own_lane()) + index * LANES, packet);
+    }
+  }
+  if (completed) __syncthreads();  // `earlier_boxes` will use its shared memory again.
+}

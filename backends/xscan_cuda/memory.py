@@ -1,0 +1,75 @@
+"""CuPy's allocator, addresses and streams."""
+
+from collections.abc import Hashable
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from xscan.contract import Array, Spec
+from xscan.operators import DType
+
+_INSTALL = "install xscan's extra `cuda13`, or `cuda12` for an older driver"
+
+
+def import_libraries() -> Any:
+    """Return CuPy, having checked that the compiler's bindings are there too."""
+    try:
+        import cupy
+        from cuda.bindings import nvrtc  # noqa: F401
+    except ImportError as error:
+        raise ImportError(f"the cuda backend cannot import {error.name}: {_INSTALL}") from error
+    return cupy
+
+
+class CupyMemory:
+    """Implements `Memory`."""
+
+    @cached_property
+    def cupy(self) -> Any:
+        """The library, imported when it is first needed."""
+        return import_libraries()
+
+    def empty(self, spec: Spec, like: Array) -> Array:
+        """Allocate from CuPy's current pool."""
+        cupy = self.cupy
+        if cupy.cuda.runtime.getDevice() != spec.device:
+            with like.device:
+                return self.empty(spec, like)
+        array = cupy.ndarray(spec.shape, _numpy_dtype(spec.dtype))
+        if array.strides == spec.strides:
+            return array
+        return cupy.ndarray(spec.shape, array.dtype, array.data, spec.strides)
+
+    def buffer(self, x: Array) -> int:
+        """Return the address of the first element."""
+        address: int = x.data.ptr
+        return address
+
+    def stream(self, like: Array) -> int:
+        """Return the current stream of the array's device."""
+        handle: int = self.cupy.cuda.get_current_stream(like.data.device_id).ptr
+        return handle
+
+    def locate(self, x: Array) -> tuple[Hashable, int]:
+        """Return the address: all devices share one address space."""
+        return None, x.data.ptr
+
+    def assign(self, target: Array, source: Array) -> None:
+        """Copy byte by byte, which is right for any alignment and byte order."""
+        with target.device:
+            self._bytes(target)[...] = self._bytes(source)
+
+    def _bytes(self, x: Array) -> Array:
+        """View each real number of an array as its bytes, in native order."""
+        size = x.itemsize // 2 if x.dtype.kind == "c" else x.itemsize
+        shape, strides = (*x.shape, x.itemsize // size, size), (*x.strides, size, 1)
+        view = self.cupy.ndarray(shape, np.uint8, x.data, strides)
+        return view if x.dtype.isnative else view[..., ::-1]
+
+
+@cache
+def _numpy_dtype(dtype: DType) -> np.dtype[Any]:
+    if dtype == "bfloat16":
+        import ml_dtypes  # noqa: F401  # Importing it teaches NumPy the name.
+    return np.dtype(dtype)
