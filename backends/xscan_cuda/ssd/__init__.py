@@ -10,7 +10,7 @@ def forward(problem: SSDProblem, device: runtime.Device | None = None) -> Launch
     """Schedule a layer: on tensor cores if its sizes and types allow, else as the recurrence."""
     layer, device = Layer(problem), device or runtime.device(problem.device)
     if division := fused.divide(layer, device):
-        return fused.FusedLaunch(layer, device, division)
+        return fused.launch(layer, device, division)
     return recurrent.general(layer, device)
 
 

@@ -1,11 +1,10 @@
 """Plans for the fused tensor-core kernel. ssd_pipeline.cuh explains the terms."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xscan.operators.dtypes import HALVES
 from xscan_cuda.runtime import Device, Kernel
-from xscan_cuda.ssd.layer import Layer, ceil_div, constants
+from xscan_cuda.ssd.layer import Layer, LayerLaunch, ceil_div, constants
 
 _TILE = 64
 _TILE_BYTES = 2 * _TILE * _TILE
@@ -43,35 +42,27 @@ class Division(NamedTuple):
     span_length: int
 
 
-class FusedLaunch:
-    """The full pass, after a summary pass if the length is split."""
-
-    def __init__(self, layer: Layer, device: Device, division: Division) -> None:
-        sizes, (units, spans, span_length) = layer.sizes, division
-        per_group = _blocks_per_group(layer, units)
-        per_span = sizes.batch * sizes.groups * per_group
-        self._passes = [(_kernel(layer, device, division, summary=False), per_span * spans)]
-        if spans > 1:
-            summarise = _kernel(layer, device, division, summary=True)
-            self._passes.insert(0, (summarise, per_span * (spans - 1)))
-        self._members, self._division = layer.members, (spans, span_length, per_group)
-        summaries = sizes.batch * (spans - 1) * sizes.heads * ceil_div(sizes.head_size, _TILE)
-        self.scratch_bytes = summaries * (4 * _TILE * _TILE * _panels(layer) + 16)
-        self.source = "\n".join(kernel.source for kernel, _ in self._passes)
-        half, parts = _operand_type(layer)
-        self.schedule = (
-            f"fused: chunks of {_TILE} on tensor cores "
-            f"({'wgmma' if device.architecture == 90 else 'mma.sync'}, "
-            f"{half if parts == 1 else f'float32 as {parts} {half} parts'}), "
-            f"{per_span * spans:,} blocks of {units} x {_TILE} state rows"
-            + (f", length split in {spans}" if spans > 1 else "")
-        )
-
-    def __call__(self, buffers: Sequence[Any], stream: int, scratch: int | None) -> None:
-        """Enqueue the passes."""
-        members = self._members(buffers)
-        for kernel, blocks in self._passes:
-            kernel.launch(blocks, stream, *members, scratch or 0, *self._division)
+def launch(layer: Layer, device: Device, division: Division) -> LayerLaunch:
+    """Schedule the full pass, after a summary pass if the length is split."""
+    sizes, (units, spans, span_length) = layer.sizes, division
+    per_group = _blocks_per_group(layer, units)
+    per_span = sizes.batch * sizes.groups * per_group
+    passes = [
+        (_kernel(layer, device, units, summary=True), per_span * (spans - 1)),
+        (_kernel(layer, device, units, summary=False), per_span * spans),
+    ]
+    summaries = sizes.batch * (spans - 1) * sizes.heads * ceil_div(sizes.head_size, _TILE)
+    summary_bytes = 4 * _TILE * _TILE * _panels(layer) + 16
+    half, parts = _operand_type(layer)
+    schedule = (
+        f"fused: chunks of {_TILE} on tensor cores "
+        f"({'wgmma' if device.architecture == 90 else 'mma.sync'}, "
+        f"{half if parts == 1 else f'float32 as {parts} {half} parts'}), "
+        f"{per_span * spans:,} blocks of {units} x {_TILE} state rows"
+        + (f", length split in {spans}" if spans > 1 else "")
+    )
+    division_members = spans, span_length, per_group
+    return LayerLaunch(layer, passes, schedule, summaries * summary_bytes, division_members)
 
 
 def divide(layer: Layer, device: Device) -> Division | None:
@@ -111,8 +102,8 @@ def _cost(layer: Layer, device: Device, division: Division) -> float:
     )
 
 
-def _kernel(layer: Layer, device: Device, division: Division, *, summary: bool) -> Kernel:
-    sizes, units = layer.sizes, division.units
+def _kernel(layer: Layer, device: Device, units: int, *, summary: bool) -> Kernel:
+    sizes = layer.sizes
     half, parts = _operand_type(layer)
     stages = _stages(layer, device, units, summary=summary)
     shared_bytes = stages * _stage_bytes(layer, units, summary=summary)

@@ -8,6 +8,7 @@ from typing import Any
 from xscan.contract import LayerProblem, Spec, SSDOperands, StepProblem, element_strides
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_cuda import compiler
+from xscan_cuda.runtime import Kernel
 
 _ARRAYS = (*SSDOperands._fields, "y", "result")
 _TIMED = frozenset({"x", "dt", "B", "C", "z", "log_decay", "y"})
@@ -67,6 +68,32 @@ class Layer:
             and spec.alignment >= size
             and all(stride * itemsize % size == 0 for stride in others)
         )
+
+
+class LayerLaunch:
+    """Kernels that run in order, each on a `Layer` and any further members."""
+
+    def __init__(
+        self,
+        layer: Layer,
+        passes: Sequence[tuple[Kernel, int]],
+        schedule: str,
+        scratch_bytes: int = 0,
+        further: tuple[int, ...] = (),
+    ) -> None:
+        """`passes` holds each kernel's blocks. The scratch's address goes before `further`."""
+        self.passes = [(kernel, blocks) for kernel, blocks in passes if blocks]
+        self.source = "\n".join(kernel.source for kernel, _ in self.passes)
+        self.schedule, self.scratch_bytes = schedule, scratch_bytes
+        self._members, self._further = layer.members, further
+
+    def __call__(self, buffers: Sequence[Any], stream: int, scratch: int | None) -> None:
+        """Enqueue the kernels."""
+        members = self._members(buffers)
+        if self._further:
+            members += (scratch or 0, *self._further)
+        for kernel, blocks in self.passes:
+            kernel.launch(blocks, stream, *members)
 
 
 def constants(**values: int) -> str:

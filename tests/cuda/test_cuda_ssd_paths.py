@@ -1,0 +1,132 @@
+"""Each path of SSD's CUDA kernels, reached by planning for other GPUs than the one present."""
+
+import numpy as np
+import pytest
+
+import xscan
+from xscan import dispatch
+from xscan.conformance import layer, samples
+from xscan.conformance.layouts import Layout, Placed
+from xscan.conformance.target import Target, same_bits
+from xscan.frontend import calls
+from xscan_cuda import runtime
+
+HALF_AND_FULL = pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+OFFSETS = [0, 0, 5, 70, 71, 71, 128, 128, 900, 1000, 1000]
+
+
+@pytest.fixture
+def cuda():
+    if "cuda" not in xscan.available_backends():
+        pytest.skip("needs a GPU")
+    return Target(dispatch.load("cuda"), lambda function: None)
+
+
+@pytest.fixture
+def pretend(cuda, monkeypatch):
+    """Return a function that makes plans see a lesser GPU, or one of another size."""
+
+    def change(**changes):
+        real = runtime.device(0)
+        if changes.get("architecture", 80) > real.architecture:
+            pytest.skip("needs a newer GPU")
+        if changes.get("architecture") != 75 and real.shared_bytes < 160 * 1024:
+            pytest.skip("needs more shared memory")
+        monkeypatch.setattr(runtime, "device", lambda ordinal: real._replace(**changes))
+        calls._prepare.cache_clear()
+
+    yield change
+    calls._prepare.cache_clear()
+
+
+def check(cuda, arguments, *words, slack=1):
+    """Require a schedule that has these words, and right results that repeat."""
+    operands, options = layer.positional(arguments)
+    schedule = cuda.explain("ssd", *operands, **options).schedule
+    assert all(word in schedule for word in words), schedule
+    assert all(map(same_bits, layer.check(cuda, arguments, slack), layer.run(cuda, arguments)))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize(
+    ("architecture", "words"),
+    [(75, ["general"]), (80, ["mma.sync", "of 1 x"]), (90, ["wgmma", "of 2 x"])],
+    ids=["sm_75", "sm_80", "sm_90a"],
+)
+def test_each_architecture(cuda, pretend, dtype, architecture, words):
+    pretend(architecture=architecture, multiprocessors=1)
+    arguments = layer.sample(2, 600, 6, 64, 1, 128, dtype=dtype, extras=layer.EVERYTHING)
+    check(cuda, arguments, *words)
+
+
+def test_a_spare_unit(cuda, pretend):
+    pretend(architecture=90, multiprocessors=1)
+    check(cuda, layer.sample(1, 200, 14, 48, 2, 64, dtype="bfloat16", extras="D[H,P]"), "of 2 x")
+
+
+def test_a_single_stage(cuda, pretend):
+    pretend(architecture=80, shared_bytes=99 * 1024)
+    check(cuda, layer.sample(1, 300, 2, 64, 1, 256, dtype="bfloat16"), "fused")
+
+
+@HALF_AND_FULL
+@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("offsets", [None, OFFSETS], ids=["whole", "packed"])
+def test_a_split_length(cuda, pretend, dtype, architecture, offsets):
+    pretend(architecture=architecture, multiprocessors=64)
+    arguments = layer.sample(1, 1000, 2, 80, 1, 96, dtype=dtype, extras=layer.EVERYTHING)
+    arguments["A"] = np.float32([-0.05, -2])  # The first head remembers every span.
+    if offsets:
+        arguments |= {"cu_seqlens": offsets, "initial_state": samples.values((10, 2, 80, 96))}
+    check(cuda, arguments, "length split", slack=2)
+
+
+@HALF_AND_FULL
+@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("names", ["x", "xBC"])
+@pytest.mark.parametrize("L", [200, 203])
+def test_time_is_contiguous(cuda, pretend, dtype, architecture, names, L):
+    pretend(architecture=architecture, multiprocessors=1)
+    arguments = layer.sample(2, L, 2, 64, 1, 128, dtype=dtype, extras="D")
+    layout = Layout(order=(0, 2, 3, 1))
+    check(cuda, arguments | {name: Placed(arguments[name], layout) for name in names}, "fused")
+
+
+def test_a_huge_step_in_float16(cuda, pretend):
+    pretend()
+    arguments = layer.sample(dtype="float16")
+    arguments["dt"][:, 9], arguments["x"][:, 9] = 1e6, 0
+    check(cuda, arguments, "fused")
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 90])
+def test_hostile_offsets_neither_hang_nor_fault(cuda, pretend, architecture):
+    pretend(architecture=architecture, multiprocessors=64)
+    arguments = layer.sample(1, 1000, 2, dtype="bfloat16")
+    operands, _ = layer.positional(cuda.put(arguments))
+    random = np.random.default_rng(0)
+    for limit in (1200, 2**31, 2**62) * 4:
+        offsets = cuda.put(random.integers(-limit // 8, limit, len(OFFSETS)))
+        cuda.get(cuda.call("ssd", *operands, cu_seqlens=offsets))
+    check(cuda, arguments | {"cu_seqlens": np.array(OFFSETS)})
+
+
+def test_steps_replay_in_a_graph(cuda):
+    import cupy
+
+    arguments = layer.sample(L=1, P=64, N=128, extras="D z softplus initial_state")
+    state = cuda.put(arguments["initial_state"])
+    operands, options = layer.positional(cuda.put(layer.tokens(arguments, 0)))
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream() as stream:
+        xscan.ssd_step(*operands, **options, state=state, inplace=True)
+        stream.begin_capture()
+        y, _ = xscan.ssd_step(*operands, **options, state=state, inplace=True)
+        graph = stream.end_capture()
+        for _ in range(3):
+            graph.launch(stream)
+        stream.synchronize()
+    four = {k: np.repeat(v, 4, 1) if k in layer.PER_TOKEN else v for k, v in arguments.items()}
+    right_y, right_state = layer.expected(four)
+    np.testing.assert_allclose(cuda.get(y), right_y[:, -1], rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(cuda.get(state), right_state, rtol=1e-5, atol=1e-6)
