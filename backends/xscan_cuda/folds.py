@@ -96,7 +96,7 @@ class _Pass:
             layout=f"{len(self._slots)}Q{c.parameter_bytes(lines.operator)}s{len(self._shape)}s",
             threads=box.threads,
             shared_bytes=shared_bytes,
-            options=("--fmad=false",),
+            options=("--fmad=false", "--device-as-default-execution-space"),
         )
 
     def __str__(self) -> str:
