@@ -98,7 +98,8 @@ RECURRENCE = Recipe(
 def _log_add(earlier: Values, later: Values) -> Values:
     """Join two (peak, rest) states, each standing for `exp(peak) * (1 + rest)`."""
     (a, a_rest), (b, b_rest) = earlier, later
-    scale = primitive("decay", where(a == b, 0, -abs(a - b)))
+    # Only infinite peaks are masked, so that autodiff of this graph is right at a finite tie.
+    scale = primitive("decay", where(_isnan(a - b), 0, -abs(a - b)))
     higher, lower = where(a >= b, a_rest, b_rest), where(a >= b, b_rest, a_rest)
     return apply("maximum", a, b), _fma(lower + 1, scale, higher)
 
