@@ -50,8 +50,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _info() -> int:
     python = f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
-    print(f"xscan {xscan.__version__}, backend protocol {PROTOCOL_VERSION}, {python}")
-    print(f"kernel cache: {cache.directory() or 'none, for want of a private, writable folder'}")
+    report = [
+        f"xscan {xscan.__version__}, backend protocol {PROTOCOL_VERSION}, {python}",
+        f"kernel cache: {cache.directory() or 'none, for want of a private, writable folder'}",
+    ]
     for name in dispatch.names():
         try:
             backend = dispatch.load(name)
@@ -61,7 +63,8 @@ def _info() -> int:
             status = "available"
         except Exception as error:  # A driver or a plugin may raise anything.
             status, lines = "missing", (str(error) or repr(error)).splitlines()
-        print(f"\n{name}: {status}", *lines, sep="\n  ")
+        report += ["", f"{name}: {status}", *(f"  {line}" for line in lines)]
+    print("\n".join(report))
     return 0
 
 

@@ -76,7 +76,7 @@ def _listing(name: str, graph: Graph) -> str:
     lines = [f"{name}:"]
     for at, node in enumerate(graph.nodes):
         leaf = node.value if node.op == "constant" else node.payload
-        operands = ", ".join(f"v{used}" for used in node.operands) or leaf
+        operands = ", ".join(f"v{used}" for used in node.operands) or repr(leaf)
         lines.append(f"    v{at}: {node.dtype} = {node.op}({operands})")
     lines.append(f"    return {', '.join(f'v{at}' for at in graph.results)}")
     return "\n".join(lines)

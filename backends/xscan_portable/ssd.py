@@ -58,7 +58,8 @@ def _pass_states(xp: Any, chunks: Chunks, initial: Array, log_decay: Array, adde
 def step(space: Space, problem: StepProblem, operands: Sequence[Any]) -> State:
     """Return `y` and the next state, or the whole next pool."""
     xp, layer = space.xp, _Layer(space, problem, operands)
-    given, sizes, pool = layer.given, problem.sizes, SSDOperands._make(operands).state
+    given, sizes = layer.given, problem.sizes
+    pool = SSDOperands[Array]._make(operands).state
     if not sizes.batch or not sizes.states:
         return xp.zeros_like(given.x), pool
 

@@ -25,9 +25,9 @@ _UFUNCS: dict[str, np.ufunc] = {
 }
 
 
-def result_dtype(target: Target, function: str, dtype: Any) -> np.dtype[Any]:
+def result_dtype(target: Target, function: str, dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Return the type of a built-in function's result, when no `dtype` is asked for."""
-    dtype, traits = np.dtype(dtype), target.traits
+    traits = target.traits
     if function.startswith("arg"):
         return np.dtype(traits.default_int)
     if dtype.kind not in "biu" or function.endswith(("max", "min")):
@@ -66,7 +66,7 @@ def relative_error(actual: Host, expected: Host) -> float:
     assert_within(actual, expected, np.inf)
     finite = np.isfinite(expected)
     error = np.linalg.norm(precise(actual)[finite] - expected[finite])
-    return float(error and error / max(np.linalg.norm(expected[finite]), 1e-300))
+    return float(error and error / (np.linalg.norm(expected[finite]) + 1e-300))
 
 
 def precise(x: Host) -> Host:

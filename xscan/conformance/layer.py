@@ -119,7 +119,7 @@ def assert_right(results: tuple[Host, Host], arguments: dict[str, Any], slack: f
 
 def expected(arguments: dict[str, Any]) -> tuple[Host, Host]:
     """Return `y` and the state, taking packed sequences one by one."""
-    given = {
+    given: dict[str, Any] = {
         name: value.astype(np.float64) if isinstance(value, np.ndarray) else value
         for name, value in arguments.items()
     }

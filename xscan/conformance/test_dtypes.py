@@ -43,7 +43,7 @@ def test_values(target, function, dtype):
 def test_result_types(target, function):
     for dtype in target.traits.dtypes & {dtype for name, dtype in PAIRS if name == function}:
         y = target.run(function, np.ones((0, 3), dtype), axis=1)
-        assert y.dtype == result_dtype(target, function, dtype), dtype
+        assert y.dtype == result_dtype(target, function, np.dtype(dtype)), dtype
 
 
 @pytest.mark.parametrize(
