@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 _lock = threading.RLock()
+_driver_process: int | None = None
+"""The process that first used OpenCL."""
 
 
 class Limits(NamedTuple):
@@ -44,6 +46,7 @@ _devices: WeakValueDictionary[tuple[int, int], Device] = WeakValueDictionary()
 @lru_cache(maxsize=32)
 def device_of(queue: Any) -> Device:
     """Return the device that a queue feeds."""
+    _claim_driver()
     context, handle = queue.context, queue.device
     with _lock:
         device = Device(context, handle, _limits(handle))
@@ -52,6 +55,7 @@ def device_of(queue: Any) -> Device:
 
 def default_queue() -> Any:
     """Return the shared queue: on the device of `PYOPENCL_CTX`, else on a GPU if there is one."""
+    _claim_driver()
     with _lock:
         return _default_queue()
 
@@ -68,6 +72,7 @@ def usable_devices() -> list[Any]:
     """Return the devices that can build and run kernels, GPUs first, or raise if there is none."""
     import pyopencl as cl
 
+    _claim_driver()
     advice = "install your GPU's OpenCL driver, or `pip install 'pyopencl[pocl]'` for the CPU"
     try:
         platforms = cl.get_platforms()
@@ -78,6 +83,21 @@ def usable_devices() -> list[Any]:
     if not found:
         raise RuntimeError(f"OpenCL has no device: {advice}")
     return sorted(found, key=lambda device: not device.type & cl.device_type.GPU)
+
+
+def _claim_driver() -> None:
+    """Refuse to go on in a forked child, where the driver has lost its threads and would hang."""
+    global _driver_process
+    _driver_process = _driver_process or os.getpid()
+    if _driver_process != os.getpid():
+        raise RuntimeError(
+            "OpenCL cannot run in a process that was forked after its parent used it; "
+            "start processes with multiprocessing's 'spawn' or 'forkserver' method"
+        )
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=device_of.cache_clear)
 
 
 @cache

@@ -106,7 +106,5 @@ def _array_type() -> Any:
 @cache
 def _numpy_dtype(dtype: DType) -> np.dtype[Any]:
     if dtype == "bfloat16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
+        import ml_dtypes  # noqa: F401  Importing it gives NumPy the name.
     return np.dtype(dtype)

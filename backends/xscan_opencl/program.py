@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from xscan.contract import Loop
@@ -11,6 +12,7 @@ from xscan_opencl.runtime import read
 from xscan_opencl.schedule import Pass
 from xscan_opencl.tiling import ceil_div
 
+_DIALECT = replace(c.OPENCL, decay={**c.OPENCL.decay, "float32": "decay({})"})
 _RANK = 4
 """The fewest loops in a grid. Shorter ones are padded, so that they share a kernel."""
 
@@ -28,8 +30,6 @@ def program(step: Pass, limits: Limits) -> Program:
     """Write the kernel of a pass. It depends on no length."""
     sweep, tiling = step
     operator, tracks = sweep.operator, len(sweep.walks)
-    if not limits.float64:
-        _refuse_float64(operator)
     loops = {"outer": tiling.lines.outer, "axis": sweep.axis, "inner": tiling.lines.inner}
     grid = [loop for loop in _grid(step) if loop.size > 1]
     grid += [Loop(1, (0,) * (tracks + 3))] * (_RANK - len(grid))
@@ -49,6 +49,7 @@ def program(step: Pass, limits: Limits) -> Program:
     ]
     macros = {
         **{name: int(value) for name, value in tiling.constants.items()},
+        "CPU": int(limits.cpu),
         "GROUP": tiling.group_size,
         "SCANS": int(sweep.scans),
         "EXCLUSIVE": int(sweep.exclusive),
@@ -65,7 +66,7 @@ def program(step: Pass, limits: Limits) -> Program:
     parts = (
         "".join(f"#define {name} {value}\n" for name, value in macros.items()),
         read("types.cl"),
-        c.print_operator(operator, c.OPENCL),
+        c.print_operator(operator, _DIALECT),
         read("layout.cl", "fold.cl", tiling.file, "entry.cl"),
     )
     return Program("\n".join(parts), layout, indirect)
@@ -95,11 +96,3 @@ def _grid(step: Pass) -> Iterator[Loop]:
 
 def _flat(loops: Sequence[Loop]) -> list[int]:
     return [number for loop in loops for number in (loop.size, *loop.strides)]
-
-
-def _refuse_float64(operator: Operator) -> None:
-    if "double" in c.print_operator(operator, c.OPENCL):
-        raise TypeError(
-            "this call computes in float64, which the OpenCL device does not have; "
-            "use float32 operands"
-        )

@@ -15,7 +15,7 @@ _UNCACHED = ("Portable Computing Language", "Oclgrind")
 """PoCL has its own cache, and asking for a binary makes it compile twice. Oclgrind interprets."""
 _OUT_OF_ORDER = 1  # a cl_command_queue_properties bit
 _EVENTS_KEPT = 8
-"""How many events an array may gather before the finished ones are dropped."""
+"""How many events an array may gather before those that a new one implies are dropped."""
 
 _building = threading.Lock()
 _recording = threading.Lock()
@@ -70,7 +70,7 @@ def enqueue(
     Scratch counts as written.
     """
     arrays = (*read, *written)
-    after = [event for x in arrays for event in x.events]
+    after = awaited = [event for x in arrays for event in x.events]
     others = {x.queue for x in arrays if x.queue is not queue} - {queue}
     for other in others - {None}:
         other.flush()  # An event that was never submitted cannot be waited for.
@@ -86,7 +86,7 @@ def enqueue(
         _protect_pools(queue, last, arrays)
         queue.flush()
     for x in written:
-        _record(x.events, last)
+        _record(x.events, last, awaited)
 
 
 def _protect_pools(queue: Any, event: Any, arrays: Sequence[Array]) -> None:
@@ -97,11 +97,11 @@ def _protect_pools(queue: Any, event: Any, arrays: Sequence[Array]) -> None:
         cl.enqueue_barrier(queue, wait_for=[event])
 
 
-def _record(events: list[Any], event: Any) -> None:
+def _record(events: list[Any], event: Any, awaited: list[Any]) -> None:
     """Do as `Array.add_event` does, but never block."""
     with _recording:
         if len(events) > _EVENTS_KEPT:
-            events[:] = [old for old in events if old.command_execution_status > 0]
+            events[:] = [old for old in events if old not in awaited]
         events.append(event)
 
 
@@ -116,7 +116,7 @@ def _program(source: str, device: Device) -> Any:
     def from_source() -> Any:
         # Not `cl.Program`, which would keep a second cache of its own.
         program = cl._cl._Program(device.context, source)
-        program._build(options.encode(), [handle])
+        program.build(options.encode(), [handle])
         return program
 
     def binary() -> bytes:
@@ -132,7 +132,7 @@ def _program(source: str, device: Device) -> Any:
         return fresh[0]
     try:
         program = cl._cl._Program(device.context, [handle], [image])
-        program._build(options.encode(), [handle])
+        program.build(options.encode(), [handle])
     except cl.Error:  # The driver no longer takes what it once made.
         return from_source()
     return program

@@ -60,6 +60,11 @@ class Sweep:
         """The loop that is scanned or reduced."""
         return self._loop(-1)
 
+    @property
+    def reorders(self) -> bool:
+        """Whether the elements of a line may be folded in any order."""
+        return self.operator.commutes and not self.scans
+
     def memory_order(self) -> list[int]:
         """Return the dimensions from the slowest to the fastest in the largest array."""
         arrays = self.outputs if self.scans else self.inputs

@@ -39,8 +39,10 @@ GROUPS_TO_BALANCE = 64
 # CPUs.
 RUN = 32
 """The steps that are folded serially."""
-LANE_BYTES = 2048
+LANE_BYTES = 4096
 """The states of the neighbouring lines that advance together."""
+INTERLEAVED_LANES = 32
+"""The lanes that one line is dealt out to, if the order is free."""
 DEPTH = 20
 """A span has fewer than 2 ** DEPTH runs."""
 
@@ -101,14 +103,13 @@ def _boxes(sweep: Sweep, limits: Limits, span: int | None) -> Tiling:
     span = span or steps * _chain(sweep, limits, steps, blocks.groups, small)
 
     run = min(steps, items)
-    reorders = sweep.operator.commutes and not sweep.scans
-    interleaved = reorders and width * steps // run >= COALESCED
+    interleaved = sweep.reorders and width * steps // run >= COALESCED
     constants = {
         "OUTER": blocks.block,
         "STEPS": steps,
         "INNER": width,
         "WALKS": small or span > steps,
-        "COMMUTES": reorders,
+        "COMMUTES": sweep.reorders,
         "INTERLEAVED": interleaved,
         "STAGED": run > 1 and width < COALESCED and not interleaved,
     }
@@ -154,7 +155,9 @@ def _serial(sweep: Sweep, limits: Limits, span: int | None) -> Tiling:
         spans = min(limits.compute_units // blocks.groups, work // SMALL)
         span = ceil_div(length, spans) if spans >= (3 if sweep.scans else 2) else length
         span = min(max(span, _shortest_span(sweep)), length, RUN << DEPTH - 1)
-    constants = {"LANES": lanes, "RUN": RUN, "DEPTH": DEPTH}
+    interleaved = sweep.reorders and size > SMALL and not inside and span >= INTERLEAVED_LANES
+    lanes = INTERLEAVED_LANES if interleaved else lanes
+    constants = {"LANES": lanes, "INTERLEAVED": interleaved, "RUN": RUN, "DEPTH": DEPTH}
     return Tiling("serial.cl", 1, constants, lanes > 1, blocks, span)
 
 

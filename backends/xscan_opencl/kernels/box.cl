@@ -73,9 +73,9 @@ INLINE Box from(Layout layout, Box box, Cell cell) {
 // The box `done` steps past a group's corner, in a span of `steps`.
 INLINE Box box_at(Layout layout, Corner corner, int done, int steps) {
   const Cell real = {
-    OUTER == 1 ? 1 : min((long)OUTER, layout.outer.size - corner.outer),
+    OUTER == 1 ? 1 : least(OUTER, layout.outer.size - corner.outer),
     min(STEPS, steps - done),
-    INNER == 1 ? 1 : min((long)INNER, layout.inner.size - corner.inner)};
+    INNER == 1 ? 1 : least(INNER, layout.inner.size - corner.inner)};
   return (Box){moved(corner.place, layout.axis.stride, done), real};
 }
 
@@ -157,8 +157,8 @@ INLINE State reduce_runs(State total, int count, local State* totals, Parameters
 INLINE void fold(
     Buffers buffers, Layout layout, Corner corner, local Shared* shared, Parameters parameters) {
   local State* totals = shared->totals;
-  const int steps = min(layout.span, layout.axis.size - corner.step);
-  const int readable = EXCLUSIVE ? min((long)steps, layout.readable - corner.step) : steps;
+  const int steps = least(layout.span, layout.axis.size - corner.step);
+  const int readable = EXCLUSIVE ? least(steps, layout.readable - corner.step) : steps;
 
   Prefix carries[RUNS];
   const Box first = box_at(layout, corner, 0, steps);
@@ -211,7 +211,7 @@ INLINE void fold(
 INLINE void fold(
     Buffers buffers, Layout layout, Corner corner, local Shared* shared, Parameters parameters) {
   local State* totals = shared->totals;
-  const int steps = min(layout.span, layout.axis.size - corner.step);
+  const int steps = least(layout.span, layout.axis.size - corner.step);
 
   State sums[RUNS];
   int done = 0;

@@ -26,7 +26,7 @@ INLINE State state_at(Buffers buffers, Place place, Parameters parameters) {
 
 INLINE void walk(
     Buffers buffers, Layout layout, Place line, long start, int lanes, Parameters parameters) {
-  const long steps = min(layout.span, layout.axis.size - start);
+  const long steps = least(layout.span, layout.axis.size - start);
   const bool seeded = HAS_SEED && start >= layout.first_seed;
   Stack stack;
   stack.depth = 0;
@@ -38,7 +38,7 @@ INLINE void walk(
   }
 
   for (long done = 0;; done += RUN) {
-    const int count = min((long)RUN, steps - done);
+    const int count = least(RUN, steps - done);
     for (int k = 0; k < count; k++) {
       const Place row = moved(line, layout.axis.stride, done + k);
       const bool readable = !EXCLUSIVE || start + done + k < layout.readable;
@@ -62,26 +62,49 @@ INLINE void walk(
 
 #else
 
-INLINE void walk(
-    Buffers buffers, Layout layout, Place line, long start, int lanes, Parameters parameters) {
-  const long steps = min(layout.span, layout.axis.size - start);
+// Fold `steps` rows of `lanes` elements into `run`.
+INLINE void total_lanes(
+    State* run, Buffers buffers, Place line, Loop steps, Loop lanes, Parameters parameters) {
   Stack stack;
   stack.depth = 0;
-  State run[LANES];
   for (long done = 0;; done += RUN) {
-    const int count = min((long)RUN, steps - done);
+    const int count = least(RUN, steps.size - done);
     for (int k = 0; k < count; k++) {
-      const Place row = moved(line, layout.axis.stride, done + k);
-      for (int lane = 0; lane < lanes; lane++) {
-        const Place place = moved(row, layout.inner.stride, lane);
-        const Prefix earlier = {run[lane], k > 0};
-        run[lane] = appended(earlier, state_at(buffers, place, parameters), parameters);
+      const Place row = moved(line, steps.stride, done + k);
+      for (int lane = 0; lane < lanes.size; lane++) {
+        const State own = state_at(buffers, moved(row, lanes.stride, lane), parameters);
+        run[lane] = appended((Prefix){run[lane], k > 0}, own, parameters);
       }
     }
-    if (done + RUN >= steps) break;
-    push(&stack, run, done / RUN, lanes, parameters);
+    if (done + RUN >= steps.size) break;
+    push(&stack, run, done / RUN, lanes.size, parameters);
   }
-  push(&stack, run, (1L << stack.depth) - 1, lanes, parameters);  // Merges every block.
+  push(&stack, run, (1L << stack.depth) - 1, lanes.size, parameters);  // Merges every block.
+}
+
+INLINE void walk(
+    Buffers buffers, Layout layout, Place line, long start, int lanes, Parameters parameters) {
+  const long steps = least(layout.span, layout.axis.size - start);
+  const Place stride = layout.axis.stride;
+  State run[LANES];
+#if INTERLEAVED
+  // The operator commutes, so one line is dealt out to all the lanes, and they are folded in half.
+  const long rows = steps / LANES;
+  if (rows) {
+    const Loop down = {rows, moved(stride, stride, LANES - 1)};
+    total_lanes(run, buffers, line, down, (Loop){LANES, stride}, parameters);
+    for (int width = LANES / 2; width; width /= 2)
+      for (int lane = 0; lane < width; lane++)
+        run[lane] = combine(run[lane], run[lane + width], parameters);
+  }
+  for (long left = rows * LANES; left < steps; left++) {
+    const State own = state_at(buffers, moved(line, stride, left), parameters);
+    run[0] = appended((Prefix){run[0], left > 0}, own, parameters);
+  }
+#else
+  const Loop across = {lanes, layout.inner.stride};
+  total_lanes(run, buffers, line, (Loop){steps, stride}, across, parameters);
+#endif
   for (int lane = 0; lane < lanes; lane++)
     store(buffers, moved(line, layout.inner.stride, lane), finish(run[lane], parameters));
 }
@@ -92,8 +115,8 @@ typedef char Shared;  // A lone work-item shares nothing.
 
 INLINE void fold(
     Buffers buffers, Layout layout, Corner corner, local Shared* shared, Parameters parameters) {
-  const int lanes = LANES == 1 ? 1 : min((long)LANES, layout.inner.size - corner.inner);
-  const long lines = min(layout.block, layout.outer.size - corner.outer);
+  const int lanes = LANES == 1 || INTERLEAVED ? 1 : least(LANES, layout.inner.size - corner.inner);
+  const long lines = least(layout.block, layout.outer.size - corner.outer);
   for (long line = 0; line < lines; line++) {
     const Place place = moved(corner.place, layout.outer.stride, line);
     walk(buffers, layout, place, corner.step, lanes, parameters);

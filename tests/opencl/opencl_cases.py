@@ -1,0 +1,188 @@
+"""A small case of every schedule, with exact answers. As a script, it runs them on any device.
+
+Made-up limits shrink the GPU's tiles, so that a few thousand elements reach every level.
+"""
+
+import contextlib
+import sys
+from functools import partial
+from unittest import mock
+
+import numpy as np
+import pyopencl as cl
+
+import xscan
+from xscan_opencl import backend, tiling
+from xscan_opencl.device import Limits, default_queue, device_of
+
+H100 = Limits(cpu=False, compute_units=132, group_size=1024, local_bytes=48 << 10, float64=True)
+TOY_GPU = H100._replace(compute_units=1, group_size=8)
+TOY_CPU = H100._replace(cpu=True, compute_units=8)
+TOY_TUNING = {"SMALL": 64, "ITEMS": 4, "COLUMNS": 4, "COALESCED": 4, "CHAIN": 5, "SCRATCH_RATIO": 2}
+TOY_TUNING |= {"RUN": 4, "LANE_BYTES": 32, "INTERLEAVED_LANES": 4, "DEPTH": 5}
+
+
+@contextlib.contextmanager
+def pretending(limits, **tuning):
+    """Yield a queue on the real device, in a context that is scheduled for as if it had `limits`."""
+    queue = cl.CommandQueue(cl.Context([default_queue().device]))
+    device = device_of(queue)
+    device.limits = limits
+    with mock.patch.dict(vars(tiling), tuning):
+        yield queue
+
+
+def put(queue, host):
+    return backend.asarray(host, queue)
+
+
+def integers(shape, seed=0, dtype=np.uint32):
+    return np.random.default_rng(seed).integers(0, 100, shape).astype(dtype)
+
+
+def compose(earlier, later):
+    """Affine maps of wrapping integers: exact, and wrong in any other order."""
+    return earlier[0] * later[0], earlier[1] * later[0] + later[1]
+
+
+def composed(a, b, axis, start=(1, 0)):
+    """Return the scan of `compose` with `start` in front, by a plain loop."""
+    a, b = np.moveaxis(a, axis, 0), np.moveaxis(b, axis, 0)
+    states = [tuple(np.full((1, *a.shape[1:]), value, a.dtype) for value in start)]
+    for step in range(len(a)):
+        states.append(compose(states[-1], (a[step : step + 1], b[step : step + 1])))
+    return [np.moveaxis(np.concatenate(member), 0, axis) for member in zip(*states, strict=True)]
+
+
+def assert_equal(results, expected):
+    for result, wanted in zip(results, expected, strict=True):
+        np.testing.assert_array_equal(backend.to_numpy(result), wanted)
+
+
+def ordered_scan(queue, shape, axis, exclusive=False, initial=None):
+    a, b = integers(shape) * 2 + 1, integers(shape, 1)
+    options = {"identity": (1, 0), "exclusive": True} if exclusive else {}
+    results = xscan.associative_scan(
+        compose, (put(queue, a), put(queue, b)), axis=axis, initial=initial, **options
+    )
+    steps = np.arange(shape[axis]) + (not exclusive)
+    assert_equal(results, [x.take(steps, axis) for x in composed(a, b, axis, initial or (1, 0))])
+
+
+def ordered_reduction(queue, shape, axes):
+    a, b = integers(shape) * 2 + 1, integers(shape, 1)
+    results = xscan.associative_reduce(compose, (put(queue, a), put(queue, b)), axis=axes)
+    kept = [size for axis, size in enumerate(shape) if axis not in axes]
+    a, b = (np.moveaxis(x, axes, range(len(axes))).reshape(-1, *kept) for x in (a, b))
+    assert_equal(results, [member[-1] for member in composed(a, b, 0)])
+
+
+def free_reduction(queue, shape, axes):
+    x = integers(shape)
+    assert_equal([xscan.sum(put(queue, x), axis=axes, dtype=x.dtype)], [x.sum(axes, x.dtype)])
+
+
+def first_maximum(queue, shape, axis):
+    x = integers(shape, dtype=np.int8)
+    assert_equal([xscan.argmax(put(queue, x), axis=axis)], [x.argmax(axis)])
+
+
+def backwards_in_place(queue, shape, axis):
+    x = integers(shape, dtype=np.int64)
+    there = put(queue, x)
+    xscan.cumulative_sum(there, axis=axis, reverse=True, exclusive=True, out=there)
+    assert_equal([there], [np.flip(np.flip(x, axis).cumsum(axis), axis) - x])
+
+
+def with_initial(queue, shape, axis):
+    x = integers(shape, dtype=np.int64)
+    start = x.take(0, axis) + 7
+    result = xscan.cumulative_sum(
+        put(queue, x), axis=axis, include_initial=True, initial=put(queue, np.asarray(start))
+    )
+    assert_equal([result], [np.concatenate([np.expand_dims(start, axis), x], axis).cumsum(axis)])
+
+
+def segments(queue, length):
+    x, ids = integers(length, dtype=np.int64), np.arange(length) // 75
+    result = xscan.cumulative_sum(put(queue, x), exclusive=True, segment_ids=put(queue, ids))
+    before = x.cumsum() - x
+    assert_equal([result], [before - before[ids * 75]])
+
+
+def scattered(queue):
+    """More loops than a group steps through, none of which merge."""
+    x = integers((3, 4, 3, 4, 6, 3, 4))
+    view = (slice(None), *[slice(1, None)] * 5, slice(None, None, -2))
+    result = xscan.cumulative_sum(put(queue, x)[view], axis=4, dtype=x.dtype)
+    assert_equal([result], [x[view].cumsum(4, x.dtype)])
+
+
+CASES = {
+    "small scan": partial(ordered_scan, shape=(45,), axis=0),
+    "rows shorter than a run": partial(ordered_scan, shape=(75, 2), axis=1, initial=(3, 5)),
+    "short rows": partial(ordered_scan, shape=(21, 7), axis=1, exclusive=True),
+    "walked rows": partial(ordered_scan, shape=(4, 131), axis=1),
+    "split line": partial(ordered_scan, shape=(5003,), axis=0),
+    "few columns": partial(ordered_scan, shape=(301, 2), axis=0, exclusive=True, initial=(3, 5)),
+    "many columns": partial(ordered_scan, shape=(2, 19, 11), axis=1),
+    "short columns": partial(ordered_scan, shape=(2, 2, 37), axis=1),
+    "in place": partial(backwards_in_place, shape=(700,), axis=0),
+    "one more output": partial(with_initial, shape=(64, 3), axis=0),
+    "segments": partial(segments, length=500),
+    "scattered": scattered,
+    "ordered line": partial(ordered_reduction, shape=(1501,), axes=(0,)),
+    "ordered axes": partial(ordered_reduction, shape=(23, 5, 7), axes=(0, 2)),
+    "free line": partial(free_reduction, shape=(1501,), axes=(0,)),
+    "free axes": partial(free_reduction, shape=(61, 7, 2), axes=(0, 2)),
+    "free short rows": partial(free_reduction, shape=(21, 7), axes=(1,)),
+    "positions": partial(first_maximum, shape=(3, 150), axis=1),
+}
+
+FULL_SIZE_CASES = {
+    "scan of a line": partial(ordered_scan, shape=(4500,), axis=0),
+    "sum of a line": partial(free_reduction, shape=(4500,), axes=(0,)),
+}
+"""For the groups that a real GPU gets."""
+
+
+def layer(queue, head_size, state_size, length):
+    """Packed sequences and then a step, against the recurrence itself."""
+    normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
+    x, dt, decay = normal((1, length, 2, head_size)), abs(normal((1, length, 2))), -abs(normal(2))
+    b, c = normal((2, 1, length, 1, state_size))
+    state, expected = np.zeros((2, head_size, state_size)), []
+    for t in [*range(length), 0]:
+        kept = (t != 3) * np.exp(dt[0, t] * decay)[:, None, None]
+        state = kept * state + (dt[0, t, :, None] * x[0, t])[..., None] * b[0, t, 0]
+        expected.append(state @ c[0, t, 0])
+    x, dt, decay, b, c = (put(queue, operand) for operand in (x, dt, decay, b, c))
+    y, states = xscan.ssd(x, dt, decay, b, c, cu_seqlens=[0, 3, length])
+    last, _ = xscan.ssd_step(x[:, 0], dt[:, 0], decay, b[:, 0], c[:, 0], state=states[1:])
+    found = np.concatenate([backend.to_numpy(y)[0], backend.to_numpy(last)])
+    assert np.linalg.norm(found - expected) < 1e-5 * np.linalg.norm(expected)
+
+
+def run_all(limits, cases, **tuning):
+    with pretending(limits, **tuning) as queue:
+        for name, case in cases.items():
+            case(queue)
+            print("passed:", name, flush=True)
+
+
+SUITES = {
+    "gpu": partial(run_all, TOY_GPU, CASES, **TOY_TUNING),
+    "cpu": partial(run_all, TOY_CPU, CASES, **TOY_TUNING),
+    "full-size": partial(run_all, H100, FULL_SIZE_CASES),
+    "ssd-gpu": partial(
+        run_all, H100, {"ssd": partial(layer, head_size=9, state_size=20, length=40)}
+    ),
+    "ssd-cpu": partial(
+        run_all, TOY_CPU, {"ssd": partial(layer, head_size=9, state_size=20, length=40)}
+    ),
+}
+
+if __name__ == "__main__":
+    print("platform:", default_queue().device.platform.name)
+    for suite in sys.argv[1:]:
+        SUITES[suite]()
