@@ -1,5 +1,6 @@
 """The path that every call takes: describe the operands, find the plan, run it."""
 
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
@@ -30,6 +31,12 @@ class Prepared(NamedTuple):
     """The slots that hold scalars, and the type that kernels want each in."""
 
 
+def under_dynamo() -> bool:
+    """Return whether `torch.compile` is reading this code, rather than Python running it."""
+    ask = getattr(sys.modules.get("torch.compiler"), "is_dynamo_compiling", None)
+    return ask is not None and ask()
+
+
 def run(
     statement: Statement,
     operands: Sequence[Any],
@@ -46,6 +53,10 @@ def run(
         out: For each result, the array to write or `None`. Empty if there is none.
         check: Looks at values, so it runs at every call.
     """
+    if under_dynamo():
+        from xscan.interop.torch.dynamo import record
+
+        return record(run, statement, operands, options, out)
     adapter, operands, described = describe(operands)
     targets = _describe_out(adapter, described, out) if out else ()
     problem, plan, scalars = _prepare(adapter, statement, described, options, targets)

@@ -161,7 +161,7 @@ def linear_recurrence(
         out: As for `cumulative_sum`.
     """
     operands, options = (a, b, initial, segment_ids), (plain_axis(axis), reverse)
-    return run(_recurrence, operands, options, () if out is None else (out,))[0]
+    return run(state_recurrence, operands, options, () if out is None else (out,))[0]
 
 
 def segsum(x: Any, /) -> Array:
@@ -198,11 +198,16 @@ def _cumulative(
     )
 
 
-def _recurrence(
-    traits: Traits, operands: tuple[Described, ...], axis: int | None, reverse: bool
+def state_recurrence(
+    traits: Traits,
+    operands: tuple[Described, ...],
+    axis: int | None,
+    reverse: bool,
+    dtype: DType | None = None,
 ) -> Problem:
+    """State the problem of `linear_recurrence`. `dtype` overrides the promotion of `a` and `b`."""
     a, b = given(operands[0], "a"), given(operands[1], "b")
-    dtype, shape = inexact_dtype(traits, (a, b)), broadcast((a, b), "a and b")
+    dtype, shape = dtype or inexact_dtype(traits, (a, b)), broadcast((a, b), "a and b")
     computed = dtypes.computed_as(dtype)
     fold = Fold("linear_recurrence", operands, shape)
     fold.read(0, computed if a.dtype in dtypes.COMPLEX else dtypes.PART.get(computed, computed))

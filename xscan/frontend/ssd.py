@@ -1,6 +1,6 @@
 """The Mamba-2 state space layer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from xscan import dispatch
 from xscan.contract import Adapter, Array, LayerProblem, Problem, SSDSizes
-from xscan.frontend.calls import Statement, run
+from xscan.frontend.calls import Statement, run, under_dynamo
 from xscan.frontend.layers import state_sequence, state_step
 
 
@@ -64,9 +64,8 @@ def ssd(
         cu_seqlens: Rising offsets from 0 to `L` that split a batch of one into sequences, as a
             list or an integer array. Each sequence has its own row of both states.
     """
-    operands = x, dt, A, B, C, D, z, dt_bias, log_decay, initial_state
-    options = dt_softplus, _plain_limit(dt_limit)
-    return _run(state_sequence, operands, options, (), "cu_seqlens", cu_seqlens, _check_offsets)
+    operands = x, dt, A, B, C, D, z, dt_bias, log_decay, initial_state, cu_seqlens
+    return SSDResult(*run_layer(state_sequence, operands, (dt_softplus, _plain_limit(dt_limit))))
 
 
 def ssd_step(
@@ -106,28 +105,31 @@ def ssd_step(
             array. Needs `inplace`. A negative index gives `y = 0` and writes nothing. The result
             for a repeated index is undefined.
     """
-    operands = x, dt, A, B, C, D, z, dt_bias, log_decay, state
+    operands = x, dt, A, B, C, D, z, dt_bias, log_decay, state, state_indices
     options = dt_softplus, _plain_limit(dt_limit), inplace
     out = (None, state) if inplace else ()
-    return _run(state_step, operands, options, out, "state_indices", state_indices, _check_slots)
+    return SSDResult(*run_layer(state_step, operands, options, out))
 
 
-def _run(
+def run_layer(
     statement: Statement,
     operands: Sequence[Any],
     options: tuple[Any, ...],
-    out: Sequence[Array | None],
-    name: str,
-    indices: Any,
-    check_values: Callable[[NDArray[Any], SSDSizes], None],
-) -> SSDResult:
+    out: Sequence[Array | None] = (),
+) -> Sequence[Array]:
     """Run with the last operand uploaded if it is a list, and checked if it is on the host."""
+    indices, host = operands[-1], None
     if indices is None:
-        return SSDResult(*run(statement, (*operands, None), options, out))
-    host = None
+        return run(statement, operands, options, out)
+    if under_dynamo():
+        from xscan.interop.torch.dynamo import record
+
+        return record(run_layer, statement, operands, options, out)
+    step = statement is state_step
     if isinstance(indices, list | tuple):
         indices = host = np.asarray(indices) if indices else np.zeros(0, np.int64)
         if host.dtype.kind not in "iu":
+            name = "state_indices" if step else "cu_seqlens"
             raise TypeError(f"{name} has dtype {host.dtype}, but must be integers")
         if owner := dispatch.adapter_for(operands[0]):
             indices = owner.upload(host, operands[0])
@@ -138,9 +140,9 @@ def _run(
         if values is None:
             values = adapter.peek(indices) if dispatch.adapter_for(indices) else np.asarray(indices)
         if values is not None:
-            check_values(values, problem.sizes)
+            (_check_slots if step else check_offsets)(values, problem.sizes)
 
-    return SSDResult(*run(statement, (*operands, indices), options, out, check))
+    return run(statement, (*operands[:-1], indices), options, out, check)
 
 
 def _plain_limit(limit: Any) -> tuple[float, float] | None:
@@ -155,7 +157,8 @@ def _plain_limit(limit: Any) -> tuple[float, float] | None:
     raise ValueError(f"dt_limit is {limit!r}, but must be two numbers (low, high) with low <= high")
 
 
-def _check_offsets(offsets: NDArray[Any], sizes: SSDSizes) -> None:
+def check_offsets(offsets: NDArray[Any], sizes: SSDSizes) -> None:
+    """Refuse values of `cu_seqlens` that do not split the length."""
     if offsets[0] != 0 or offsets[-1] != sizes.length or (offsets[1:] < offsets[:-1]).any():
         raise ValueError(f"cu_seqlens is {offsets}, but must rise from 0 to L = {sizes.length}")
 
@@ -163,5 +166,5 @@ def _check_offsets(offsets: NDArray[Any], sizes: SSDSizes) -> None:
 def _check_slots(slots: NDArray[Any], sizes: SSDSizes) -> None:
     if slots.size and slots.max() >= sizes.states:
         raise ValueError(
-            f"state_indices holds {slots.max()}, but must stay below the {sizes.states} rows of state"
+            f"state_indices holds {slots.max()}, but state has only {sizes.states} rows"
         )

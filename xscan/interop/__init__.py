@@ -1,0 +1,1 @@
+"""Adapters for libraries that have arrays but no kernels of ours: torch, JAX and Dask."""

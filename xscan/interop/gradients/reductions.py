@@ -1,0 +1,74 @@
+"""Gradients of the reductions."""
+
+from collections.abc import Callable
+from math import prod
+
+import xscan
+from xscan.contract import Array
+from xscan.interop.calls import Arrays
+from xscan.interop.gradients.point import Point
+from xscan.interop.gradients.scans import share
+from xscan.operators import dtypes
+
+
+def total(point: Point, g: Array) -> Arrays:
+    """Every element gets the gradient of its sum."""
+    (outline,) = point.outlines
+    assert outline is not None
+    return (point.on.xp.broadcast_to(_with_axes(point, g), outline.shape),)
+
+
+def product(point: Point, g: Array) -> Arrays:
+    """An element's slope is the product of the others, found without dividing."""
+
+    def others(x: Array) -> Array:
+        before = xscan.cumulative_prod(x, axis=-1, exclusive=True)
+        after = xscan.cumulative_prod(x, axis=-1, exclusive=True, reverse=True)
+        xp = point.on.xp
+        overflowed = (xp.isinf(before) & (after == 0)) | (xp.isinf(after) & (before == 0))
+        return xp.where(overflowed, 0, before) * xp.where(overflowed, 0, after)
+
+    return (_with_axes(point, g) * _along_one_axis(point, others, _accumulated(point)),)
+
+
+def logsumexp(point: Point, g: Array) -> Arrays:
+    """The slopes are the softmax, or zeros if every element is `-inf`."""
+    x, (y,) = _accumulated(point), point.results
+    if point.call.dtype in dtypes.HALVES:  # The result was rounded too far to subtract.
+        y = xscan.logsumexp(x, axis=point.call.axes, keepdims=point.call.keepdims)
+    return (_with_axes(point, g) * share(point.on, x, _with_axes(point, y)),)
+
+
+def extreme(point: Point, g: Array) -> Arrays:
+    """The gradient goes to the element that `argmax` or `argmin` names."""
+    find = xscan.argmax if point.call.function == "max" else xscan.argmin
+
+    def chosen(x: Array) -> Array:
+        return point.on.arange(x.shape[-1], x) == find(x, axis=-1, keepdims=True)
+
+    mask = _along_one_axis(point, chosen, point.operands[0])
+    return (point.on.xp.where(mask, _with_axes(point, g), 0),)
+
+
+def _accumulated(point: Point) -> Array:
+    return point.on.widen(point.on.cast(point.operands[0], point.call.dtype))
+
+
+def _with_axes(point: Point, y: Array) -> Array:
+    """Give a result the reduced axes back, with length one."""
+    call = point.call
+    if call.keepdims:
+        return y
+    sizes = iter(y.shape)
+    shape = tuple(1 if axis in call.axes else next(sizes) for axis in range(call.rank))
+    return point.on.xp.reshape(y, shape)
+
+
+def _along_one_axis(point: Point, function: Callable[[Array], Array], x: Array) -> Array:
+    """Apply a function that keeps the shape to `x` with the reduced axes joined as its last."""
+    xp, axes = point.on.xp, point.call.axes
+    last = tuple(range(x.ndim - len(axes), x.ndim))
+    moved = xp.moveaxis(x, axes, last)
+    kept = x.ndim - len(axes)
+    rows = xp.reshape(moved, (*moved.shape[:kept], prod(moved.shape[kept:])))
+    return xp.moveaxis(xp.reshape(function(rows), moved.shape), last, axes)

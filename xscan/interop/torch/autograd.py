@@ -1,0 +1,136 @@
+"""The shared rules for gradients and batching, as an `autograd.Function`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import array_api_compat.torch
+import torch
+from torch.autograd import forward_ad
+
+from xscan.interop import gradients
+from xscan.interop.batching import batched
+from xscan.interop.calls import Call
+from xscan.interop.framework import Framework, Pullback
+from xscan.interop.gradients import Outline, Point
+from xscan.interop.torch.memory import NAMES, TYPES
+from xscan.operators import DType
+
+_Tensor = torch.Tensor
+
+
+class _Torch(Framework):
+    xp = array_api_compat.torch
+
+    def device(self, x: Any) -> Any:
+        return x.device
+
+    def pullback(self, function: Callable[..., Sequence[Any]], primals: Sequence[Any]) -> Pullback:
+        _, adjoint = torch.func.vjp(lambda *each: tuple(function(*each)), *primals)
+        return lambda cotangents: _conjugates(adjoint(_conjugates(cotangents)))
+
+    def sigmoid(self, x: Any) -> Any:
+        return torch.sigmoid(x)
+
+    def softplus(self, x: Any) -> Any:
+        # Past this threshold softplus is the identity in float64 too.
+        return torch.nn.functional.softplus(x, threshold=40)
+
+    def silu(self, x: Any) -> Any:
+        return torch.nn.functional.silu(x)
+
+    def silu_backward(self, g: Any, x: Any) -> Any:
+        if torch.is_grad_enabled() or forward_ad._current_level >= 0:
+            return super().silu_backward(g, x)
+        return torch.ops.aten.silu_backward(g, x)  # One kernel, which has no derivative.
+
+    def dtype(self, x: Any) -> DType:
+        return NAMES[x.dtype]
+
+    def cast(self, x: Any, dtype: DType) -> Any:
+        return x if x.dtype is TYPES[dtype] else x.to(TYPES[dtype])
+
+
+TORCH = _Torch()
+
+
+def needs_derivative(operands: Sequence[Any]) -> bool:
+    """Return whether reverse or forward mode is following any of the operands."""
+    if torch.is_grad_enabled():
+        for x in operands:
+            if isinstance(x, _Tensor) and x.requires_grad:
+                return True
+    return forward_ad._current_level >= 0 and any(
+        isinstance(x, _Tensor) and _has_tangent(x) for x in operands
+    )
+
+
+def _has_tangent(x: Any) -> bool:
+    # A batched tensor cannot be asked. Its contents are, once `vmap` has taken it apart.
+    batched = torch._C._functorch.is_batchedtensor(x)
+    return not batched and forward_ad.unpack_dual(x).tangent is not None
+
+
+class Differentiable(torch.autograd.Function):  # type: ignore[misc]
+    """Any `Call`, under autograd and under every transform of `torch.func`."""
+
+    @staticmethod
+    def forward(call: Call, *operands: Any) -> tuple[Any, ...]:
+        """Run the call. Nothing follows the operands here, so this does not come back."""
+        return tuple(call(*operands))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
+        """Keep what the rule reads, and no more."""
+        call, *operands = inputs
+        if not (output[0].is_floating_point() or output[0].is_complex()):
+            ctx.mark_non_differentiable(*output)
+            ctx.call = None
+            return
+        ctx.call, ctx.outlines, ctx.results = call, _outlines(operands), _outlines(output)
+        kept, results = gradients.needed(call, operands, output)
+        ctx.save_for_backward(*kept, *results)
+        ctx.save_for_forward(*kept, *results)
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
+        """Apply the rule. torch's gradients of complex numbers are the conjugates of the rule's."""
+        if all(g is None for g in cotangents):
+            return (None,) * len(ctx.needs_input_grad)
+        point = _point(ctx, ctx.saved_tensors, ctx.needs_input_grad[1:])
+        return None, *_conjugates(gradients.backward(point, _conjugates(cotangents)))
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
+        """Apply the rule's transpose."""
+        if ctx.call is None:
+            return (None,)
+        # torch turns forward mode off in here, which would make an outer `jvp` see zeros.
+        with forward_ad._set_fwd_grad_enabled(True):
+            saved = [x if x is None else _without_tangent(x) for x in ctx.saved_tensors]
+            point = _point(ctx, saved, [tangent is not None for tangent in tangents])
+            moving = [tangent for tangent in tangents if tangent is not None]
+            return tuple(gradients.forward(point, moving, ctx.results))
+
+    @staticmethod
+    def vmap(info: Any, axes: Sequence[Any], call: Call, *operands: Any) -> tuple[Any, ...]:
+        """Make one call of all."""
+        results = tuple(batched(TORCH, call, operands, axes[1:]))
+        return results, (0,) * len(results)
+
+
+def _without_tangent(x: Any) -> Any:
+    return forward_ad.unpack_dual(x).primal if _has_tangent(x) else x
+
+
+def _point(ctx: Any, saved: Sequence[Any], wanted: Sequence[bool]) -> Point:
+    count = len(ctx.outlines)
+    return Point(TORCH, ctx.call, saved[:count], saved[count:], ctx.outlines, wanted)
+
+
+def _outlines(tensors: Sequence[Any]) -> list[Outline | None]:
+    return [None if x is None else Outline(tuple(x.shape), NAMES[x.dtype]) for x in tensors]
+
+
+def _conjugates(tensors: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(x.conj_physical() if x is not None and x.is_complex() else x for x in tensors)

@@ -1,0 +1,72 @@
+"""Where a tensor lives, and how kernels reach it."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
+
+import torch
+
+from xscan.contract import Spec
+from xscan.interop.kernels import backend_for
+from xscan.operators import DType, dtypes
+
+TYPES: dict[DType, Any] = {name: getattr(torch, name) for name in dtypes.ALL}
+NAMES: dict[Any, DType] = {dtype: name for name, dtype in TYPES.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    """A device, and the one setting of torch that changes a plan. Equal places are one object."""
+
+    device: Any
+    default_float: DType
+
+    @property
+    def backend(self) -> str:
+        """The backend that runs there. torch calls AMD's GPUs `cuda` too."""
+        kind = self.device.type
+        return backend_for("rocm" if kind == "cuda" and torch.version.hip else kind)
+
+    def __str__(self) -> str:
+        return str(self.device)
+
+
+@cache
+def place(device: Any, default_dtype: Any) -> Place:
+    """Return the one `Place` with these properties."""
+    return Place(device, NAMES[default_dtype])
+
+
+class TorchMemory:
+    """Implements `xscan.contract.Memory` on one device."""
+
+    buffer = staticmethod(torch.Tensor.data_ptr)
+
+    def __init__(self, device: Any) -> None:
+        self._device = device
+        self.ordinal: int | None = device.index if device.type == "cuda" else None
+
+    def empty(self, spec: Spec, like: Any) -> Any:
+        """Allocate from torch's pool, which a graph under capture keeps for its replays."""
+        strides = _in_elements(spec.strides, spec.dtype)
+        return torch.empty_strided(
+            spec.shape, strides, dtype=TYPES[spec.dtype], device=self._device
+        )
+
+    def stream(self, like: Any) -> int | None:
+        """Return the handle of the current stream."""
+        return None if self.ordinal is None else torch._C._cuda_getCurrentRawStream(self.ordinal)
+
+    def locate(self, x: Any) -> tuple[Hashable, int]:
+        """Return the address of the first element. A device has one address space."""
+        return None, x.data_ptr()
+
+    def assign(self, target: Any, source: Any) -> None:
+        """Copy, which also applies a pending conjugation or negation."""
+        target.detach().copy_(source.detach())
+
+
+@lru_cache(maxsize=1024)
+def _in_elements(strides: tuple[int, ...], dtype: DType) -> tuple[int, ...]:
+    return tuple(stride // dtypes.ITEMSIZE[dtype] for stride in strides)

@@ -1,0 +1,97 @@
+"""The adapter: describes tensors to the frontend."""
+
+from collections.abc import Hashable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from xscan.contract import Plan, Problem, Spec, Traits
+from xscan.interop.torch.memory import NAMES, Place, place
+from xscan.interop.torch.plan import TorchPlan
+from xscan.operators import dtypes
+
+_PLAIN = torch.Tensor.__torch_dispatch__
+_UNKNOWN_SIZE = 2
+
+
+class TorchAdapter:
+    """Implements `xscan.contract.Adapter`."""
+
+    library = "torch.Tensor"
+
+    def describe(self, x: Any) -> Spec:
+        """Describe a tensor. One that stands for another, under a transform, gets no strides."""
+        if type(x).__torch_dispatch__ is not _PLAIN:
+            return _describe_stand_in(x)
+        try:
+            address, shape, strides = x.data_ptr(), x.shape, x.stride()
+        except RuntimeError:
+            return _describe_stand_in(x)
+        # Lazy conjugates and negatives, and lazy zeros with no address, have to be copied.
+        readable = (address or not x.numel()) and not (x.is_conj() or x.is_neg())
+        alignment = (address | 16) & -(address | 16) if readable else 0
+        return _describe(shape, x.dtype, x.device, strides, alignment, torch.get_default_dtype())
+
+    def traits(self, device: Hashable) -> Traits:
+        """Describe a device."""
+        assert isinstance(device, Place)
+        missing = {"float64", "complex128"} if device.device.type == "mps" else set()
+        return Traits(device.backend, frozenset(dtypes.ALL) - missing, device.default_float)
+
+    def is_writable(self, x: Any) -> bool:
+        """Return whether torch itself would write this tensor."""
+        return bool(torch.is_inference_mode_enabled() or not x.is_inference())
+
+    def peek(self, x: Any) -> NDArray[Any] | None:
+        """Return the values of a real tensor on the CPU."""
+        if not x.is_cpu or self.describe(x).strides is None:
+            return None
+        return np.array(x.tolist())
+
+    def upload(self, host: NDArray[Any], like: Any) -> Any:
+        """Copy a small host array to the device of `like`."""
+        return torch.tensor(host.tolist(), dtype=torch.int64, device=like.device)
+
+    def to_numpy(self, x: Any) -> NDArray[Any]:
+        """Copy a tensor to the host, unless that would cut off its gradient."""
+        if x.requires_grad and torch.is_grad_enabled():
+            raise TypeError(
+                "the tensor needs a gradient, which would be lost: call .detach() first"
+            )
+        values: NDArray[Any]
+        if x.dtype is torch.bfloat16:
+            import ml_dtypes
+
+            values = x.resolve_neg().view(torch.int16).numpy(force=True).view(ml_dtypes.bfloat16)
+        else:
+            values = x.numpy(force=True)
+        return values
+
+    def plan(self, problem: Problem) -> Plan:
+        """Solve a problem."""
+        return TorchPlan(problem)
+
+
+@lru_cache(maxsize=1024)
+def _describe(
+    shape: Any, dtype: Any, device: Any, strides: Any, alignment: int, default_dtype: Any
+) -> Spec:
+    in_bytes = None if strides is None else tuple(stride * dtype.itemsize for stride in strides)
+    name = NAMES.get(dtype, str(dtype))
+    return Spec(tuple(shape), name, place(device, default_dtype), in_bytes, alignment)
+
+
+def _describe_stand_in(x: Any) -> Spec:
+    if x.layout is not torch.strided or x.is_nested:
+        raise TypeError(f"got a sparse or nested tensor ({x.layout}), but need a dense one")
+    # A symbolic size is checked at its example value, which pins nothing. The operator that is
+    # recorded checks the real one when it runs.
+    shape = tuple(size if isinstance(size, int) else _example(size) for size in x.shape)
+    return _describe(shape, x.dtype, x.device, None, 0, torch.get_default_dtype())
+
+
+def _example(size: Any) -> int:
+    return _UNKNOWN_SIZE if size.node.hint is None else int(size.node.hint)
