@@ -5,7 +5,7 @@ the sum of the terms whose decay spans its token, not a difference of two runnin
 would cancel. Tiles whose names end in t are transposed, so that their vectors run along time.
 """
 
-from xscan_numpy.casts import cast
+from xscan.operators import DType
 from xscan_numpy.ir import Type, Value, Variable
 from xscan_numpy.ssd import layer
 from xscan_numpy.ssd.frame import Frame, Scope
@@ -119,12 +119,12 @@ def _reverse_decays(
         mask[i].store(decays * step * score)
 
 
-def _column_dots(a: View, b: View, rows: Value, column: Value) -> Value:
+def _column_dots(a: View, b: View, rows: Value, column: Value, dtype: DType) -> Value:
     """Return the sum of `a * b` down each column of one panel."""
     f, lanes = a.function, panel(a.dtype)
-    dots = Variable(f.constant(Type(a.dtype, lanes), 0))
+    dots = Variable(f.constant(Type(dtype, lanes), 0))
     with f.loop(0, rows) as i:
-        dots.set(fma(a[i, column].load(lanes), b[i, column].load(lanes), *dots.get()))
+        dots.set(fma(a[i, column].load(lanes, dtype), b[i, column].load(lanes, dtype), *dots.get()))
     return dots.get()[0]
 
 
@@ -133,7 +133,7 @@ def _dot(a: View, b: View, rows: Value, columns: Value) -> Value:
     f, lanes = a.function, panel(a.dtype)
     dot = Variable(f.constant(Type(a.dtype), 0))
     with f.loop(0, columns, lanes) as j:
-        dots = below(columns - j, lanes).where(_column_dots(a, b, rows, j), 0)
+        dots = below(columns - j, lanes).where(_column_dots(a, b, rows, j, a.dtype), 0)
         dot.set(dot.get()[0] + total(dots))
     return dot.get()[0]
 
@@ -142,6 +142,6 @@ def _add_column_dots(out: View, a: View, b: View, rows: Value, columns: Value) -
     """Add the sum of `a * b` down each column to a line of any stride."""
     f, lanes = a.function, panel(a.dtype)
     with f.loop(0, columns, lanes) as j:
-        dots = cast(_column_dots(a, b, rows, j), out.dtype)
+        dots = _column_dots(a, b, rows, j, out.dtype)
         with f.loop(0, (columns - j).at_most(lanes)) as k:
             out[j + k].store(out[j + k].load() + dots.lane(k))

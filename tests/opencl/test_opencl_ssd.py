@@ -1,0 +1,77 @@
+"""SSD's schedules, and a GPU's kernels on whatever device is here."""
+
+import itertools
+
+import numpy as np
+import opencl_ssd_cases
+import pytest
+from opencl_cases import H100, pretending
+
+import xscan
+from xscan.conformance import layer
+from xscan.contract import SSDSizes
+from xscan_opencl.ssd import schedules
+
+LIMITS = [
+    H100,
+    H100._replace(group_size=256, local_bytes=32 << 10),
+    H100._replace(group_size=100, local_bytes=16 << 10),
+    H100._replace(cpu=True, compute_units=2, group_size=4096, local_bytes=512 << 10),
+    H100._replace(cpu=True, group_size=1, local_bytes=32 << 10),
+]
+
+
+@pytest.fixture(scope="module")
+def gpu():
+    with pretending(H100) as queue:
+        yield queue
+
+
+@pytest.mark.parametrize("limits", LIMITS)
+def test_schedules_fit_the_device(limits):
+    for P, N, itemsize in itertools.product((1, 24, 64, 1000), (0, 1, 129, 256, 10**5), (4, 8)):
+        sizes = SSDSizes(2, 5000, 3, P, 1, N, 2)
+        rows = schedules.rows(sizes, limits)
+        assert rows.items <= limits.group_size
+        assert rows.items % rows.lanes == 0
+        if tiling := schedules.tiling(sizes, itemsize, limits):
+            assert tiling.items <= limits.group_size
+            assert tiling.local_bytes(itemsize) <= limits.local_bytes
+            assert tiling.splits * tiling.columns >= N
+            assert tiling.blocks(sizes) * tiling.bands * tiling.rows >= 2 * 3 * P
+        else:
+            assert N > 256 or limits.group_size == 1
+
+
+@pytest.mark.parametrize(
+    ("b", "L", "H", "cut"), [(8, 2048, 80, False), (1, 65536, 32, True), (1, 100, 32, False)]
+)
+def test_only_a_few_long_sequences_are_cut(b, L, H, cut):
+    sizes = SSDSizes(b, L, H, 64, 1, 128, b)
+    assert (schedules.parts(sizes, schedules.tiling(sizes, 4, H100), 4, H100) > 1) == cut
+
+
+@pytest.mark.parametrize("name", opencl_ssd_cases.CASES)
+def test_each_kernel(gpu, name):
+    opencl_ssd_cases.CASES[name](gpu)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_a_full_sized_head(gpu, dtype):
+    arguments = layer.sample(1, 70, 2, 64, 1, 128, dtype=dtype, extras="D softplus")
+    layer.assert_right(opencl_ssd_cases.run(gpu, xscan.ssd, arguments), arguments)
+
+
+def test_a_state_too_wide_for_local_memory(gpu):
+    opencl_ssd_cases.whole_sequences(gpu, 2, 20_000, schedule="global memory")
+
+
+def test_a_nan_does_not_get_past_an_infinite_decay(gpu):
+    arguments = opencl_ssd_cases.packed([0, 1000], 9, 20)
+    arguments["log_decay"][0, 300] = -np.inf
+    clean = opencl_ssd_cases.run(gpu, xscan.ssd, arguments, "parts")
+    arguments["x"][0, 298] = arguments["log_decay"][0, 299] = np.nan
+    y, state = opencl_ssd_cases.run(gpu, xscan.ssd, arguments)
+    assert np.isnan(y[0, 298:300]).all()
+    np.testing.assert_array_equal(y[0, 300:], clean[0][0, 300:])
+    np.testing.assert_array_equal(state, clean[1])
