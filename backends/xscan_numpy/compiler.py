@@ -5,7 +5,6 @@ What is cached is the object file, so a process that finds its kernels there nev
 
 import ctypes
 import functools
-import importlib.metadata
 import os
 import threading
 from collections.abc import Callable
@@ -114,8 +113,9 @@ def from_numba(key: str, define: Callable[[], Callable[..., None]], **options: A
             raise TypeError(f"a kernel may neither allocate nor raise, but this one calls {needs}")
         return module
 
-    version = importlib.metadata.version("numba")
-    return _KERNEL(_address(f"{version} {options} {key}", "kernel", translate))
+    from importlib.metadata import version
+
+    return _KERNEL(_address(f"{version('numba')} {options} {key}", "kernel", translate))
 
 
 def _address(key: str, name: str, translate: Callable[[], Any]) -> int:

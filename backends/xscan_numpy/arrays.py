@@ -1,0 +1,129 @@
+"""NumPy's arrays: how they are described, allocated and addressed."""
+
+import ctypes
+import sys
+from collections.abc import Hashable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xscan.contract import PROTOCOL_VERSION, Kernels, Plan, Problem, Spec, StridedPlan, Traits
+from xscan.operators import DType
+from xscan_numpy import compiler, pool
+
+_word_at = ctypes.c_size_t.from_address
+_DATA_FIELD = object.__basicsize__
+"""The data pointer follows the object header: part of NumPy's C ABI."""
+
+
+def _address_by_interface(x: NDArray[Any]) -> int:
+    return int(x.__array_interface__["data"][0])
+
+
+def _address_by_field(x: NDArray[Any]) -> int:
+    return _word_at(id(x) + _DATA_FIELD).value
+
+
+# Building the array interface takes as long as scanning a thousand elements.
+address = _address_by_field if sys.implementation.name == "cpython" else _address_by_interface
+
+
+@lru_cache(maxsize=256)
+def _named(dtype: np.dtype[Any]) -> tuple[DType, int]:
+    """Return a type's name, and the largest alignment that it can be said to have."""
+    return dtype.name, 16 if dtype.isnative else 0
+
+
+@lru_cache(maxsize=64)
+def _numpy_dtype(name: DType) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
+
+
+class HostMemory:
+    """The `Memory` of NumPy's arrays."""
+
+    buffer = staticmethod(address)
+
+    def empty(self, spec: Spec, like: NDArray[Any]) -> NDArray[Any]:
+        """Allocate an array that owns its memory."""
+        return np.ndarray(spec.shape, _numpy_dtype(spec.dtype), None, 0, spec.strides)
+
+    def stream(self, like: NDArray[Any]) -> None:
+        """Return nothing: a call has finished when it returns."""
+
+    def locate(self, x: NDArray[Any]) -> tuple[Hashable, int]:
+        """Return the one address space, and the address."""
+        return None, address(x)
+
+    def assign(self, target: NDArray[Any], source: NDArray[Any]) -> None:
+        """Copy, swapping bytes if need be."""
+        np.copyto(target, source)
+
+
+class NumPyBackend:
+    """The `Backend` of `numpy.ndarray`."""
+
+    name = "numpy"
+    library = "numpy.ndarray"
+    protocol = PROTOCOL_VERSION
+
+    def __init__(self, kernels: Kernels) -> None:
+        self._kernels, self._memory = kernels, HostMemory()
+
+    def owns(self, x: object) -> bool:
+        """Return whether this is a NumPy array."""
+        return isinstance(x, np.ndarray)
+
+    def describe(self, x: NDArray[Any]) -> Spec:
+        """Describe an array."""
+        dtype, most = _named(x.dtype)
+        bits = address(x) | 16
+        return tuple.__new__(Spec, (x.shape, dtype, None, x.strides, most and bits & -bits))
+
+    def traits(self, device: Hashable) -> Traits:
+        """Describe the host."""
+        return Traits(self.name)
+
+    def is_writable(self, x: NDArray[Any]) -> bool:
+        """Return whether this array may be given as `out`."""
+        return x.flags.writeable
+
+    def peek(self, x: NDArray[Any]) -> NDArray[Any]:
+        """Return the array itself."""
+        return x
+
+    def upload(self, host: NDArray[Any], like: NDArray[Any]) -> NDArray[Any]:
+        """Return the array itself."""
+        return host
+
+    def plan(self, problem: Problem) -> Plan:
+        """Solve a problem."""
+        pool.threads()  # A bad XSCAN_NUM_THREADS is refused whatever the size.
+        return StridedPlan(problem, self._kernels, self._memory)
+
+    def asarray(self, x: NDArray[Any], device: Any = None) -> NDArray[Any]:
+        """Return the array itself."""
+        if device not in (None, "cpu"):
+            raise ValueError(f"device is {device!r}, but the numpy backend has only 'cpu'")
+        return x
+
+    def to_numpy(self, x: NDArray[Any]) -> NDArray[Any]:
+        """Copy an array."""
+        return np.array(x)
+
+    def devices(self) -> list[str]:
+        """Name the processor."""
+        target = compiler.target()
+        return [f"{target.cpu}, {8 * target.vector_bytes}-bit vectors, {pool.threads()} threads"]
+
+    def versions(self) -> dict[str, str]:
+        """Name the libraries underneath."""
+        from importlib.metadata import version
+
+        return {name: version(name) for name in ("numpy", "numba", "llvmlite")}

@@ -1,0 +1,102 @@
+"""Runs a schedule: writes and compiles each pass's kernel, and hands its tiles to the pool."""
+
+import struct
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from math import prod
+from typing import Any
+
+from xscan_numpy import compiler, pool, reduce, scan
+from xscan_numpy.ir import POINTER, WORD, Function, Module
+from xscan_numpy.schedule import Schedule
+from xscan_numpy.states import Algebra
+from xscan_numpy.tiles import Arguments, Pass, Variant
+from xscan_numpy.tiling import cost
+
+_LEAST_GRAIN, _MOST_GRAIN = 1 << 19, 1 << 24
+"""The work that a thread claims at once, in elements times their cost.
+
+Less than the first is not worth waking a thread for. The second spans several huge pages, so that
+threads seldom fault on the same one.
+"""
+_CLAIMS_PER_THREAD = 8
+
+
+def source(variant: Variant) -> str:
+    """Return a kernel's LLVM IR."""
+    module = Module()
+    f = Function(module, (POINTER, WORD, WORD, WORD))
+    words, start, stop, _ = f.parameters
+    arguments = Arguments(f, variant, words)
+    engine = scan if variant.scans else reduce
+    with f.loop(start, stop) as task:
+        fold = engine.across if variant.across else engine.along
+        fold(Algebra(f, variant, arguments.parameters), arguments.tile(task))
+    f.close("kernel")
+    return str(module)
+
+
+@lru_cache(maxsize=4096)
+def _compiled(variant: Variant) -> compiler.Kernel:
+    return compiler.from_ir(source(variant))
+
+
+class _Step:
+    """A pass, with all that its calls share."""
+
+    def __init__(self, sweep: Pass) -> None:
+        self.kernel = _compiled(sweep.variant)
+        # A position has no buffer, and takes the last slot's word for nothing.
+        self.slots = [-2 if track.slot is None else track.slot for track in sweep.tracks]
+        self.pack = struct.Struct(f"{len(self.slots)}Q").pack
+        self.table, self.tiles = sweep.table(), sweep.tiles
+        work = prod(cut.step for cut in sweep.cuts) * cost(sweep.variant.operator)
+        self.least, self.most = -(-_LEAST_GRAIN // work), -(-_MOST_GRAIN // work)
+
+    def share(self, arguments: bytes) -> None:
+        even = self.tiles // (_CLAIMS_PER_THREAD * pool.threads())
+        pool.run(self.kernel, arguments, self.tiles, min(max(even, self.least), self.most))
+
+
+class FoldLaunch:
+    """The `Launch` of a scan or a reduction."""
+
+    def __init__(self, schedule: Schedule, parameters: Sequence[int]) -> None:
+        self._passes, self.scratch_bytes = schedule
+        self._parameters = parameters
+
+    @property
+    def source(self) -> str:
+        """The LLVM IR of each pass."""
+        return "\n".join(source(sweep.variant) for sweep in self._passes)
+
+    @property
+    def schedule(self) -> str:
+        """The passes, for a person to read."""
+        return "; then ".join(map(_describe, self._passes))
+
+    def __call__(self, buffers: Sequence[Any], stream: Any, scratch: Any) -> None:
+        """Run the passes in turn."""
+        scalars = b""
+        for slot in self._parameters:
+            scalars += buffers[slot].tobytes().ljust(8, b"\0")
+        address = [*buffers, scratch].__getitem__
+        for step in self._steps:
+            arguments = step.pack(*map(address, step.slots)) + scalars + step.table
+            if step.tiles <= step.least:
+                step.kernel(arguments, 0, step.tiles, 0)
+            else:
+                step.share(arguments)
+
+    @cached_property
+    def _steps(self) -> list[_Step]:
+        return [_Step(sweep) for sweep in self._passes]
+
+
+def _describe(sweep: Pass) -> str:
+    variant, (lines, axis, repeats) = sweep.variant, sweep.cuts
+    return (
+        f"{'scan' if variant.scans else 'reduce'} {sweep.tiles:,} tiles of "
+        f"{lines.step:,} lines by {axis.step * repeats.step:,}, "
+        f"{variant.lanes} lanes {'across the lines' if variant.across else 'along the axis'}"
+    )

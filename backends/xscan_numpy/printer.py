@@ -1,0 +1,136 @@
+"""Operator graphs as LLVM IR, on scalars or on vectors."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+
+from xscan.operators import Graph, Node, dtypes
+from xscan_numpy import elementary
+from xscan_numpy.casts import cast
+from xscan_numpy.ir import Function, Type, Value, Variable
+
+_INLINE_COST = 160
+"""A graph that costs more is compiled once and called, which bounds the time to compile it."""
+
+_POLYNOMIALS: dict[str, Callable[[Value], Value]] = {
+    "exp": elementary.exp,
+    "expm1": elementary.expm1,
+    "decay": elementary.decay,
+    "log": elementary.log,
+    "log1p": elementary.log1p,
+}
+_LIBRARY = frozenset({"pow", "fmod", "hypot", "sin", "cos", "atan2"})
+"""What the C library computes, a lane at a time."""
+
+_INTRINSICS = frozenset({"fma", "floor", "copysign", "sqrt"})
+
+
+def _maximum(a: Value, b: Value) -> Value:
+    return _keeping_nan(a, (a > b).where(a, b))
+
+
+def _minimum(a: Value, b: Value) -> Value:
+    return _keeping_nan(a, (a < b).where(a, b))
+
+
+def _keeping_nan(a: Value, result: Value) -> Value:
+    return a.differs(a).where(a, result) if a.dtype in dtypes.FLOATS else result
+
+
+def _abs(x: Value) -> Value:
+    return x.intrinsic("fabs") if x.dtype in dtypes.FLOATS else (x < 0).where(-x, x)
+
+
+_SIMPLE: dict[str, Callable[..., Value]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "c_divide": operator.truediv,
+    "negative": operator.neg,
+    "abs": _abs,
+    "maximum": _maximum,
+    "minimum": _minimum,
+    "where": Value.where,
+    "equal": Value.equals,
+    "not_equal": Value.differs,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "bitwise_invert": operator.invert,
+    "c_left_shift": operator.lshift,
+    "c_right_shift": operator.rshift,
+}
+
+
+def cost(graph: Graph) -> int:
+    """Estimate the instructions that one evaluation takes."""
+    return sum(
+        200 if node.op in _LIBRARY else 20 if node.op in _POLYNOMIALS else bool(node.operands)
+        for node in graph.nodes
+    )
+
+
+def apply(
+    f: Function,
+    name: str,
+    graph: Graph,
+    arguments: Sequence[Value],
+    parameters: Sequence[Value],
+    lanes: int,
+) -> list[Value]:
+    """Evaluate a graph.
+
+    Args:
+        f: The function that is being written.
+        name: Stands for this graph throughout the module.
+        graph: Lowered already.
+        arguments: Each has `lanes` lanes.
+        parameters: Scalars.
+        lanes: Of the results. Zero for scalars.
+    """
+    inline = cost(graph) <= _INLINE_COST
+
+    def body(callee: Function, *values: Value) -> Sequence[Value]:
+        def visit(node: Node, operands: list[Value]) -> Value:
+            if node.op == "parameter":
+                return values[len(arguments) + int(node.payload)].spread(lanes)
+            if node.op == "constant":
+                return callee.constant(Type(node.dtype, lanes), node.value)
+            return _operation(node, operands, inline)
+
+        return graph.evaluate(values, visit)
+
+    return f.call(f"{name}.{lanes}", body, *arguments, *parameters, inline=inline)
+
+
+def _operation(node: Node, operands: list[Value], inline: bool) -> Value:
+    first, op = operands[0], node.op
+    if op == "cast":
+        return cast(first, node.dtype)
+    if op in _SIMPLE:
+        return _SIMPLE[op](*operands)
+    if op in _INTRINSICS:
+        return first.intrinsic(op, *operands[1:])
+    f, name = first.function, f"{op}.{first.type.suffix}"
+    if op in _LIBRARY:
+        return f.call(name, functools.partial(_lane_by_lane, op), *operands, inline=False)[0]
+    return f.call(name, lambda _, x: [_POLYNOMIALS[op](x)], first, inline=inline)[0]
+
+
+def _lane_by_lane(name: str, f: Function, *operands: Value) -> list[Value]:
+    """Call the C library in double precision: not every one has the single-precision functions."""
+
+    def call(scalars: Sequence[Value]) -> Value:
+        doubles = [cast(scalar, "float64") for scalar in scalars]
+        return cast(f.external(name, Type("float64"), *doubles), first.dtype)
+
+    first = operands[0]
+    if not first.lanes:
+        return [call(operands)]
+    result = Variable(first)
+    with f.loop(0, first.lanes) as lane:
+        result.set(result.get()[0].with_lane(lane, call([x.lane(lane) for x in operands])))
+    return result.get()

@@ -1,0 +1,148 @@
+"""An operator inside a kernel: its states, and the totals that long runs are folded into.
+
+Short runs are combined in the operator's own precision. A *total* is a state in the precision of
+`operator.wide`, so its error does not grow with the length.
+"""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from xscan.operators import DType, Graph, Operator
+from xscan.operators.dtypes import ITEMSIZE
+from xscan.operators.lowering import lower, real_parts
+from xscan_numpy import access, printer
+from xscan_numpy.casts import cast
+from xscan_numpy.ir import Function, Type, Value
+from xscan_numpy.tiles import Variant
+
+State: TypeAlias = list[Value]
+
+_SHELF_BYTES = 1 << 14
+
+
+def shelf_lines(operator: Operator, lanes: int) -> int:
+    """Return the number of lines whose totals fit on a `Shelf`: a multiple of the lanes."""
+    size = sum(ITEMSIZE[dtype] for dtype in (operator.wide or operator).state)
+    return max(_SHELF_BYTES // (size * lanes), 1) * lanes
+
+
+def choose(mask: Value, chosen: State, otherwise: State) -> State:
+    """Choose between states, lane by lane."""
+    return [mask.where(a, b) for a, b in zip(chosen, otherwise, strict=True)]
+
+
+def lane_of(state: State, number: Value | int) -> State:
+    """Return one lane, as scalars."""
+    return [member.lane(number) for member in state]
+
+
+class Algebra:
+    """Writes an operator's graphs into a function."""
+
+    def __init__(self, f: Function, variant: Variant, parameters: Sequence[Value]) -> None:
+        operator = variant.operator
+        self.f, self.variant, self.operator, self.lanes = f, variant, operator, variant.lanes
+        self._parameters = parameters
+        self._wide = operator.wide or operator
+        self.total_dtypes = real_parts(self._wide.state)
+        self.inputs = range(len(operator.inputs))
+        self.outputs = range(self.inputs.stop, self.inputs.stop + len(operator.outputs))
+        tracks = len(variant.dtypes)
+        self.carries = range(tracks - len(operator.state) * variant.carried, tracks)
+        self.seeds = range(self.outputs.stop, self.carries.start)
+
+    def apply(self, name: str, arguments: Sequence[Value], lanes: int) -> list[Value]:
+        """Evaluate the operator's graph of that name."""
+        return self._evaluate(name, getattr(self.operator, name), arguments, lanes)
+
+    def combine(self, earlier: State, later: State) -> State:
+        """Join two states."""
+        return self.apply("combine", earlier + later, later[0].lanes)
+
+    def blank_total(self, lanes: int) -> State:
+        """Return a total that stands for nothing, and that nothing may be joined to."""
+        return [self.f.constant(Type(dtype, lanes), 0) for dtype in self.total_dtypes]
+
+    def widened(self, state: State) -> State:
+        """Return a state as a total."""
+        return list(map(cast, state, self.total_dtypes))
+
+    def narrowed(self, total: State) -> State:
+        """Return a total as a state."""
+        return list(map(cast, total, real_parts(self.operator.state)))
+
+    def extended(self, total: State, started: Value, later: State) -> State:
+        """Add a state to a total, or start one unless it has `started`."""
+        later, name = self.widened(later), "combine.wide" if self.operator.wide else "combine"
+
+        def joined() -> State:
+            return self._evaluate(name, self._wide.combine, total + later, later[0].lanes)
+
+        return self.f.either(started, joined, lambda: later)
+
+    def running(self, state: State) -> State:
+        """Return the inclusive scan of a vector's lanes."""
+        distance, lanes = 1, range(self.lanes)
+        while distance < self.lanes:
+            earlier = [
+                member.shuffle((i - distance) % self.lanes for i in lanes) for member in state
+            ]
+            reached = self.f.vector("bool", (i >= distance for i in lanes))
+            state = choose(reached, self.combine(earlier, state), state)
+            distance *= 2
+        return state
+
+    def _evaluate(
+        self, name: str, graph: Graph, arguments: Sequence[Value], lanes: int
+    ) -> list[Value]:
+        lowered = lower(graph, self.operator.parameters)
+        return printer.apply(self.f, name, lowered, arguments, self._parameters, lanes)
+
+
+class Shelf:
+    """The total of each line of a tile, on the stack.
+
+    Members that no output can depend on are not kept, so they are not computed either: the product
+    of a recurrence's factors, say, which would linger among the slow subnormal numbers.
+    """
+
+    def __init__(self, algebra: Algebra) -> None:
+        lines, needed = shelf_lines(algebra.operator, algebra.lanes), _needed(algebra.operator)
+        self._algebra = algebra
+        self._rows: dict[int, tuple[Value, DType]] = {}
+        for member, dtype in enumerate(algebra.total_dtypes):
+            if member in needed:
+                kind = access.stored(dtype, algebra.lanes)
+                self._rows[member] = algebra.f.stack(kind, lines // algebra.lanes), kind.dtype
+
+    def get(self, line: Value) -> State:
+        """Return the totals of a vector's worth of lines."""
+        total = self._algebra.blank_total(self._algebra.lanes)
+        for member, (row, dtype) in self._rows.items():
+            raw = row.offset(line, Type(dtype)).load(Type(dtype, self._algebra.lanes))
+            total[member] = cast(raw, total[member].dtype)
+        return total
+
+    def put(self, line: Value, total: State) -> None:
+        """Replace them."""
+        for member, (row, dtype) in self._rows.items():
+            row.offset(line, Type(dtype)).store(cast(total[member], dtype))
+
+
+def _needed(operator: Operator) -> set[int]:
+    """Return the real members of an earlier state that can reach an output."""
+    members = set(range(len(real_parts(operator.state))))
+
+    def sources(graph: Graph, results: set[int] | None = None) -> set[int]:
+        graph = lower(graph, operator.parameters)
+        used = graph.evaluate(
+            [{number} for number in range(len(graph.arguments))],
+            lambda _, operands: set().union(*operands),
+        )
+        wanted = (own for at, own in enumerate(used) if results is None or at in results)
+        return members & set().union(*wanted)
+
+    needed = sources(operator.finish) | (sources(operator.before) if operator.before else set())
+    while more := sources((operator.wide or operator).combine, needed) - needed:
+        needed |= more
+    return needed

@@ -1,0 +1,189 @@
+"""How a pass over the data is cut into tiles, as Python states it and as a kernel reads it.
+
+A tile is one task: some lines, a piece of the axis and, in a reduction, some repeats of the axis.
+
+A kernel's arguments are 64-bit words: the address of each track's buffer, then the parameters,
+then a table that is the same for every call.
+"""
+
+import struct
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+from xscan.contract import Loop, Track
+from xscan.operators import DType, Operator
+from xscan.operators.dtypes import ITEMSIZE
+from xscan.operators.lowering import real_parts
+from xscan_numpy import access
+from xscan_numpy.ir import POINTER, WORD, Function, Type, Value, Variable
+
+SCRATCH = -1
+"""The slot of the tracks that lie in scratch memory."""
+
+
+class Variant(NamedTuple):
+    """All that a kernel's code depends on: no size and no stride.
+
+    The tracks are the inputs, the outputs and the seeds, and then the carries if there are any.
+    """
+
+    operator: Operator
+    scans: bool
+    across: bool
+    """Whether a vector's lanes are different lines, rather than neighbours along the axis."""
+    lanes: int
+    positions: tuple[bool, ...]
+    """For each track, whether it is a `Position`."""
+    exclusive: bool = False
+    carried: bool = False
+    """Whether pieces after the first start from a state that an earlier pass has stored."""
+
+    @property
+    def dtypes(self) -> tuple[DType, ...]:
+        """The stored type of each track."""
+        operator = self.operator
+        seeds = operator.seed.arguments if operator.seed else ()
+        return operator.inputs + operator.outputs + seeds + operator.state * self.carried
+
+
+class Cut(NamedTuple):
+    """A loop, of which a tile holds `step` turns."""
+
+    loop: Loop
+    step: int
+
+    @property
+    def pieces(self) -> int:
+        """The number of tiles along the loop."""
+        return -(-self.loop.size // self.step)
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One kernel, run over all its tiles."""
+
+    variant: Variant
+    tracks: tuple[Track, ...]
+    cuts: tuple[Cut, Cut, Cut]
+    """The lines, the axis and the repeats."""
+    grid: tuple[Loop, ...]
+    """The loops over tiles, outermost first. After the tracks' strides comes one for each cut."""
+    readable: int
+
+    @property
+    def tiles(self) -> int:
+        """The number of tasks."""
+        return prod(loop.size for loop in self.grid)
+
+    def table(self) -> bytes:
+        """Return the part of the arguments that never changes."""
+        words = [track.offset for track in self.tracks]
+        for loop, step in self.cuts:
+            words += [loop.size, step, *loop.strides]
+        words += [self.readable, len(self.grid)]
+        for loop in reversed(self.grid):
+            words += [loop.size, *loop.strides]
+        return struct.pack(f"{len(words)}q", *words)
+
+
+class Span(NamedTuple):
+    """A tile's share of a cut."""
+
+    start: Value
+    size: Value
+    strides: list[Value]
+
+
+class Cursor(NamedTuple):
+    """A place in every track, in elements from its buffer's address."""
+
+    variant: Variant
+    buffers: list[Value]
+    offsets: list[Value]
+
+    def moved(self, span: Span, turns: Value) -> "Cursor":
+        """Return the place some turns further along a loop."""
+        steps = zip(self.offsets, span.strides, strict=True)
+        return self._replace(offsets=[offset + turns * stride for offset, stride in steps])
+
+    def read(self, tracks: range, span: Span, count: Value, lanes: int) -> list[Value]:
+        """Read `count` elements of some tracks along a loop. With no lanes, read one scalar."""
+        values = []
+        for track in tracks:
+            dtype, stride = self.variant.dtypes[track], span.strides[track]
+            if self.variant.positions[track]:
+                ramp = count.function.vector("int64", range(lanes)) if lanes else 0
+                values.append(self.offsets[track] + stride * ramp)
+            elif lanes:
+                values += access.load(self._pointer(track), dtype, stride, count, lanes)
+            else:
+                values += access.load_one(self._pointer(track), dtype)
+        return values
+
+    def write(self, tracks: range, span: Span, count: Value, values: list[Value]) -> None:
+        """Write what `read` would read."""
+        remaining = iter(values)
+        for track in tracks:
+            dtype = self.variant.dtypes[track]
+            own = [next(remaining) for _ in real_parts([dtype])]
+            if own[0].lanes:
+                access.store(self._pointer(track), dtype, span.strides[track], count, own)
+            else:
+                access.store_one(self._pointer(track), dtype, own)
+
+    def _pointer(self, track: int) -> Value:
+        element = access.stored(self.variant.dtypes[track])
+        return self.buffers[track].offset(self.offsets[track], element)
+
+
+class Tile(NamedTuple):
+    """One task, inside the kernel."""
+
+    corner: Cursor
+    lines: Span
+    axis: Span
+    repeats: Span
+    readable: Value
+    """How many positions of the inputs exist from the tile's start on."""
+
+
+class Arguments:
+    """Reads a kernel's arguments."""
+
+    def __init__(self, f: Function, variant: Variant, words: Value) -> None:
+        self._f, self._variant, self._next = f, variant, words
+        tracks = len(variant.dtypes)
+        self._buffers = self._take(tracks, POINTER)
+        self.parameters: list[Value] = []
+        for dtype in variant.operator.parameters:
+            self.parameters += access.load_one(self._next, dtype)
+            self._next = self._next.offset(-(-ITEMSIZE[dtype] // 8), WORD)
+        self._offsets = self._take(tracks)
+        self._cuts = [self._take(2 + tracks) for _ in range(3)]
+        self._readable, self._rank = self._take(2)
+
+    def tile(self, task: Value) -> Tile:
+        """Find a task's tile."""
+        f, tracks = self._f, len(self._offsets)
+        sums, left = Variable(*self._offsets, *[f.word(0)] * 3), Variable(task)
+        with f.loop(0, self._rank) as level:
+            row = self._next.offset(level * (tracks + 4), WORD)
+            size, *strides = (row.offset(i, WORD).load(WORD) for i in range(tracks + 4))
+            (number,) = left.get()
+            quotient = number / size
+            left.set(quotient)
+            index = number - quotient * size
+            sums.set(*(a + index * b for a, b in zip(sums.get(), strides, strict=True)))
+        totals = sums.get()
+        lines, axis, repeats = (
+            Span(start, (size - start).at_most(step), strides)
+            for start, (size, step, *strides) in zip(totals[tracks:], self._cuts, strict=True)
+        )
+        corner = Cursor(self._variant, self._buffers, totals[:tracks])
+        return Tile(corner, lines, axis, repeats, self._readable - axis.start)
+
+    def _take(self, count: int, kind: Type = WORD) -> list[Value]:
+        words = [self._next.offset(number, WORD).load(kind) for number in range(count)]
+        self._next = self._next.offset(count, WORD)
+        return words

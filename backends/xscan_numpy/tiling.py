@@ -1,0 +1,149 @@
+"""Which way the vectors lie, and how large a tile is. Pure, and blind to the number of threads.
+
+A line is folded in one go where possible. It is cut into pieces when there are too few lines to
+share out, or when it is too long for accuracy, for the cache or for Ctrl-C.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from xscan.contract import Geometry, Loop, ScanGeometry
+from xscan.operators import Operator, dtypes
+from xscan.operators.dtypes import ITEMSIZE
+from xscan.operators.lowering import lower, real_parts
+from xscan_numpy import printer
+from xscan_numpy.reduce import RUN
+from xscan_numpy.states import shelf_lines
+
+_TILE = 1 << 16
+"""Elements in a tile, where there is a choice."""
+_WORTH_SHARING = 1 << 20
+"""The work, in elements times their cost, below which a second pass costs more than it gains."""
+_LONGEST_TASK = 1 << 29
+"""In the same unit: some tens of milliseconds."""
+_FEWEST_TILES = {True: 8, False: 64}
+"""By whether the problem is a scan, for which pieces mean reading the input twice."""
+_SHORTEST_PIECE = 256
+_LONGEST_CHAIN = 8192
+"""Roundings in a row: in float64 they add up to less than 1e-12."""
+_NEAR_BYTES, _CACHED_BYTES = 1 << 14, 1 << 17
+"""What a tile may span if it is to stay in the first cache, or in the second."""
+_MOST_SCRATCH = 1 << 26
+
+
+class Tiling(NamedTuple):
+    """The shape of a tile."""
+
+    across: bool
+    lanes: int
+    leader: int
+    """Which of the batch loops holds a tile's lines."""
+    strip: int
+    """The number of lines."""
+    piece: int
+    """The length along the axis."""
+    repeats: int
+
+
+@lru_cache(maxsize=1024)
+def cost(operator: Operator) -> int:
+    """Estimate the work of one element, in vector instructions with their loads and stores."""
+    graphs = operator.lift, operator.combine
+    return 4 + sum(printer.cost(lower(graph, operator.parameters)) for graph in graphs)
+
+
+def choose(geometry: Geometry, axis: Loop, repeats: Loop, copies: int, vector_bytes: int) -> Tiling:
+    """Choose tiles for a geometry with at least one batch loop.
+
+    Args:
+        geometry: The problem.
+        axis: The innermost of the loops that are folded.
+        repeats: The next one.
+        copies: The product of the sizes of the others.
+        vector_bytes: The width of the processor's registers.
+    """
+    operator, scans = geometry.operator, isinstance(geometry, ScanGeometry)
+    lanes = _lanes(operator, vector_bytes)
+    across, leader = _direction(geometry, axis, lanes)
+    lines, length = geometry.batch[leader], axis.size * repeats.size
+    pitch, axis_pitch = _pitch(geometry, lines), _pitch(geometry, axis)
+    densest = min(_pitch(geometry, loop) for loop in (axis, repeats, *geometry.batch))
+
+    # Vectors that are not of neighbours come back to each cache line, which must still be there.
+    strip, longest = lines.size, length
+    if across:
+        strip = min(strip, shelf_lines(operator, lanes))
+        if pitch > densest:
+            strip = min(strip, max(int(_NEAR_BYTES // (pitch * lanes)), 1) * lanes)
+        strip = _even(lines.size, strip, lanes)
+    elif axis_pitch > densest:
+        longest = int(_CACHED_BYTES // axis_pitch)
+    abreast = strip if across or axis_pitch > pitch else 1
+
+    work = geometry.lines * copies * length * cost(operator)
+    tiles = geometry.lines // lines.size * copies * -(-lines.size // abreast)
+    if work > _WORTH_SHARING and tiles < _FEWEST_TILES[scans]:
+        longest = min(longest, _TILE // abreast)
+    longest = min(longest, _LONGEST_TASK // (abreast * cost(operator)))
+    if _rounds(operator):
+        in_runs = not scans and (across or operator.commutes)
+        longest = min(longest, _LONGEST_CHAIN * (1 if across else lanes) * (RUN if in_runs else 1))
+    state_bytes = sum(ITEMSIZE[dtype] for dtype in operator.state)
+    shortest = geometry.lines * copies * length * state_bytes // _MOST_SCRATCH
+    longest = max(longest, shortest, _SHORTEST_PIECE)
+    if length < 2 * _SHORTEST_PIECE:
+        longest = length
+
+    piece = _even(axis.size, longest, lanes * RUN)
+    turns = _even(repeats.size, max(longest // axis.size, 1), 1)
+    if not across:
+        strip = min(max(_TILE // (piece * turns), 1), strip) if abreast == 1 else strip
+    return Tiling(across, lanes, leader, strip, piece, turns)
+
+
+def _lanes(operator: Operator, vector_bytes: int) -> int:
+    """Fill a register with the widest float of the state, or else with its widest member."""
+    members = real_parts(operator.state)
+    floats = [dtype for dtype in members if dtype in dtypes.FLOATS]
+    return max(vector_bytes, 32) // max(4, *(ITEMSIZE[dtype] for dtype in floats or members))
+
+
+def _direction(geometry: Geometry, axis: Loop, lanes: int) -> tuple[bool, int]:
+    """Lay the vectors on the densest loop that is long enough for them, or else on the longest."""
+    batch = sorted(range(len(geometry.batch)), key=lambda at: _pitch(geometry, geometry.batch[at]))
+    # Along the axis, every line also pays for joining the lanes.
+    enough = lanes if isinstance(geometry, ScanGeometry) else 4 * lanes
+    options = [(axis, axis.size / enough, False, batch[0])]
+    options += [(geometry.batch[at], 2 * geometry.batch[at].size / lanes, True, at) for at in batch]
+    _, _, across, leader = min(
+        options, key=lambda option: (-min(option[1], 1), _pitch(geometry, option[0]))
+    )
+    return across, leader
+
+
+def _pitch(geometry: Geometry, loop: Loop) -> float:
+    """Return the largest step of an input or an output along a loop, in bytes."""
+    if loop.size == 1:
+        return float("inf")
+    operator = geometry.operator
+    moving = len(operator.inputs) + len(operator.outputs) * isinstance(geometry, ScanGeometry)
+    steps = zip(geometry.tracks[:moving], loop.strides, strict=False)
+    pitches = [abs(step) * ITEMSIZE[track.dtype] for track, step in steps if track.slot is not None]
+    # A loop that only broadcasts is as good as a dense one, and no better.
+    return max(1, *pitches, *(ITEMSIZE[dtype] for dtype in operator.inputs[:1]))
+
+
+def _rounds(operator: Operator) -> bool:
+    """Return whether a long chain of `combine` gathers error that no wider total absorbs."""
+    exact = {"argument", "parameter", "constant", "where", "maximum", "minimum"}
+    inexact = (*dtypes.FLOATS, *dtypes.COMPLEX)
+    nodes = operator.combine.nodes
+    return not operator.wide and any(n.dtype in inexact and n.op not in exact for n in nodes)
+
+
+def _even(size: int, most: int, multiple: int) -> int:
+    """Return a step that cuts `size` into parts of about one length, and about `most` at most."""
+    if size <= most:
+        return size
+    step = -(-size // -(-size // most))
+    return -(-step // multiple) * multiple
