@@ -169,4 +169,7 @@ def _time(row: Row) -> str:
 
 
 def _extra(row: Row) -> str:
-    return "" if row.extra_bytes is None else f"{row.extra_bytes / 2**20:.1f} MiB"
+    size = row.extra_bytes
+    if not size:
+        return "" if size is None else "0"
+    return f"{size / 2**20:.1f} MiB" if size >= 2**20 else f"{size / 2**10:.1f} KiB"

@@ -1,0 +1,136 @@
+import argparse
+import json
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+
+import xscan
+from xscan import bench
+from xscan.bench import devices, folds, layers, runner
+from xscan.bench.peers import PEERS
+
+
+@pytest.fixture(autouse=True)
+def small(monkeypatch):
+    monkeypatch.setattr(devices.Device, "elements", lambda self, full: 1 << 16)
+    monkeypatch.setattr(runner, "_CPU_ROUND", 1e-4)
+    monkeypatch.setattr(runner, "_GPU_ROUND", 1e-4)
+    for name in layers.LAYERS:
+        monkeypatch.setitem(layers.LAYERS, name, layers.Sizes(2, 1100, 2, 16, 1, 16))
+
+
+def command(*words):
+    parser = argparse.ArgumentParser()
+    bench.add_arguments(parser)
+    return bench.run(parser.parse_args([str(word) for word in words]))
+
+
+def rows_of(case, peers=()):
+    (rows,) = runner.measure(devices.Host(), "test", [case], peers, bandwidth=1e9)
+    return rows
+
+
+@pytest.mark.parametrize("backend", devices.DEVICES)
+def test_a_run_is_saved_and_shown_again(backend, tmp_path, capsys):
+    if backend not in xscan.available_backends():
+        pytest.skip(f"no {backend} device")
+    saved = tmp_path / "run.json"
+    options = ("--backend", backend, "--suite", "scan", "overhead", "--match", "^cumsum")
+    assert command(*options, "--peers", "numpy", "--json", saved) == 0
+    table = capsys.readouterr().out
+    rows = json.loads(saved.read_text())["rows"]
+    assert sum(row["library"] == "xscan" for row in rows) == 4
+    assert all(row["seconds"] > 0 and row["error"] < 1e-4 and not row["note"] for row in rows)
+    assert command("--load", saved) == 0
+    assert capsys.readouterr().out == table
+
+
+def test_plot(tmp_path):
+    pytest.importorskip("matplotlib")
+    picture = tmp_path / "run.svg"
+    options = ("--backend", "numpy", "--suite", "sweep", "overhead", "--match", "^cumsum")
+    assert command(*options, "--peers", "numpy", "--plot", picture) == 0
+    assert "length of the middle axis" in picture.read_text()
+
+
+def with_call(case, library, function):
+    return replace(case, calls={**case.calls, library: lambda x: partial(function, x)})
+
+
+def test_a_wrong_result_is_not_timed():
+    def drops_a_carry(x):
+        return np.concatenate([half.cumsum() for half in np.split(x, 2)])
+
+    case = folds.scan(devices.Host(), "cumsum", (1 << 16,), 0)
+    (row,) = rows_of(with_call(case, "xscan", drops_a_carry))
+    assert row.seconds is None
+    assert "relative error" in row.note
+
+
+def test_a_peer_that_fails_or_errs_gets_a_note():
+    case = folds.scan(devices.Host(), "cumsum", (64,), 0)
+    case = with_call(case, "numpy", lambda x: x * np.nan)
+    ours, wrong, broken = rows_of(with_call(case, "scipy", lambda x: x[99]), ["numpy", "scipy"])
+    assert ours.seconds and not ours.note
+    assert wrong.seconds and wrong.error is None and "nan" in wrong.note
+    assert broken.seconds is None and broken.note.startswith("IndexError")
+
+
+def test_a_failure_of_ours_sets_the_exit_status(monkeypatch, capsys):
+    monkeypatch.setattr(xscan, "sum", np.max)
+    assert command("--backend", "numpy", "--suite", "overhead", "--match", "^sum", "--peers") == 1
+    assert "* xscan, sum (1024) axis 0: relative error" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", folds._SCANS)
+def test_each_scan_passes_its_check(name):
+    case = folds.scan(devices.Host(), name, (3, 40_000), 1)
+    assert [row.note for row in rows_of(case, ["numpy"]) if row.note] == []
+
+
+@pytest.mark.parametrize("suite", ["reduce", "recurrence", "ssd", "step"])
+def test_each_suite_passes_its_checks(suite):
+    options = ("--backend", "numpy", "--suite", suite, "--match", "axis 1|ssd")
+    assert command(*options, "--peers") == 0
+
+
+@pytest.mark.parametrize("option", ["z", "softplus", "packed", "backward"])
+def test_each_layer_option_passes_its_check(option):
+    if option == "backward":
+        pytest.importorskip("torch")
+    (row,) = rows_of(layers._layer(devices.Host(), "S1", "float32", option))
+    assert row.error < 1e-5, row.note
+
+
+@pytest.mark.parametrize("name", ["numpy", "cuda"])
+@pytest.mark.parametrize("memory", [1 << 30, 80 << 30])
+def test_full_suites_have_distinct_cases_that_fit(name, memory, monkeypatch):
+    monkeypatch.undo()
+    monkeypatch.setattr(layers.peers, "has_torch", lambda device: True)
+    device = devices.Host()
+    device.name, device.is_gpu, device.memory = name, name == "cuda", memory
+    for suite in bench.SUITES.values():
+        cases = list(suite(device, True))
+        assert len({case.name for case in cases}) == len(cases) > 0
+        assert all(case.bytes < 0.7 * memory for case in cases)
+        assert all(set(case.calls) <= {"xscan", *PEERS} for case in cases)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (("--json", "missing/run.json"), "cannot write"),
+        (("--plot", "run.txt"), "needs a .png"),
+        (("--load", "other.json"), "not what --json writes"),
+        (("--load", "other.json", "--json", "other.json"), "would overwrite"),
+        (("--backend", "numpy", "--match", "no such case"), "no case fits"),
+    ],
+)
+def test_bad_requests(words, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "other.json").write_text("[1]")
+    assert command(*words) == 2
+    assert message in capsys.readouterr().err
+    assert (tmp_path / "other.json").read_text() == "[1]"
