@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Hashable
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,7 @@ class OpenCLBackend:
 
     def owns(self, x: object) -> bool:
         """Return whether this is one of PyOpenCL's arrays."""
-        module = sys.modules.get("pyopencl.array")
-        return module is not None and isinstance(x, module.Array)
+        return _is_instance(x, "pyopencl.array", "Array")
 
     def describe(self, x: Array) -> Spec:
         """Describe an array. Buffers are aligned, so only the offset can be out of line."""
@@ -55,7 +55,7 @@ class OpenCLBackend:
 
     def upload(self, host: NDArray[Any], like: Array) -> Array:
         """Copy a small host array to the queue of `like`."""
-        return _to_device(host, memory.stream(like))
+        return _to_device(host, memory.stream(like), None)
 
     def plan(self, problem: Problem) -> Plan:
         """Schedule a problem."""
@@ -63,9 +63,7 @@ class OpenCLBackend:
 
     def asarray(self, x: Array, device: Any = None) -> Array:
         """Put an array on a queue: by default its own, or else the shared one."""
-        import pyopencl as cl
-
-        if device is not None and not isinstance(device, cl.CommandQueue):
+        if device is not None and not _is_instance(device, "pyopencl", "CommandQueue"):
             raise TypeError(f"device must be a pyopencl.CommandQueue, not {type(device).__name__}")
         if self.owns(x):
             if device is None or device == x.queue:
@@ -76,7 +74,7 @@ class OpenCLBackend:
         queue = device or default_queue()
         if x.dtype.name in _DOUBLES and not device_of(queue).limits.float64:
             raise TypeError(f"x is {x.dtype.name}, but {queue.device.name} has no float64")
-        return _to_device(x, queue)
+        return _to_device(x, queue, None if device else _shared_pool())
 
     def to_numpy(self, x: Array) -> NDArray[Any]:
         """Copy an array of any layout to the host."""
@@ -110,10 +108,13 @@ class OpenCLBackend:
 
     def versions(self) -> dict[str, str]:
         """Name the versions of PyOpenCL and of the shared queue's driver."""
-        import pyopencl as cl
-
         device = default_queue().device
-        return {"pyopencl": cl.VERSION_TEXT, device.platform.name: device.driver_version}
+        return {"pyopencl": version("pyopencl"), device.platform.name: device.driver_version}
+
+
+def _is_instance(x: object, module: str, name: str) -> bool:
+    """Test for one of PyOpenCL's types without importing it."""
+    return isinstance(x, getattr(sys.modules.get(module), name, ()))
 
 
 @lru_cache(maxsize=64)
@@ -121,13 +122,22 @@ def _describe_dtype(dtype: np.dtype[Any]) -> tuple[DType, bool]:
     return dtype.name, dtype.isnative
 
 
-def _to_device(host: NDArray[Any], queue: Any) -> Array:
+@cache
+def _shared_pool() -> Any:
+    """Return the allocator of the shared queue: a GPU takes as long to allocate as to scan."""
+    from pyopencl.tools import ImmediateAllocator, MemoryPool
+
+    queue = default_queue()
+    return None if device_of(queue).limits.cpu else MemoryPool(ImmediateAllocator(queue))
+
+
+def _to_device(host: NDArray[Any], queue: Any, allocator: Any) -> Array:
     import pyopencl as cl
     import pyopencl.array
 
     order: Any = "F" if host.flags.fnc else "C"
     host = np.asarray(host, host.dtype.newbyteorder("="), order)
-    x = pyopencl.array.Array(queue, host.shape, host.dtype, order)
+    x = pyopencl.array.Array(queue, host.shape, host.dtype, order, allocator)
     if host.size:
         cl.enqueue_copy(queue, x.base_data, host.reshape(-1, order=order).view(np.uint8))
     return x

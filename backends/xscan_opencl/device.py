@@ -1,9 +1,13 @@
 """Devices: what schedules may know of them, and the queue that is used when none is named."""
 
+import atexit
 import os
+import shutil
+import tempfile
 import threading
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -102,12 +106,26 @@ if hasattr(os, "register_at_fork"):
 
 @cache
 def _default_queue() -> Any:
+    _replace_unwritable_caches()
     import pyopencl as cl
 
     devices = usable_devices()
     if os.environ.get("PYOPENCL_CTX"):
         devices = cl.create_some_context(interactive=False).devices
     return cl.CommandQueue(cl.Context(devices[:1]))
+
+
+def _replace_unwritable_caches() -> None:
+    """Let PoCL and PyOpenCL start under a read-only home, which neither does by itself."""
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except (OSError, RuntimeError):
+        os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
+        if "POCL_CACHE_DIR" not in os.environ:
+            os.environ["POCL_CACHE_DIR"] = temporary = tempfile.mkdtemp(prefix="xscan-pocl-")
+            atexit.register(shutil.rmtree, temporary, ignore_errors=True)
 
 
 def _limits(handle: Any) -> Limits:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from xscan.contract import Loop
-from xscan.operators import Operator, c
+from xscan.operators import c
 from xscan_opencl.device import Limits
 from xscan_opencl.runtime import read
 from xscan_opencl.schedule import Pass
@@ -65,7 +65,7 @@ def program(step: Pass, limits: Limits) -> Program:
     }
     parts = (
         "".join(f"#define {name} {value}\n" for name, value in macros.items()),
-        read("types.cl"),
+        read("types.cl", "math.cl"),
         c.print_operator(operator, _DIALECT),
         read("layout.cl", "fold.cl", tiling.file, "entry.cl"),
     )

@@ -6,6 +6,8 @@ from functools import cache
 from importlib import resources
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from xscan.contract import Array
 from xscan.contract.cache import cached
 from xscan_opencl.device import Device
@@ -13,6 +15,7 @@ from xscan_opencl.device import Device
 _OPTIONS = "-cl-std=CL1.2 -w"
 _UNCACHED = ("Portable Computing Language", "Oclgrind")
 """PoCL has its own cache, and asking for a binary makes it compile twice. Oclgrind interprets."""
+_BY_VALUE = (bytes, np.generic)
 _OUT_OF_ORDER = 1  # a cl_command_queue_properties bit
 _EVENTS_KEPT = 8
 """How many events an array may gather before those that a new one implies are dropped."""
@@ -41,7 +44,10 @@ class Kernel:
         size = self.group_size
         with lock:  # A kernel object holds its arguments until it is enqueued.
             for number, argument in enumerate(arguments):
-                function.set_arg(number, argument)
+                if isinstance(argument, _BY_VALUE):  # `set_arg` is slow to find that out.
+                    function._set_arg_buf(number, argument)
+                else:
+                    function.set_arg(number, argument)
             return self._enqueue(queue, function, (groups * size,), (size,), None, after)
 
     def _build(self) -> tuple[Any, threading.Lock]:

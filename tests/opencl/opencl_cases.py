@@ -24,7 +24,7 @@ TOY_TUNING |= {"RUN": 4, "LANE_BYTES": 32, "INTERLEAVED_LANES": 4, "DEPTH": 5}
 
 @contextlib.contextmanager
 def pretending(limits, **tuning):
-    """Yield a queue on the real device, in a context that is scheduled for as if it had `limits`."""
+    """Yield a queue in a new context, whose device is scheduled for as if it had `limits`."""
     queue = cl.CommandQueue(cl.Context([default_queue().device]))
     device = device_of(queue)
     device.limits = limits

@@ -28,6 +28,9 @@ typedef struct { Slot stage[SLOTS]; State totals[CHUNKS > 1 ? GROUP : 1]; } Shar
 
 // ---- Cells. Every cell is the sum of a work-item's own and one that is known when compiling.
 
+// The remainder tells the compiler which parts of a cell are zero.
+INLINE int work_item(void) { return get_local_id(0) % GROUP; }
+
 // The cell that comes `index`-th in memory.
 INLINE Cell in_memory(uint index) {
   return (Cell){index / (STEPS * INNER), index / INNER % STEPS, index % INNER};
@@ -45,9 +48,9 @@ INLINE Cell item_in_runs(int item) { return in_run(item / RUN * GROUP, item % RU
 
 INLINE Cell item_in_memory(int item) { return STAGED ? in_memory(item * GROUP) : item_in_runs(item); }
 
-INLINE Cell first_in_runs(void) { return in_run(get_local_id(0), 0); }
+INLINE Cell first_in_runs(void) { return in_run(work_item(), 0); }
 
-INLINE Cell first_in_memory(void) { return STAGED ? in_memory(get_local_id(0)) : first_in_runs(); }
+INLINE Cell first_in_memory(void) { return STAGED ? in_memory(work_item()) : first_in_runs(); }
 
 INLINE int slot_of(Cell cell) {
   const uint index = (cell.outer * STEPS + cell.step) * INNER + cell.inner;
@@ -114,21 +117,21 @@ INLINE void deliver(Outputs* results, Buffers buffers, Layout layout, Box box, l
 
 // ---- Across the runs of a line.
 
-INLINE int my_chunk(void) { return get_local_id(0) / INNER % CHUNKS; }
+INLINE int my_chunk(void) { return work_item() / INNER % CHUNKS; }
 
 // Where the total of a chunk of this work-item's line is kept.
-INLINE int chunk_index(int chunk) { return (int)get_local_id(0) + (chunk - my_chunk()) * INNER; }
+INLINE int chunk_index(int chunk) { return work_item() + (chunk - my_chunk()) * INNER; }
 
 // Leave in `totals` the inclusive scan of the runs' totals along each line (Sklansky's network).
 INLINE void scan_runs(State total, local State* totals, Parameters parameters) {
   const int chunk = my_chunk();
   barrier(CLK_LOCAL_MEM_FENCE);  // The last box's totals have been read.
-  totals[get_local_id(0)] = total;
+  totals[work_item()] = total;
   UNROLLED for (int width = 1; width < CHUNKS; width *= 2) {
     barrier(CLK_LOCAL_MEM_FENCE);
     if (chunk & width) {
       total = combine(totals[chunk_index((chunk & -width) - 1)], total, parameters);
-      totals[get_local_id(0)] = total;
+      totals[work_item()] = total;
     }
   }
   barrier(CLK_LOCAL_MEM_FENCE);
@@ -142,7 +145,7 @@ INLINE State reduce_runs(State total, int count, local State* totals, Parameters
     const int width = INTERLEAVED ? CHUNKS / 2 / round : round;
     const int role = INTERLEAVED ? chunk : chunk % (2 * width);
     if (width <= role && role < (INTERLEAVED ? 2 * width : width + 1))
-      totals[get_local_id(0)] = total;
+      totals[work_item()] = total;
     barrier(CLK_LOCAL_MEM_FENCE);
     if (role < (INTERLEAVED ? width : 1) && chunk + width < count)
       total = combine(total, totals[chunk_index(chunk + width)], parameters);
@@ -163,7 +166,7 @@ INLINE void fold(
   Prefix carries[RUNS];
   const Box first = box_at(layout, corner, 0, steps);
   UNROLLED for (int run = 0; run < RUNS; run++) {
-    Cell start = in_run(run * GROUP + get_local_id(0), 0);
+    Cell start = in_run(run * GROUP + work_item(), 0);
     start.step = 0;
     const bool wanted = holds(first, start) && corner.step >= layout.first_seed;
     carries[run] = carried_in(buffers, place_of(layout, first, start), wanted, parameters);

@@ -32,7 +32,7 @@ INLINE Corner corner_of_group(Layout layout, Place origin) {
   Corner corner = {origin, 0, 0, 0};
   uint rest = get_group_id(0);
   UNROLLED for (int level = 0; level < RANK; level++) {
-    if (rest == 0) break;
+    if (rest == 0) continue;  // A `break` would stop the unrolling, and spill the layout.
     const GridLoop loop = layout.grid[level];
     const uint count = loop.count;
     const uint quotient = rest < count ? 0 : rest / count;
