@@ -22,6 +22,7 @@ LINE_BYTES = 128
 """The width of a box of long columns."""
 SMALL = 1 << 16
 """Up to this many elements the launch is all the cost, so a few general kernels serve."""
+DOUBLE = 1
 SMALL_SLOTS, SMALL_STEPS = 4096, 32
 
 
@@ -112,8 +113,11 @@ class Staging(NamedTuple):
     """Elements in one access."""
 
 
-def choose_box(lines: Lines) -> Box:
-    """Fit a box to the lines: as much of the axis as leaves memory accesses wide enough."""
+def choose_box(lines: Lines, shared_bytes: int = 0) -> Box:
+    """Fit a box to the lines: as much of the axis as leaves memory accesses wide enough.
+
+    A box may be doubled to hold whole lines, if three such boxes would fit in `shared_bytes`.
+    """
     once = Loop(1, (0,) * len(lines.tracks))
     leader = _leader(lines)
     batch = sorted(lines.batch, key=lambda loop: _distance(loop, leader))
@@ -121,13 +125,15 @@ def choose_box(lines: Lines) -> Box:
     general = lines.axis.size * prod(loop.size for loop in batch) <= SMALL
     across = not general and batch and _distance(batch[0], leader) < _distance(lines.axis, leader)
     inner = batch.pop(0) if across else once
-    slots = _slots(lines, inner)
+    slots = _slots(lines, inner, TILE_BYTES)
     if general:
         slots = min(slots, SMALL_SLOTS)
         steps, width = SMALL_STEPS if length <= SMALL_STEPS else slots, 1
     else:
         line = LINE_BYTES // max(ITEMSIZE[lines.tracks[leader].dtype], 2)
         steps = min(length, slots // min(_power_above(inner.size), line, slots // 64))
+        if length == 2 * steps and DOUBLE and shared_bytes >= 6 * TILE_BYTES and slots * 2 <= _slots(lines, inner, 2 * TILE_BYTES):
+            slots, steps = 2 * slots, length
         width = min(_power_above(inner.size), slots // steps)
     height = slots // (steps * width)
     # The nearest loop that fills the box, or else the longest.
@@ -189,7 +195,7 @@ def _leader(lines: Lines) -> int:
     return max(lines.inputs if lines.reduces else (*lines.outputs, *lines.inputs), key=traffic)
 
 
-def _slots(lines: Lines, inner: Loop) -> int:
+def _slots(lines: Lines, inner: Loop, tile_bytes: int) -> int:
     """Return the size of the largest box that shared memory and the compiler's patience allow."""
     sizes = [ITEMSIZE[track.dtype] for track in lines.tracks]
     staged = [
@@ -204,7 +210,7 @@ def _slots(lines: Lines, inner: Loop) -> int:
     operator = lines.operator
     cost = sum(len(graph.nodes) for graph in (operator.lift, operator.combine, operator.finish))
     items = max(min(MOST_ITEMS, MOST_UNROLLED // cost), 1)
-    most = max(min(TILE_BYTES // max(bytes_each, 1), THREADS * items), 64)
+    most = max(min(tile_bytes // max(bytes_each, 1), THREADS * items), 64)
     return 1 << most.bit_length() - 1
 
 

@@ -13,11 +13,12 @@ from xscan_cuda.boxes import Box, Lines, Staging, choose_box, stage
 from xscan_cuda.runtime import Device, Kernel
 
 _COUNTER_BYTES = 128
+_REGISTERS = 65536
 _MOST_INLINED = 256
 """Operations in a `combine` that is copied into each of its callers."""
 _OUT_OF_LINE = replace(c.CUDA, function="__device__ __noinline__")
-_FILES = ("fold_box.cuh", "fold_tile.cuh", "fold_runs.cuh")
-KNOBS = {"LAG": 0, "TICKET": 1, "SLEEP": 0, "STREAM": 0}
+_FILES = ("fold_memory.cuh", "fold_box.cuh", "fold_tile.cuh", "fold_runs.cuh")
+KNOBS = {"AHEAD": 128, "TICKET": 1, "PF_BYTES": 128, "BULK": 0}
 
 
 def scan(geometry: ScanGeometry, device: Device) -> "Fold":
@@ -30,7 +31,7 @@ def scan(geometry: ScanGeometry, device: Device) -> "Fold":
         geometry.readable,
         exclusive=geometry.exclusive,
     )
-    box = choose_box(lines)
+    box = choose_box(lines, device.shared_bytes)
     tree_bytes = 0
     if box.steps.boxes > 1:
         words = _state_words(geometry.operator)
@@ -83,14 +84,12 @@ class _Pass:
     def __init__(self, lines: Lines, box: Box, device: Device, tree_bytes: int) -> None:
         stagings, shared_bytes = stage(lines, box)
         self._box, self._blocks, self._tree_bytes = box, box.count, tree_bytes
-        if tree_bytes:
-            self._blocks += KNOBS["LAG"]
         # A position has no buffer, so any address will do.
         self._slots = [passes.SCRATCH if t.slot is None else t.slot for t in lines.tracks]
         self._slots.append(passes.SCRATCH)
         self._shape = _pack_shape(lines, box)
         self.kernel = Kernel(
-            _source(lines, box, stagings, _resident(lines, box, shared_bytes, device)),
+            _source(lines, box, stagings, _resident(lines, box, stagings, shared_bytes, device)),
             "reduce" if lines.reduces else "scan",
             device,
             layout=f"{len(self._slots)}Q{c.parameter_bytes(lines.operator)}s{len(self._shape)}s",
@@ -130,15 +129,20 @@ def _state_words(operator: Operator) -> int:
     return -(-(size + -size % widest) // 4)
 
 
-def _resident(lines: Lines, box: Box, shared_bytes: int, device: Device) -> int:
+def _resident(
+    lines: Lines, box: Box, stagings: Sequence[Staging], shared_bytes: int, device: Device
+) -> int:
     """Return how many blocks should share a multiprocessor, which caps their registers."""
     if "RESIDENT" in KNOBS:
         return KNOBS["RESIDENT"]
-    words = _state_words(lines.operator)
-    by_registers = (
-        6 if words == 1 else 5 if words <= 2 else 4 if words <= 4 else 2 if words <= 8 else 1
-    )
-    return max(min(by_registers, device.shared_bytes // (shared_bytes + 1024)), 1)
+    registers = 28 + (4 if lines.reduces else 12) * _state_words(lines.operator)
+    for number in lines.inputs:
+        stride, width = stagings[number].stride, stagings[number].width
+        size = width * ITEMSIZE[lines.tracks[number].dtype]
+        if size < 4 or (stride < 0 and width > 1):  # Such a tile passes through registers.
+            registers = max(registers, 16 + box.items // width * max(size // 4, 1))
+    fitting = _REGISTERS // (registers * box.threads), device.shared_bytes // (shared_bytes + 1024)
+    return max(min(*fitting, 6), 1)
 
 
 def _source(lines: Lines, box: Box, stagings: Sequence[Staging], resident: int) -> str:

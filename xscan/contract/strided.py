@@ -161,14 +161,14 @@ class StridedPlan:
 
     def _copied(self, operands: Sequence[Any], out: Sequence[Array | None]) -> frozenset[int]:
         """Return the slots of the operands that must be copied before this call."""
-        copied, locate = self._unaddressable, self._memory.locate
+        copied = self._unaddressable
         for target, direct, written in zip(out, self._direct, self._problem.results, strict=False):
             if not direct:
                 continue
-            space, address = locate(target)
+            space, address = self._memory.locate(target)
             low, high = _span(written, address)
             for slot, spec in self._arrays.items():
-                its_space, its_address = locate(operands[slot])
+                its_space, its_address = self._memory.locate(operands[slot])
                 its_low, its_high = _span(spec, its_address)
                 if its_space != space or its_high <= low or high <= its_low:
                     continue

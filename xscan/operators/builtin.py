@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 
 from xscan.operators import dtypes
-from xscan.operators.dtypes import DType
 from xscan.operators.recipe import Recipe, Values
 from xscan.operators.tracer import Traced, apply, primitive, where
 

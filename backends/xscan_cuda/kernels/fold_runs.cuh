@@ -20,14 +20,11 @@ struct Prefix {
 
 constexpr int STATE_WORDS = (sizeof(State) + 3) / 4;
 
-struct Words {
-  u32 at[STATE_WORDS];
-};
-
 DEVICE State shuffle_up(const State& state, int distance) {
-  Words words = bit_cast<Words>(state);
+  auto words = bit_cast<Words<State>>(state);
 #pragma unroll
-  for (u32& word : words.at) word = __shfl_up_sync(ALL_LANES, word, distance);
+  for (int word = 0; word < STATE_WORDS; ++word)
+    words.items[word] = __shfl_up_sync(ALL_LANES, words.items[word], distance);
   return bit_cast<State>(words);
 }
 

@@ -5,71 +5,6 @@
 
 extern __shared__ __align__(16) u8 tile_memory[];
 
-template <typename T, int COUNT>
-struct alignas(sizeof(T) * COUNT < 16 ? sizeof(T) * COUNT : 16) Pack {
-  T items[COUNT];
-
-  DEVICE Pack reversed() const {
-    Pack result;
-#pragma unroll
-    for (int item = 0; item < COUNT; ++item) result.items[item] = items[COUNT - 1 - item];
-    return result;
-  }
-};
-
-template <int BYTES> struct BitsOf;
-template <> struct BitsOf<1> { using Type = u8; };
-template <> struct BitsOf<2> { using Type = u16; };
-template <> struct BitsOf<4> { using Type = u32; };
-template <> struct BitsOf<8> { using Type = u64; };
-template <> struct BitsOf<16> { using Type = uint4; };
-
-template <typename To, typename From>
-DEVICE To bit_cast(const From& from) {
-  To to = {};
-  memcpy(&to, &from, sizeof(To) < sizeof(From) ? sizeof(To) : sizeof(From));
-  return to;
-}
-
-// Accesses of exactly one instruction. Left to itself, the compiler splits packs of small types.
-template <typename T>
-DEVICE T load_whole(const T* address) {
-  if constexpr (sizeof(T) > 16) return *address;
-  else return bit_cast<T>(*reinterpret_cast<const typename BitsOf<sizeof(T)>::Type*>(address));
-}
-
-template <typename T>
-DEVICE void store_whole(T* address, const T& value) {
-  if constexpr (sizeof(T) > 16) {
-    *address = value;
-  } else {
-    using Bits = typename BitsOf<sizeof(T)>::Type;
-    *reinterpret_cast<Bits*>(address) = bit_cast<Bits>(value);
-  }
-}
-
-// Starts a copy from global to shared memory, past the registers where the GPU can.
-template <typename T>
-DEVICE void fetch(T* shared, const T* global) {
-#if __CUDA_ARCH__ >= 800
-  const u32 target = __cvta_generic_to_shared(shared);
-  if constexpr (sizeof(T) == 16)
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(global) : "memory");
-  else if constexpr (sizeof(T) >= 4)
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(target), "l"(global),
-                 "n"(sizeof(T)) : "memory");
-  else
-#endif
-    store_whole(shared, load_whole(global));
-}
-
-DEVICE void await_tiles() {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
-  __syncthreads();
-}
-
 // A tile has `steps` slots for each line: STEPS, or one for the results of a reduction.
 template <typename T, int TRACK, int steps = STEPS>
 struct Tile {
@@ -78,9 +13,12 @@ struct Tile {
   static constexpr int slots = THREADS * ITEMS / LANES * lanes / STEPS * steps;
 
   // Padding after each run spreads the threads over the banks.
+  static DEVICE constexpr u32 padded(u32 slot) {
+    return slot + slot / (ITEMS * lanes) * staging.padding;
+  }
+
   static DEVICE T* at(u32 slot) {
-    T* first = reinterpret_cast<T*>(tile_memory + staging.offset);
-    return first + slot + slot / (ITEMS * lanes) * staging.padding;
+    return reinterpret_cast<T*>(tile_memory + staging.offset) + padded(slot);
   }
 
   static DEVICE T* own_item(int item) {
@@ -96,7 +34,7 @@ struct Tile {
       for (int item = 0; item < COUNT; ++item)
         pack.items[item] = start + box.offset(TRACK, place_of((first + item) * LANES));
     } else if constexpr (lanes == 1) {
-      pack = load_whole(reinterpret_cast<const Pack<T, COUNT>*>(own_item(first)));
+      pack = *reinterpret_cast<const Pack<T, COUNT>*>(own_item(first));
     } else {
 #pragma unroll
       for (int item = 0; item < COUNT; ++item) pack.items[item] = *own_item(first + item);
@@ -107,7 +45,7 @@ struct Tile {
   template <int COUNT>
   static DEVICE void write(int first, const Pack<T, COUNT>& pack) {
     if constexpr (lanes == 1) {
-      store_whole(reinterpret_cast<Pack<T, COUNT>*>(own_item(first)), pack);
+      *reinterpret_cast<Pack<T, COUNT>*>(own_item(first)) = pack;
     } else {
 #pragma unroll
       for (int item = 0; item < COUNT; ++item) *own_item(first + item) = pack.items[item];
@@ -115,52 +53,76 @@ struct Tile {
   }
 
   static DEVICE void load(const Box& box, Place extent) {
-    if constexpr (staging.offset >= 0)
-      copy(box, extent, [](auto* shared, auto* global) {
-        if constexpr (staging.stride < 0 && sizeof(*global) > sizeof(T))
-          store_whole(shared, load_whole(global).reversed());
-        else
-          fetch(shared, global);
-      });
+    if constexpr (staging.offset >= 0) {
+      if (packs_fit(extent)) load_packs<staging.width, 64>(box, extent);
+      else load_packs<1, 1>(box, extent);
+    }
   }
 
   static DEVICE void store(const Box& box, Place extent) {
-    copy(box, extent, [](auto* shared, auto* global) {
-      const auto pack = load_whole(shared);
-#if STREAM
-      using Bits = typename BitsOf<sizeof(pack)>::Type;
-      __stcs(reinterpret_cast<Bits*>(global), bit_cast<Bits>(staging.stride < 0 ? pack.reversed() : pack));
-#else
-      store_whole(global, staging.stride < 0 ? pack.reversed() : pack);
-#endif
-    });
+    if (packs_fit(extent)) store_packs<staging.width, 64>(box, extent);
+    else store_packs<1, 1>(box, extent);
+  }
+
+  // Asks for one element of each cache line.
+  static DEVICE void prefetch(const Box& box, Place extent) {
+    if constexpr (staging.offset >= 0 && staging.stride != 0)
+      for_packs<PF_BYTES / sizeof(T), 64>(box, extent, [](int, T* global, bool inside) {
+        if (inside) prefetch_to_l2(global);
+      });
   }
 
  private:
-  template <typename Move>
-  static DEVICE void copy(const Box& box, Place extent, Move move) {
-    if ((lanes > 1 ? extent.inner : extent.step) % staging.width == 0)
-      copy_packs<staging.width, 64>(box, extent, move);
-    else
-      copy_packs<1, 1>(box, extent, move);  // The edge of the array cuts through a pack.
+  // Whether the edge of the array falls between packs.
+  static DEVICE bool packs_fit(Place extent) {
+    return (lanes > 1 ? extent.inner : extent.step) % staging.width == 0;
   }
 
-  // Calls `move(shared, global)` on this thread's share of the packs within `extent`.
-  template <int WIDTH, int UNROLL, typename Move>
-  static DEVICE void copy_packs(const Box& box, Place extent, Move move) {
-    using Packed = Pack<T, WIDTH>;
-    const u32 own = threadIdx.x * WIDTH;
-    if (own >= slots) return;
-    const Place start = place_of<steps, lanes>(own);
-    T* global = reinterpret_cast<T*>(box.args.buffers[TRACK]) + box.origin(TRACK, steps) +
-                offset(box, start) - (staging.stride < 0 ? WIDTH - 1 : 0);
-    T* shared = at(own);
+  // The pack that holds an element and those that follow it in the box.
+  template <int WIDTH>
+  static DEVICE Pack<T, WIDTH>* pack_at(T* global) {
+    return reinterpret_cast<Pack<T, WIDTH>*>(staging.stride < 0 ? global - (WIDTH - 1) : global);
+  }
+
+  template <int WIDTH, int UNROLL>
+  static DEVICE void load_packs(const Box& box, Place extent) {
+    constexpr bool mirrored = staging.stride < 0 && WIDTH > 1;
+    T* shared = at(threadIdx.x * WIDTH);
+    if constexpr (CAN_FETCH<Pack<T, WIDTH>> && !mirrored) {
+      const u32 target = __cvta_generic_to_shared(shared);
+      for_packs<WIDTH, UNROLL>(box, extent, [&](int slot, T* global, bool inside) {
+        fetch(target + padded(slot) * sizeof(T), pack_at<WIDTH>(global), inside);
+      });
+    } else {
+      for_packs<WIDTH, UNROLL>(box, extent, [&](int slot, T* global, bool inside) {
+        const auto pack = load_global(pack_at<WIDTH>(global), inside);
+        *reinterpret_cast<Pack<T, WIDTH>*>(shared + padded(slot)) = mirrored ? pack.reversed() : pack;
+      });
+    }
+  }
+
+  template <int WIDTH, int UNROLL>
+  static DEVICE void store_packs(const Box& box, Place extent) {
+    const T* shared = at(threadIdx.x * WIDTH);
+    for_packs<WIDTH, UNROLL>(box, extent, [&](int slot, T* global, bool inside) {
+      const auto pack = *reinterpret_cast<const Pack<T, WIDTH>*>(shared + padded(slot));
+      store_global(pack_at<WIDTH>(global), staging.stride < 0 ? pack.reversed() : pack, inside);
+    });
+  }
+
+  // Calls `visit(slot, element, whether it is within extent)` for this thread's share of the tile's
+  // packs. The slots are counted from the thread's first.
+  template <int WIDTH, int UNROLL, typename Visit>
+  static DEVICE void for_packs(const Box& box, Place extent, Visit visit) {
+    if (slots < THREADS * WIDTH && threadIdx.x * WIDTH >= slots) return;
+    const Place start = place_of<steps, lanes>(threadIdx.x * WIDTH);
+    u8* global = box.args.buffers[TRACK] + (box.origin(TRACK, steps) + offset(box, start)) * sizeof(T);
 #pragma unroll UNROLL
     for (int slot = 0; slot < slots; slot += THREADS * WIDTH) {
       const Place place = place_of<steps, lanes>(slot);
-      if (place < extent - start)
-        move(reinterpret_cast<Packed*>(shared + (at(slot) - at(0))),
-             reinterpret_cast<Packed*>(global + offset(box, place)));
+      visit(slot, reinterpret_cast<T*>(global), place < extent - start);
+      // Successive packs are one of very few distances apart, so stepping beats multiplying.
+      global += offset(box, place_of<steps, lanes>(slot + THREADS * WIDTH) - place) * sizeof(T);
     }
   }
 
@@ -179,7 +141,18 @@ DEVICE void load_inputs(const Box& box) {
 #define LOAD(n, T) Tile<T, n>::load(box, extent);
   EACH_INPUT(LOAD)
 #undef LOAD
-  await_tiles();
+}
+
+DEVICE void await_inputs() {
+  await_fetches();
+  __syncthreads();
+}
+
+DEVICE void prefetch_inputs(const Box& box) {
+  const Place extent = box.extent(box.args.readable);
+#define PREFETCH(n, T) Tile<T, n>::prefetch(box, extent);
+  EACH_INPUT(PREFETCH)
+#undef PREFETCH
 }
 
 // A thread reads and writes its run GROUP items at a time.

@@ -55,12 +55,7 @@ DEVICE State receive(const Packet* node, Packet packet) {
 #pragma unroll
   for (int index = 0; index < PACKETS; ++index) {
     if (index) packet = poll(node + index * LANES);
-    while (!packet.ready) {
-#if SLEEP
-      __nanosleep(SLEEP);
-#endif
-      packet = poll(node + index * LANES);
-    }
+    while (!packet.ready) packet = poll(node + index * LANES);
     memcpy(words[index], packet.words, sizeof(packet.words));
   }
   return bit_cast<State>(words);
@@ -120,7 +115,7 @@ DEVICE Prefix all_earlier_boxes(const Box& box) {
 
 // Publishes the box's node. `total` is that of the box in the threads of the last run.
 DEVICE void publish(const Box& box, State total) {
-  if (!LAG && box.along + 1 == box.args.step_boxes) return;
+  if (box.along + 1 == box.args.step_boxes) return;
   const int completed = (__ffs(~box.along) - 1) / RADIX_BITS;
   if (completed) total = earlier_boxes(box, completed).then(total, box.args.parameters);
   if (own_run() == RUNS - 1) {

@@ -14,13 +14,13 @@ DEVICE State total_of_run(const Box& box) {
 }
 
 // Returns all that comes before this thread's run, the seed aside.
-DEVICE Prefix before_run(const Box& box) {
+DEVICE Prefix before_run(const Box& box, bool inside) {
   if constexpr (RUNS == 1 && !SPLIT) return {};
   const Parameters& parameters = box.args.parameters;
-  const State total = total_of_run(box);
+  const State total = inside ? total_of_run(box) : State{};
   Prefix prefix = earlier_runs(total, parameters);
   if constexpr (SPLIT) {
-    if (!LAG) publish(box, prefix.then(total, parameters));
+    publish(box, prefix.then(total, parameters));
     const Prefix carry = all_earlier_boxes(box);
     if (carry.exists) prefix.prepend(carry.state, parameters);
   }
@@ -84,23 +84,17 @@ DEVICE void scan_run(const Box& box, const Prefix& before) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) scan(const Arguments args) {
-  u32 ticket = SPLIT && TICKET ? take_ticket(args) : blockIdx.x;
-  if constexpr (SPLIT && LAG) {
-    if (ticket < gridDim.x - LAG) {
-      const Box ahead(args, ticket);
-      load_inputs(ahead);
-      const State total = total_of_run(ahead);
-      publish(ahead, earlier_runs(total, args.parameters).then(total, args.parameters));
-    }
-    if (ticket < LAG) return;
-    ticket -= LAG;
-    __syncthreads();
-  }
-  const Box box(args, ticket);
+  const Box box(args, SPLIT && TICKET ? take_ticket(args) : blockIdx.x);
   load_inputs(box);
-  scan_run(box, before_run(box));
-  __syncthreads();
+  if (SPLIT && AHEAD && box.number + AHEAD < gridDim.x) prefetch_inputs(Box(args, box.number + AHEAD));
+  await_inputs();
+
   const Place extent = box.extent(args.steps);
+  const bool inside = own_place() < extent;
+  const Prefix before = before_run(box, inside);
+  if (inside) scan_run(box, before);
+  __syncthreads();
+
 #define STORE(n, T) Tile<T, FIRST_OUTPUT + n>::store(box, extent);
   EACH_OUTPUT(STORE)
 #undef STORE

@@ -1,0 +1,89 @@
+// Memory accesses of exactly one instruction. Left to itself, the compiler splits packs into their
+// items, and turns a masked access into a branch that recomputes its address.
+
+template <typename T, int COUNT>
+struct alignas(sizeof(T) * COUNT < 16 ? sizeof(T) * COUNT : 16) Pack {
+  T items[COUNT];
+
+  DEVICE Pack reversed() const {
+    Pack result;
+#pragma unroll
+    for (int item = 0; item < COUNT; ++item) result.items[item] = items[COUNT - 1 - item];
+    return result;
+  }
+};
+
+template <typename T>
+using Words = Pack<u32, (sizeof(T) + 15) / 16 * 4>;
+
+// Cuts or pads with zeros where the sizes differ.
+template <typename To, typename From>
+DEVICE To bit_cast(const From& from) {
+  To to = {};
+  memcpy(&to, &from, sizeof(To) < sizeof(From) ? sizeof(To) : sizeof(From));
+  return to;
+}
+
+// One instruction on a `T` held in the words `w`, which runs only if `mask` is set.
+#define MASKED(instruction) "{ .reg .pred p; setp.ne.u32 p, %5, 0; @p " instruction "; }"
+#define LOAD(text)                                                                      \
+  asm volatile(MASKED(text) : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])             \
+               : "l"(address), "r"(u32(mask)) : "memory")
+#define STORE(text)                                                                     \
+  asm volatile(MASKED(text) :: "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(address), \
+               "r"(u32(mask)) : "memory")
+
+template <typename T>
+DEVICE T load_global(const T* address, bool mask) {
+  Words<T> words;
+  u32* w = words.items;
+  if constexpr (sizeof(T) == 1) LOAD("ld.global.u8 %0, [%4]");
+  if constexpr (sizeof(T) == 2) LOAD("ld.global.u16 %0, [%4]");
+  if constexpr (sizeof(T) == 4) LOAD("ld.global.u32 %0, [%4]");
+  if constexpr (sizeof(T) == 8) LOAD("ld.global.v2.u32 {%0, %1}, [%4]");
+  if constexpr (sizeof(T) == 16) LOAD("ld.global.v4.u32 {%0, %1, %2, %3}, [%4]");
+  return bit_cast<T>(words);
+}
+
+// Marks the data as the first to leave the cache, since no kernel of ours reads it again soon.
+template <typename T>
+DEVICE void store_global(T* address, const T& value, bool mask) {
+  const Words<T> words = bit_cast<Words<T>>(value);
+  const u32* w = words.items;
+  if constexpr (sizeof(T) == 1) STORE("st.global.cs.u8 [%4], %0");
+  if constexpr (sizeof(T) == 2) STORE("st.global.cs.u16 [%4], %0");
+  if constexpr (sizeof(T) == 4) STORE("st.global.cs.u32 [%4], %0");
+  if constexpr (sizeof(T) == 8) STORE("st.global.cs.v2.u32 [%4], {%0, %1}");
+  if constexpr (sizeof(T) == 16) STORE("st.global.cs.v4.u32 [%4], {%0, %1, %2, %3}");
+}
+
+#undef LOAD
+#undef STORE
+
+// Whether a `T` can go from global to shared memory without passing through registers.
+template <typename T>
+constexpr bool CAN_FETCH = __CUDA_ARCH__ >= 800 && sizeof(T) >= 4;
+
+template <typename T>
+DEVICE void fetch(u32 shared, const T* global, bool mask) {
+  if constexpr (sizeof(T) == 16)
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16; }"
+                 ::"r"(shared), "l"(global), "r"(u32(mask)) : "memory");
+  else
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], %3; }"
+                 ::"r"(shared), "l"(global), "r"(u32(mask)), "n"(sizeof(T)) : "memory");
+}
+
+DEVICE void await_fetches() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+DEVICE void prefetch_to_l2(const void* global) {
+#if BULK
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(u64(global) & ~15ull), "n"(PF_BYTES));
+#else
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+#endif
+}

@@ -1,0 +1,88 @@
+"""A small call for each schedule of the CUDA scan and reduce engines."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xscan.conformance import checks, reference, samples
+from xscan.conformance.layouts import DENSE, LAYOUTS, Layout, Placed
+
+
+class Case(NamedTuple):
+    function: str
+    shape: tuple[int, ...]
+    axis: Any
+    schedule: str
+    """A part of what `explain` says on an H100."""
+    dtype: str = "float32"
+    layout: Layout = DENSE
+    options: tuple[str, ...] = ()
+
+    def arguments(self):
+        options = {"axis": self.axis}
+        for name in self.options:
+            if name == "segment_ids":
+                options[name] = samples.segments((self.shape[self.axis],), mean=300)
+            elif name == "initial":
+                lines = tuple(np.delete(self.shape, self.axis))
+                users = self.function.startswith("associative")
+                options[name] = samples.maps(lines, 1) if users else samples.values(lines)
+            else:
+                options[name] = True
+        if self.function.startswith("associative"):
+            values = samples.maps(self.shape)
+        elif self.function == "linear_recurrence":
+            values = samples.decays(self.shape, self.dtype), samples.values(self.shape, self.dtype)
+        else:
+            values = (samples.suited(self.function, self.shape, self.dtype),)
+        return tuple(Placed(each, self.layout) for each in values), options
+
+    def check(self, target):
+        arrays, options = self.arguments()
+        if self.function.startswith("associative"):
+            checks.check_order(target, self.function, arrays, **options)
+        elif self.function == "linear_recurrence":
+            checks.check_recurrence(target, *arrays, **options)
+        else:
+            checks.check(target, self.function, *arrays, **options)
+
+    def explain(self, target):
+        arrays, options = self.arguments()
+        if self.function.startswith("associative"):
+            arrays, options = (reference.compose, arrays), {"identity": (1, 0), **options}
+        return target.explain(self.function, *target.put(arrays), **target.put(options))
+
+
+OFFSET, REVERSED, STRIDED = (LAYOUTS[name] for name in ("offset", "reversed", "strided"))
+SEEDED = ("initial", "segment_ids", "exclusive")
+
+CASES = {
+    "small rows": Case("cumulative_sum", (9, 20), 1, "128 x 32 steps x 1"),
+    "small line": Case("cumulative_max", (5000,), 0, "4096 steps x 1, joined"),
+    "rows within a run": Case("cumulative_sum", (30001, 3), 1, "1024 x 4 steps", options=SEEDED),
+    "rows within a warp": Case("cumulative_logsumexp", (700, 100), 1, "64 x 128 steps"),
+    "rows within a block": Case("cumulative_prod", (40, 3000), 1, "2 x 4096 steps", layout=OFFSET),
+    "rows in a double box": Case("linear_recurrence", (12, 8192), 1, "1 x 8192 steps x 1"),
+    "a ragged long row": Case("cumulative_sum", (300_001,), 0, "8192 steps x 1, joined"),
+    "a mirrored long row": Case("cumulative_sum", (70_000,), 0, "joined", "bfloat16", REVERSED),
+    "a long row in order": Case("associative_scan", (2, 140_000), 1, "joined", options=SEEDED),
+    "a wide state": Case("linear_recurrence", (70_000,), 0, "joined", "complex128"),
+    "bytes": Case("cumulative_max", (3, 50_001), 1, "joined", "int8", options=("reverse",)),
+    "short columns": Case("cumulative_sum", (3, 30_000), 0, "4 steps x 2048", options=SEEDED),
+    "small planes": Case("cumulative_min", (3000, 5, 6), 1, "128 x 8 steps x 8"),
+    "narrow columns": Case("associative_scan", (40_000, 3), 0, "x 4, joined"),
+    "long columns": Case(
+        "cumulative_sum", (17_000, 36), 0, "256 steps x 32, joined", options=SEEDED
+    ),
+    "long half columns": Case("cumulative_sum", (2400, 70), 0, "x 64, joined", "float16"),
+    "further loops": Case("cumulative_sum", (5, 6, 300, 9), 2, "steps x 16", layout=STRIDED),
+    "one more output": Case(
+        "cumulative_sum", (5, 32768), 1, "joined", options=("include_initial",)
+    ),
+    "reduced short rows": Case("argmax", (30001, 3), 1, "1024 x 4 steps"),
+    "a reduced long row": Case("logsumexp", (300_001,), 0, "8192 steps x 1; then"),
+    "reduced columns": Case("sum", (17_000, 36), 0, "256 steps x 32; then"),
+    "reduced short columns": Case("max", (3, 30_000), 0, "4 steps x 4096", "float16"),
+    "two reduced axes": Case("argmin", (300, 400), None, "; then", layout=STRIDED),
+    "reduced in order": Case("associative_reduce", (40, 7, 300), (0, 2), "; then"),
+}

@@ -1,0 +1,15 @@
+"""Each schedule of CUDA scans and reductions, on a GPU. Small enough for compute-sanitizer."""
+
+import pytest
+from cuda_fold_cases import CASES
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_schedule(cuda, name):
+    CASES[name].check(cuda)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_schedule_as_on_the_oldest_gpus(cuda, pretend, name):
+    pretend(architecture=75, shared_bytes=64 * 1024)
+    CASES[name].check(cuda)

@@ -1,0 +1,129 @@
+"""The schedules of CUDA scans and reductions, and that each compiles. Needs NVRTC, but no GPU."""
+
+import itertools
+import re
+
+import numpy as np
+import pytest
+from cuda_fold_cases import CASES
+
+import xscan
+import xscan_cuda
+from xscan import dispatch
+from xscan.conformance.layouts import Placed
+from xscan.conformance.target import Target
+from xscan.contract import Spec, StridedPlan, Traits
+from xscan.contract.strided import dense
+from xscan.frontend import calls
+from xscan_cuda import compiler, folds, runtime
+from xscan_cuda.runtime import Device
+
+DEVICES = {
+    "sm_75": Device(0, 75, 40, 64 * 1024),
+    "sm_80": Device(0, 80, 108, 163 * 1024),
+    "sm_90a": Device(0, 90, 132, 227 * 1024),
+}
+
+
+class StandIn:
+    """An array with no memory."""
+
+    def __init__(self, spec):
+        self.spec = spec
+
+
+class Planner:
+    """Plans CUDA kernels for stand-ins, and runs nothing."""
+
+    library = "stand-in"
+
+    def __init__(self):
+        self.device, self.kernels = DEVICES["sm_90a"], []
+
+    def describe(self, x):
+        return x.spec
+
+    def traits(self, device):
+        return Traits("cuda")
+
+    def plan(self, problem):
+        return StridedPlan(problem, xscan_cuda.kernels, None)
+
+
+@pytest.fixture
+def planner(monkeypatch):
+    planner = Planner()
+
+    def recorded(*arguments, **options):
+        planner.kernels.append(runtime.Kernel(*arguments, **options))
+        return planner.kernels[-1]
+
+    monkeypatch.setattr(folds, "Kernel", recorded)
+    monkeypatch.setattr(runtime, "device", lambda ordinal: planner.device)
+    monkeypatch.setitem(dispatch.adapters, StandIn, planner)
+    yield planner
+    calls._prepare.cache_clear()
+
+
+class Describer(Target):
+    """Puts arrays nowhere, but lays them out as a device would."""
+
+    def __init__(self):
+        super().__init__(dispatch.load("numpy"), lambda function: None)
+        self.host = Target(self.backend, self.note)
+
+    def put(self, argument):
+        if not isinstance(argument, np.ndarray | Placed):
+            return super().put(argument)
+        x = self.host.put(argument)
+        address = x.ctypes.data | 16
+        return StandIn(Spec(x.shape, x.dtype.name, 0, x.strides, address & -address))
+
+
+def array(*shape):
+    return StandIn(dense(Spec(shape, "float32", 0)))
+
+
+def boxes(explanation):
+    """Return the number and the size of the first pass's boxes."""
+    found = re.match(r"([\d,]+) boxes of (\d+) x (\d+) steps x (\d+)", explanation.schedule)
+    count, *sides = (int(number.replace(",", "")) for number in found.groups())
+    return count, np.prod(sides)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_case_reaches_its_schedule(planner, name):
+    explanation = CASES[name].explain(Describer())
+    assert CASES[name].schedule in explanation.schedule
+    assert explanation.copies == 0
+
+
+@pytest.mark.parametrize("chip", DEVICES)
+@pytest.mark.parametrize("name", CASES)
+def test_each_schedule_compiles_and_fits(planner, name, chip):
+    pytest.importorskip("cuda.bindings.nvrtc")
+    planner.device = DEVICES[chip]
+    CASES[name].explain(Describer())
+    kernel = planner.kernels[0]
+    options = (*kernel.options, "--ptxas-options=-v")
+    module, log = compiler.compile_source(kernel.source, chip, options)
+    assert kernel.name.encode() in module
+    static = sum(map(int, re.findall(r"(\d+) bytes smem", log)))
+    assert static + kernel.shared_bytes <= planner.device.shared_bytes
+
+
+@pytest.mark.parametrize("function", [xscan.cumulative_sum, xscan.cumulative_prod, xscan.argmax])
+def test_no_shape_wastes_a_box_or_much_scratch(planner, function):
+    total = 1 << 28
+    for power, odd, axis in itertools.product(range(1, 29), (0, 1), (0, 1)):
+        length = (1 << power) - odd * (power > 1)
+        shape = (length, total // length)[:: 1 - 2 * axis]
+        explanation = xscan.explain(function, array(*shape), axis=axis)
+        count, slots = boxes(explanation)
+        assert count * slots <= 2 * total, shape
+        assert explanation.scratch_bytes <= 0.02 * 4 * total, shape
+
+
+def test_kernels_are_not_keyed_on_a_length(planner):
+    lengths = (100_000, 123_456, 1 << 33)
+    assert len({xscan.explain(xscan.cumulative_sum, array(n)).source for n in lengths}) == 1
