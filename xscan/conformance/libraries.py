@@ -43,6 +43,14 @@ def has_room(like: Array, arrays: int, each: int) -> bool:
     return arrays * each < 0.7 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
+def keeps_subnormals(like: Array) -> bool:
+    """Return whether the device of `like` can compute with subnormal float32."""
+    if _library(like) != "pyopencl":
+        return True
+    needed = sys.modules["pyopencl"].device_fp_config.DENORM
+    return bool(like.queue.device.single_fp_config & needed)
+
+
 @contextlib.contextmanager
 def another_stream(like: Array) -> Iterator[Any]:
     """Let this thread's work overlap that on `like`. Yields a `device` for `asarray`."""

@@ -42,6 +42,20 @@ def test_a_result_is_of_the_inputs_type_and_device(target, function):
     assert target.backend.describe(y).device == target.backend.describe(x).device
 
 
+def test_lists_memory_maps_and_host_objects_give_numpy_arrays(target, tmp_path):
+    if target.name != "numpy":
+        pytest.skip("they go to the numpy backend")
+
+    class Column:
+        def __array__(self, dtype=None, copy=None):
+            return np.int64([1, 2, 3])
+
+    np.save(tmp_path / "x.npy", np.int64([1, 2, 3]))
+    for x in ([1, 2, 3], Column(), np.load(tmp_path / "x.npy", mmap_mode="r")):
+        assert target.call("backend_of", x) == "numpy"
+        assert_equal(target.get(target.call("cumulative_sum", x)), [1, 3, 6], "int64")
+
+
 def test_explain_runs_nothing(target):
     target.needs_mutable()
     x = target.put(np.float32([1, 2, 3]))

@@ -102,6 +102,25 @@ def test_an_out_whose_elements_share_memory(target):
         target.call("cumulative_sum", target.put(ROW), out=out)
 
 
+@pytest.mark.parametrize(
+    "x",
+    [np.ma.array([1.0, 2.0], mask=[0, 1]), *(np.zeros(2, dtype) for dtype in ("O", "U1", "M8[s]"))],
+    ids=["masked", "objects", "strings", "dates"],
+)
+def test_arrays_that_are_not_of_numbers(target, x):
+    with pytest.raises(TypeError, match=r"masked|dtype"):
+        target.call("asarray", x, backend=target.name)
+    with pytest.raises(TypeError, match=r"masked|dtype"):
+        target.call("cumulative_sum", x)
+
+
+def test_a_call_works_after_memory_ran_out(target):
+    petabyte = target.put(Placed(zeros(1, 1), shape=(2**24, 2**24)))
+    with pytest.raises(Exception, match=r"(?i)memory|alloc|buffer"):
+        target.call("cumulative_sum", petabyte, axis=1)
+    assert_equal(target.run("cumulative_sum", np.float32([1, 2])), [1, 3], "float32")
+
+
 def test_libraries_do_not_mix(target):
     x = target.put(ROW)
     if isinstance(x, np.ndarray):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy import inf, nan
 
-from xscan.conformance import samples
+from xscan.conformance import libraries, samples
 from xscan.conformance.checks import assert_equal, assert_within, check
 from xscan.conformance.samples import REDUCTIONS, SCANS
 
@@ -88,6 +88,8 @@ def test_no_sum_is_seeded_with_a_positive_zero(target, shape, axis):
 def test_subnormals_are_kept(target, dtype):
     target.needs_compiled()
     x = np.ones(7, f"u{np.dtype(dtype).itemsize}").view(dtype)
+    if not libraries.keeps_subnormals(target.put(x)):
+        pytest.skip("the device flushes them")
     y = target.run("cumulative_sum", x)
     assert_equal(y.view(f"u{x.itemsize}"), range(1, 8), f"u{x.itemsize}")
 

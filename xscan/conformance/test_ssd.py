@@ -73,6 +73,16 @@ def test_one_long_sequence(target, dtype):
 
 
 @HALF_AND_FULL
+def test_long_packed_sequences(target, dtype):
+    """Some end inside a part of a split length, some at its edge, and one spans many parts."""
+    arguments = layer.sample(1, 5003, 2, 64, 1, 64, dtype=dtype, extras=layer.EVERYTHING)
+    arguments["cu_seqlens"] = [0, 3, 1024, 1024, 1100, 4500, 5003]
+    arguments["initial_state"] = samples.values((6, 2, 64, 64))
+    arguments["x"][0, 1024:1100] = np.nan
+    layer.check(target, arguments | {"A": np.float32([-1, -0.1])})
+
+
+@HALF_AND_FULL
 def test_many_heads(target, dtype):
     layer.check(target, layer.sample(9, 130, 32, dtype=dtype, extras=layer.EVERYTHING))
 

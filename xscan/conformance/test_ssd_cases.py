@@ -109,6 +109,14 @@ def test_infinite_decays_anywhere(target, dtype):
 
 
 @HALF_AND_FULL
+def test_infinite_decays_in_a_long_sequence(target, dtype):
+    arguments = layer.sample(1, 5003, dtype=dtype, extras="log_decay initial_state")
+    arguments["log_decay"] /= 10
+    arguments["log_decay"][0, [700, 1024, 2047, 4990], :3] = -np.inf
+    layer.check(target, arguments)
+
+
+@HALF_AND_FULL
 def test_a_saturated_gate(target, dtype):
     arguments = layer.sample(dtype=dtype, extras="z")
     arguments["z"][:, ::2] *= 200
