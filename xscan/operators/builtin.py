@@ -77,8 +77,11 @@ PROD = Recipe(
 def _compose(earlier: Values, later: Values) -> Values:
     """Compose two maps `h -> a * h + b`, each held as (a, the error of a, b)."""
     a, error = _compensated_product(*earlier[:2], *later[:2])
-    slope, carry = _corrected(*later[:2]), earlier[2]
-    b = _multiply_add(slope, carry, later[2])
+    slope, carry = later[0], earlier[2]
+    # A slope that was rounded first would err the same way at every step of a chain.
+    nudged = _multiply_add(later[1], carry, later[2])
+    finite = abs(nudged) < float("inf") if a.dtype in dtypes.FLOATS else nudged - nudged == 0
+    b = _multiply_add(slope, carry, where(finite, nudged, later[2]))
     if a.dtype in dtypes.FLOATS:
         # A zero wins against a slope that overflowed. A NaN in `later` has reached b already.
         a = where(_isnan(a) & ~_isnan(earlier[0]), 0, a)
