@@ -4,39 +4,12 @@ import numpy as np
 import pytest
 
 import xscan
-from xscan import dispatch
 from xscan.conformance import layer, samples
 from xscan.conformance.layouts import Layout, Placed
-from xscan.conformance.target import Target, same_bits
-from xscan.frontend import calls
-from xscan_cuda import runtime
+from xscan.conformance.target import same_bits
 
 HALF_AND_FULL = pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 OFFSETS = [0, 0, 5, 70, 71, 71, 128, 128, 900, 1000, 1000]
-
-
-@pytest.fixture
-def cuda():
-    if "cuda" not in xscan.available_backends():
-        pytest.skip("needs a GPU")
-    return Target(dispatch.load("cuda"), lambda function: None)
-
-
-@pytest.fixture
-def pretend(cuda, monkeypatch):
-    """Return a function that makes plans see a lesser GPU, or one of another size."""
-
-    def change(**changes):
-        real = runtime.device(0)
-        if changes.get("architecture", 80) > real.architecture:
-            pytest.skip("needs a newer GPU")
-        if changes.get("architecture") != 75 and real.shared_bytes < 160 * 1024:
-            pytest.skip("needs more shared memory")
-        monkeypatch.setattr(runtime, "device", lambda ordinal: real._replace(**changes))
-        calls._prepare.cache_clear()
-
-    yield change
-    calls._prepare.cache_clear()
 
 
 def check(cuda, arguments, *words, slack=1):

@@ -28,6 +28,14 @@ template <class T> DEVICE T clamp(T value, T low, T high) {
   return lesser(greater(value, low), high);
 }
 
+// Splits off the fastest part of a flat index.
+DEVICE i64 take(i64& index, i64 size) {
+  const i64 rest = (index | size) >> 32 ? index / size : u32(index) / u32(size);
+  const i64 part = index - rest * size;
+  index = rest;
+  return part;
+}
+
 template <class To, class From> DEVICE To cast(From value) {
   if constexpr (SAME<To, From>) return value;
   else if constexpr (!GIVEN<From>) return To(0);

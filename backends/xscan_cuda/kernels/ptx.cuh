@@ -4,6 +4,8 @@
 
 DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
+constexpr float LOG2_E = 1.44269504f;
+
 DEVICE float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
@@ -23,12 +25,26 @@ template <class Half> DEVICE u32 pack(float first, float second) {
   return pair;
 }
 
+// Writes 16 bytes, without a branch.
+DEVICE void store_if(bool wanted, void* target, const u32* words) {
+  asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %0, 0;\n"
+               "@wanted st.global.v4.b32 [%1], {%2, %3, %4, %5}; }"
+               :: "r"(int(wanted)), "l"(target), "r"(words[0]), "r"(words[1]), "r"(words[2]),
+                  "r"(words[3]));
+}
+
 // Copies from global to shared memory that bypass the registers.
 
 // Reads `bytes` of 16, and fills the rest with zeros.
 DEVICE void copy_async(u32 target, const void* source, int bytes = 16) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                :: "r"(target), "l"(source), "r"(bytes) : "memory");
+}
+
+// Copies 4 or 8 bytes.
+template <int BYTES> DEVICE void copy_word_async(u32 target, const void* source) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], %2;"
+               :: "r"(target), "l"(source), "n"(BYTES) : "memory");
 }
 
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

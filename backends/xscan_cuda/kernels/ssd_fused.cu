@@ -10,7 +10,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 ssd_fused(const __grid_constant__ Parameters parameters) {
   if (threadIdx.x < STAGES) {
     Stage& stage = Ring{int(threadIdx.x)}.stage();
-    stage.chunk = {};
+    for (Chunk& chunk : stage.chunk) chunk = {};
     stage.loaded.expect(COPY_ARRIVALS);
     stage.ready.expect(COPY_ARRIVALS + WARP_ARRIVALS);
     stage.done.expect(UNITS * WARP_ARRIVALS);

@@ -71,14 +71,6 @@ struct Layer {
 
 constexpr bool PACKED = GIVEN<Types::indices>;
 
-// Splits off the fastest part of a flat index.
-DEVICE i64 take(i64& index, i64 size) {
-  const i64 rest = (index | size) >> 32 ? index / size : u32(index) / u32(size);
-  const i64 part = index - rest * size;
-  index = rest;
-  return part;
-}
-
 // Sums each of COUNT values over the warp. A lane gets the sum of value `lane / (WARP / COUNT)`.
 template <int COUNT> DEVICE Real sum_over_warp(Real (&values)[COUNT]) {
 #pragma unroll

@@ -66,10 +66,32 @@ struct Mover {
     else copy_one(x(0), stage.x[0]);
   }
 
+  DEVICE void load_entries(Stage& stage, Chunk chunk) const {
+    const int number = team_rank() / TILE, t = team_rank() % TILE, time = chunk.start + t;
+    if (number >= UNITS || t >= chunk.count) return;
+    const int h = work.unit(number).head;
+    stage.entries[number].dt.begin_copy(t, layer.dt.at(work.batch, time, h));
+    stage.entries[number].log_decay.begin_copy(t, layer.log_decay.at(work.batch, time, h));
+  }
+
+  // Asks L2 for those operands of the next chunk that the mover will have to wait for.
+  DEVICE void look_ahead(Chunk chunk) const {
+    const int start = chunk.start + chunk.count;
+    const Chunk next{start, lesser(work.end - start, TILE)};
+#pragma unroll
+    for (int number = 0; number < UNITS; ++number)
+      of_unit<Layouts::x>(layer.x, next, number).prepare_copy();
+#pragma unroll
+    for (int panel = 0; panel < PANELS; ++panel) {
+      of_panel<Layouts::B>(layer.B, next, panel).prepare_copy();
+      if constexpr (!SUMMARY) of_panel<Layouts::C>(layer.C, next, panel).prepare_copy();
+    }
+  }
+
   // Gates the y that a carrier has left in place of x, and writes it out.
-  DEVICE void drain(Matrix& matrix, Chunk chunk, int number) const {
-    auto z = of_unit<Layouts::z>(layer.z, chunk, number);
-    z.fetch();
+  template <class Gates>
+  DEVICE void drain(Matrix& matrix, Chunk chunk, int number, const Gates& z) const {
+    const auto y = of_unit<Layouts::y>(layer.y, chunk, number);
     Piece<Types::y> pieces[PIECES];
 #pragma unroll
     for (int j = 0; j < PIECES; ++j) {
@@ -81,41 +103,33 @@ struct Mover {
         pieces[j] = gated<Types::y>(vector_at<PIECE>(numbers), z.fetched(j));
       }
     }
-    const auto y = of_unit<Layouts::y>(layer.y, chunk, number);
 #pragma unroll
     for (int j = 0; j < PIECES; ++j) y.write(j, pieces[j]);
   }
 
-  DEVICE void drain(Stage& stage) const {
+  // Waits for the carriers to be done with a stage, calls `refill`, and writes out their y.
+  // On the first lap a stage counts as done, and holds an empty chunk.
+  template <class Refill> DEVICE void reclaim(Ring ring, Refill refill) const {
+    // The gates are read before the wait if the registers can be spared.
+    constexpr bool EARLY = PARTS == 1 && Layouts::B::ALIGNED && Layouts::C::ALIGNED;
+    Stage& stage = ring.stage();
+    const Chunk chunk = stage.chunk[team_warp()];
+    const auto gates = [&](int number) { return of_unit<Layouts::z>(layer.z, chunk, number); };
+    Window<Types::z, Layouts::z> z[2] = {gates(0), gates(UNITS - 1)};
+#pragma unroll
+    for (int number = 0; number < UNITS; ++number)
+      if constexpr (EARLY && !SUMMARY) z[number].fetch();
+    stage.done.await(ring.lap ^ 1);
+    refill(stage);
     if constexpr (!SUMMARY) {
-      const Chunk chunk = stage.chunk;
 #pragma unroll
-      for (int number = 0; number < UNITS; ++number) drain(stage.x[number], chunk, number);
-      sync_threads(MOVER_BARRIER, TEAM);
+      for (int number = 0; number < UNITS; ++number) {
+        if constexpr (!EARLY) z[number].fetch();
+        drain(stage.x[number], chunk, number, z[number]);
+      }
+      // Tiles of halves are drained and filled in the same pieces, each by one thread.
+      if constexpr (PARTS > 1) sync_threads(MOVER_BARRIER, TEAM);
     }
-  }
-
-  // Asks L2 for the next chunk's x, and for the z that will be needed when this chunk is drained.
-  DEVICE void look_ahead(Chunk chunk) const {
-    const int start = chunk.start + chunk.count;
-    const Chunk next{start, lesser(work.end - start, TILE)};
-#pragma unroll
-    for (int number = 0; number < UNITS; ++number) {
-#if PREFETCH & 1
-      of_unit<Layouts::x>(layer.x, next, number).prefetch_lines();
-#endif
-#if PREFETCH & 2
-      if constexpr (GIVEN<Types::z> && !SUMMARY)
-        of_unit<Layouts::z>(layer.z, chunk, number).prefetch_lines();
-#endif
-    }
-#if PREFETCH & 4
-#pragma unroll
-    for (int panel = 0; panel < PANELS; ++panel) {
-      of_panel<Layouts::B>(layer.B, next, panel).prefetch_lines();
-      if (!SUMMARY) of_panel<Layouts::C>(layer.C, next, panel).prefetch_lines();
-    }
-#endif
   }
 
   static DEVICE void announce(Barrier& barrier) {
@@ -123,25 +137,22 @@ struct Mover {
     arrive_as_warp(barrier);
   }
 
-  // On the first lap each stage counts as done, with an empty chunk to drain.
   DEVICE void run() const {
     Ring ring;
     work.each_chunk([&](Chunk chunk) {
+      reclaim(ring, [&](Stage& stage) {
+        load_entries(stage, chunk);
+        load_B_and_C(stage, chunk);
+        announce(stage.loaded);
+      });
       Stage& stage = ring.stage();
-      stage.done.await(ring.lap ^ 1);
-      load_B_and_C(stage, chunk);
-      announce(stage.loaded);
-      drain(stage);
       load_x(stage, chunk);
-      if (team_rank() == 0) stage.chunk = chunk;
+      if (lane_id() == 0) stage.chunk[team_warp()] = chunk;
       announce(stage.ready);
       look_ahead(chunk);
       ring.advance();
     });
 #pragma unroll 1
-    for (int left = STAGES; left > 0; --left, ring.advance()) {
-      ring.stage().done.await(ring.lap ^ 1);
-      drain(ring.stage());
-    }
+    for (int left = STAGES; left > 0; --left, ring.advance()) reclaim(ring, [](Stage&) {});
   }
 };

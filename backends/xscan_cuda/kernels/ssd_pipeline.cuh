@@ -11,7 +11,6 @@
 // If SUMMARY, the kernel makes no y. It finds what each span would add to a state of zero, and how
 // much the span decays a state, so that the full pass can then start every span at once.
 
-constexpr float LOG2_E = 1.44269504f;
 constexpr int PANELS = (STATE_SIZE + TILE - 1) / TILE;
 constexpr int UNITS_PER_HEAD = (HEAD_SIZE + TILE - 1) / TILE;
 
@@ -30,28 +29,42 @@ struct Parameters {
   i64 spans, span_length, blocks_per_group;
 };
 
-// For each token of a chunk, with `level` the sum of the log2 decays up to and including its own.
-struct Decays {
-  float level[TILE], level_rest[TILE];  // two floats that sum to the level
+// One head's entries of a (batch, time, head) array for a chunk. The least that can be copied
+// asynchronously is four bytes, so a half comes with its neighbour.
+template <class T> struct Column {
+  static constexpr int WORD = sizeof(T) < 4 ? 4 : sizeof(T);
+  alignas(8) u8 words[TILE][WORD];
+
+  DEVICE void begin_copy(int t, const T* source) {
+    if constexpr (GIVEN<T>)
+      copy_word_async<WORD>(shared_address(words[t]), (const u8*)source - u64(source) % WORD);
+  }
+
+  DEVICE float get(int t, const T* source) const {
+    return cast<float>(*reinterpret_cast<const T*>(words[t] + u64(source) % WORD));
+  }
+};
+
+struct Entries {
+  Column<Types::dt> dt;
+  Column<Types::log_decay> log_decay;
+};
+
+// The type of a running sum of log2 decays, whose differences must be as good as the layer's type.
+template <bool WIDE> struct LevelType { typedef float type; };
+template <> struct LevelType<true> { typedef double type; };
+typedef LevelType<(PARTS > 1)>::type Level;
+
+// For each token of a chunk. The chunk is cut into slices of 16 tokens.
+struct alignas(16) Decays {
+  float from_start[TILE];    // what is left, after this token, of the state that entered the chunk
+  float to_end[TILE];        // step * the decay after this token: its share in the state that leaves
   float step[TILE];
-  float from_start[TILE];               // exp2(level): what is left of the state that came in
-  float to_end[TILE];                   // step * exp2(last level - level): the token's share
+  float level[TILE];         // the sum of the log2 decays of its slice, up to and including its own
+  float level_rest[TILE];    // what a float cannot hold of a wider `Level`
+  float to_slice_end[TILE];  // like `to_end`, for its slice; without the step if STEP_IN_X
+  float over_slice[SLICES];  // the decay over each whole slice
 };
-
-struct alignas(1024) Matrix {
-  u8 bytes[PARTS * TILE_BYTES];
-
-  template <bool TRANSPOSED = false> DEVICE Tile<Half, PARTS, TRANSPOSED> tile() const {
-    return {shared_address(this)};
-  }
-
-  // The same memory as a matrix of floats, permuted like a tile to avoid bank conflicts.
-  DEVICE float* number(int row, int column) {
-    return reinterpret_cast<float*>(bytes) + row * TILE + (column ^ row / 2 % 4 * 8);
-  }
-};
-
-struct Chunk { int start, count; };
 
 // Every matrix has a row for each token. Rows past the chunk's count, and spare columns, are zero.
 struct Stage {
@@ -62,23 +75,19 @@ struct Stage {
   Matrix mixing[UNITS];
 #endif
   Decays decays[UNITS];
-  Chunk chunk;
-  Barrier loaded;  // B and C are in
+  Entries entries[UNITS];
+  Chunk chunk[TEAM / WARP];  // a note by each warp of the mover to itself
+  Barrier loaded;  // B, C and the entries are in
   Barrier ready;   // so is x, and the mixer is done
   Barrier done;    // the carriers are done
 };
 
-static_assert(STAGES * sizeof(Stage) == SHARED_BYTES);
+static_assert(STAGES * sizeof(Stage) <= SHARED_BYTES);
 
 enum HardwareBarrier { MOVER_BARRIER = 1, MIXER_BARRIER, CARRIER_BARRIERS };
 
 constexpr int WARP_ARRIVALS = TEAM / WARP;
 constexpr int COPY_ARRIVALS = TEAM + WARP_ARRIVALS;
-
-DEVICE void arrive_as_warp(Barrier& barrier) {
-  __syncwarp();
-  if (lane_id() == 0) barrier.arrive();
-}
 
 // A team's place in the cycle of stages.
 struct Ring {

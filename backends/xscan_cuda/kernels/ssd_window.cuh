@@ -4,6 +4,21 @@
 // transposed), whether that axis is CONTIGUOUS, whether its lines also start at multiples of 16 bytes
 // (ALIGNED), and whether they hold only WHOLE pieces.
 
+struct alignas(1024) Matrix {
+  u8 bytes[PARTS * TILE_BYTES];
+
+  template <bool TRANSPOSED = false> DEVICE Tile<Half, PARTS, TRANSPOSED> tile() const {
+    return {shared_address(this)};
+  }
+
+  // The same memory as a matrix of floats, permuted like a tile to avoid bank conflicts.
+  DEVICE float* number(int row, int column) {
+    return reinterpret_cast<float*>(bytes) + row * TILE + (column ^ row / 2 % 4 * 8);
+  }
+};
+
+struct Chunk { int start, count; };
+
 constexpr int PIECE = 8;                            // the elements of a line that move together
 constexpr int PIECES = TILE * TILE / PIECE / TEAM;  // of a tile, for each thread
 constexpr int PIECE_SPACING = TILE / PIECES;        // in lines
@@ -68,14 +83,8 @@ template <class T, class Layout> struct Window {
         lines(Layout::BY_TIME ? columns : chunk.count),
         items(clamp((Layout::BY_TIME ? chunk.count : columns) - PIECE * piece_index(), 0, PIECE)) {}
 
-  DEVICE T* start(int j) const { return first + j * PIECE_SPACING * line_stride; }
+  DEVICE T* start(int j) const { return (T*)((u8*)first + j * PIECE_SPACING * sizeof(T) * line_stride); }
   DEVICE int count(int j) const { return piece_line(j) < lines ? items : 0; }
-
-  // Asks L2 for the window. Between them, the threads name two places in each line.
-  DEVICE void prefetch_lines() const {
-    const int j = piece_index() % PIECES;
-    if (count(j)) prefetch(start(j));
-  }
 
   // Starts to read into registers. Elements that do not exist are zero.
   DEVICE void fetch() {
@@ -105,7 +114,9 @@ template <class T, class Layout> struct Window {
 
   DEVICE void write(int j, const Piece<T>& piece) const {
     if constexpr (VECTORS) {
-      if (count(j)) vector_at<PIECE>(start(j)) = piece;
+#pragma unroll
+      for (int i = 0; i < PIECE; i += 16 / sizeof(T))
+        store_if(count(j), start(j) + i, reinterpret_cast<const u32*>(piece.item + i));
     } else {
 #pragma unroll
       for (int i = 0; i < PIECE; ++i)
@@ -116,6 +127,12 @@ template <class T, class Layout> struct Window {
   // A copy to shared memory is in two halves, so that several can wait for memory together.
   // Aligned halves need no registers, and may still be on their way after `end_copy`.
   static constexpr bool DIRECT = PARTS == 1 && Layout::ALIGNED;
+
+  // Asks L2 for a window that will be waited for. Together the threads name two places in each line.
+  DEVICE void prepare_copy() const {
+    const int j = piece_index() % PIECES;
+    if (!DIRECT && count(j)) prefetch(start(j));
+  }
 
   DEVICE void begin_copy() {
     if constexpr (!DIRECT) fetch();

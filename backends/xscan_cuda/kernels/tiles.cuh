@@ -23,13 +23,21 @@ DEVICE int lane_id() { return threadIdx.x % WARP; }
 DEVICE int team_rank() { return threadIdx.x % TEAM; }
 DEVICE int team_warp() { return team_rank() / WARP; }
 
+DEVICE void arrive_as_warp(Barrier& barrier) {
+  __syncwarp();
+  if (lane_id() == 0) barrier.arrive();
+}
+
 // Tells the compiler that all lanes hold the same value.
 DEVICE int uniform(int value) { return __shfl_sync(ALL_LANES, value, 0); }
 
 // Matrices in registers. A thread holds pairs of neighbouring columns: pair `i` of slice `k` is in
 // row `pair_row(i)` and starts at column `pair_column(k, i)`.
 
-DEVICE int pair_row(int i) { return 16 * team_warp() + lane_id() / 4 + 8 * (i % 2); }
+DEVICE int pair_row(int i, int warp = team_warp()) {
+  return 16 * warp + lane_id() / 4 + 8 * (i % 2);
+}
+
 DEVICE int pair_column(int k, int i) { return 16 * k + 2 * (lane_id() % 4) + 8 * (i / 2); }
 
 struct alignas(8) Pair { float first, second; };
@@ -39,6 +47,7 @@ DEVICE Pair operator-(Pair a, Pair b) { return {a.first - b.first, a.second - b.
 DEVICE Pair operator*(Pair a, Pair b) { return {a.first * b.first, a.second * b.second}; }
 DEVICE Pair operator*(float a, Pair b) { return {a * b.first, a * b.second}; }
 
+DEVICE Pair fast_exp2(Pair x) { return {fast_exp2(x.first), fast_exp2(x.second)}; }
 DEVICE Pair both(float value) { return {value, value}; }
 DEVICE Pair& pair_at(float* values, int index) { return *reinterpret_cast<Pair*>(values + index); }
 

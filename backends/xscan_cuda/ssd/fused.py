@@ -9,17 +9,15 @@ from xscan_cuda.ssd.layer import Layer, LayerLaunch, ceil_div, constants
 _TILE = 64
 _TILE_BYTES = 2 * _TILE * _TILE
 _TEAM = 128
-_PIECE = 8
 _SMALLEST_SIZE, _LARGEST_STATE = 16, 256
 _LARGEST_COUNT = 1 << 30
 _MOST_STAGES = 4
 _FLOAT32_PARTS = 3
-_PREFETCH = 3
 _FILES = (
     "ptx.cuh",
     "tiles.cuh",
-    "ssd_pipeline.cuh",
     "ssd_window.cuh",
+    "ssd_pipeline.cuh",
     "ssd_mover.cuh",
     "ssd_mixer.cuh",
     "ssd_carrier.cuh",
@@ -107,9 +105,9 @@ def _kernel(layer: Layer, device: Device, units: int, *, summary: bool) -> Kerne
     half, parts = _operand_type(layer)
     stages = _stages(layer, device, units, summary=summary)
     shared_bytes = stages * _stage_bytes(layer, units, summary=summary)
-    layouts = "".join(_layout(layer, name) for name in ("x", "B", "C", "z", "y", "state"))
+    layouts = "".join(layer.describe(name) for name in ("x", "B", "C", "y"))
+    layouts += "".join(layer.describe(name, may_transpose=False) for name in ("z", "state"))
     definitions = (
-        f"#define PREFETCH {_PREFETCH}\n"
         f"#define SUMMARY {int(summary)}\ntypedef {half} Half;\nstruct Layouts {{\n{layouts}}};\n"
     ) + constants(
         HEAD_SIZE=sizes.head_size,
@@ -129,21 +127,6 @@ def _kernel(layer: Layer, device: Device, units: int, *, summary: bool) -> Kerne
     )
 
 
-def _layout(layer: Layer, name: str) -> str:
-    """Describe an operand to the mover. z and y are always moved a token at a time."""
-    by_time = contiguous = aligned = whole = False
-    if name in layer.specs:
-        _, time, _, column = layer.strides[name]
-        by_time = name in ("x", "B", "C") and 0 < abs(time) < abs(column)
-        contiguous = (time if by_time else column) == 1
-        aligned = layer.is_aligned(name, 1 if by_time else 3, _PIECE)
-        aligned &= not (by_time and "indices" in layer.specs)  # Chunks then start anywhere.
-        whole = layer.specs[name].shape[1 if by_time else 3] % _PIECE == 0
-    flags = f"BY_TIME = {by_time:d}, CONTIGUOUS = {contiguous:d}, "
-    flags += f"ALIGNED = {aligned:d}, WHOLE = {whole:d}"
-    return f"  struct {name} {{ static constexpr bool {flags}; }};\n"
-
-
 def _operand_type(layer: Layer) -> tuple[str, int]:
     """Return the type that the tensor cores are given, and how many of it make up one number."""
     dtype, *others = {layer.specs[name].dtype for name in ("x", "B", "C")}
@@ -160,9 +143,9 @@ def _blocks_per_group(layer: Layer, units: int) -> int:
 
 
 def _stage_bytes(layer: Layer, units: int, *, summary: bool) -> int:
-    """Return `sizeof(Stage)`, which the kernel checks."""
+    """Return a bound on `sizeof(Stage)`, which the kernel checks."""
     matrices = (_panels(layer) + units) * (1 if summary else 2)
-    return matrices * _operand_type(layer)[1] * _TILE_BYTES + 1024 * (units + 1)
+    return matrices * _operand_type(layer)[1] * _TILE_BYTES + 3072 * units
 
 
 def _stages(layer: Layer, device: Device, units: int, *, summary: bool) -> int:

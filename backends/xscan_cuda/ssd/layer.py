@@ -1,61 +1,47 @@
-"""What the forward kernels share: the `Layer` parameter of ssd_layer.cuh, and its source."""
+"""SSD's arrays as its kernels take them: their types, their strides and their layouts."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import inf
 from typing import Any
 
 from xscan.contract import LayerProblem, Spec, SSDOperands, StepProblem, element_strides
-from xscan.operators.dtypes import ITEMSIZE
+from xscan.operators.dtypes import ITEMSIZE, computed_as
 from xscan_cuda import compiler
 from xscan_cuda.runtime import Kernel
 
 _ARRAYS = (*SSDOperands._fields, "y", "result")
-_TIMED = frozenset({"x", "dt", "B", "C", "z", "log_decay", "y"})
+_TIMED = ("x", "dt", "B", "C", "z", "log_decay", "y")
+_PIECE = 8
 _STRIDES = struct.Struct("4q")
 _SIZES = struct.Struct("9q2d")
 
 
-class Layer:
-    """A problem as the kernels see it, packed as far as it can be before the call."""
+class Arrays:
+    """A run of `Array` members in a kernel's parameter, packed as far as it can be in advance."""
 
-    layout = f"P{_STRIDES.size}s" * len(_ARRAYS) + f"{_SIZES.size}s"
-
-    def __init__(self, problem: LayerProblem) -> None:
-        self.sizes = sizes = problem.sizes
-        specs = (*problem.specs, *problem.results)
-        self.specs = {name: spec for name, spec in zip(_ARRAYS, specs, strict=True) if spec}
+    def __init__(self, specs: Mapping[str, Spec | None]) -> None:
+        """Take the arrays in order, with `None` for each that is absent."""
+        self.specs = {name: spec for name, spec in specs.items() if spec}
         self.strides = {
-            name: _four_strides(spec, isinstance(problem, StepProblem) and name in _TIMED)
-            for name, spec in self.specs.items()
+            name: (*(element_strides(spec) if spec else ()), 0, 0, 0, 0)[:4]
+            for name, spec in specs.items()
         }
-        self.real = "float64" if self.specs["x"].dtype == "float64" else "float32"
+        self.layout = f"P{_STRIDES.size}s" * len(specs)
+        types = (
+            f"  typedef {spec.dtype if spec else 'absent'} {name};\n"
+            for name, spec in specs.items()
+        )
+        self.types = f"struct Types {{\n{''.join(types)}}};\n"
         self._members: list[Any] = []
-        for name in _ARRAYS:
-            self._members += [0, _STRIDES.pack(*self.strides.get(name, (0, 0, 0, 0)))]
-        limit = problem.limit or (-inf, inf)
-        heads_per_group = sizes.heads // sizes.groups
-        self._members.append(_SIZES.pack(*sizes, heads_per_group, problem.softplus, *limit))
+        for strides in self.strides.values():
+            self._members += [0, _STRIDES.pack(*strides)]
 
     def members(self, buffers: Sequence[Any]) -> list[Any]:
         """Return the values for `layout`."""
         members = self._members.copy()
-        members[:-1:2] = [address or 0 for address in buffers]
+        members[: 2 * len(buffers) : 2] = [address or 0 for address in buffers]
         return members
-
-    def source(self, definitions: str, *files: str) -> str:
-        """Return a translation unit that ends with `files`, specialised to the arrays' types."""
-        types = "".join(
-            f"  typedef {self.specs[name].dtype if name in self.specs else 'absent'} {name};\n"
-            for name in _ARRAYS
-        )
-        return "\n".join(
-            (
-                compiler.read("common.cuh", "arrays.cuh"),
-                f"struct Types {{\n{types}}};\ntypedef {self.real} Real;\n{definitions}",
-                compiler.read("ssd_layer.cuh", *files),
-            )
-        )
 
     def is_aligned(self, name: str, axis: int, elements: int) -> bool:
         """Return whether an array can be moved in vectors of this many elements along `axis`."""
@@ -67,6 +53,47 @@ class Layer:
             strides[axis] == 1
             and spec.alignment >= size
             and all(stride * itemsize % size == 0 for stride in others)
+        )
+
+    def describe(self, name: str, *, may_transpose: bool = True) -> str:
+        """Return an array's `Layout`, as ssd_window.cuh takes it."""
+        _, time, _, column = self.strides[name]
+        by_time = may_transpose and 0 < abs(time) < abs(column)
+        axis, spec = 1 if by_time else 3, self.specs.get(name)
+        starts_anywhere = by_time and "indices" in self.specs
+        flags = {
+            "BY_TIME": by_time,
+            "CONTIGUOUS": self.strides[name][axis] == 1,
+            "ALIGNED": spec and self.is_aligned(name, axis, _PIECE) and not starts_anywhere,
+            "WHOLE": spec and spec.shape[axis] % _PIECE == 0,
+        }
+        values = ", ".join(f"{flag} = {bool(value):d}" for flag, value in flags.items())
+        return f"  struct {name} {{ static constexpr bool {values}; }};\n"
+
+
+class Layer(Arrays):
+    """The `Layer` of ssd_layer.cuh. A step is a layer whose length is one."""
+
+    def __init__(self, problem: LayerProblem) -> None:
+        specs = dict(zip(_ARRAYS, (*problem.specs, *problem.results), strict=True))
+        if isinstance(problem, StepProblem):
+            specs |= {name: _with_time(spec) for name in _TIMED if (spec := specs[name])}
+        super().__init__(specs)
+        self.sizes = sizes = problem.sizes
+        self.real = computed_as(self.specs["x"].dtype)
+        self.layout += f"{_SIZES.size}s"
+        limit = problem.limit or (-inf, inf)
+        heads_per_group = sizes.heads // sizes.groups
+        self._members.append(_SIZES.pack(*sizes, heads_per_group, problem.softplus, *limit))
+
+    def source(self, definitions: str, *files: str) -> str:
+        """Return a translation unit that ends with `files`, specialised to the arrays' types."""
+        return "\n".join(
+            (
+                compiler.read("common.cuh", "arrays.cuh"),
+                f"{self.types}typedef {self.real} Real;\n{definitions}",
+                compiler.read("ssd_layer.cuh", *files),
+            )
         )
 
 
@@ -106,8 +133,7 @@ def ceil_div(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)
 
 
-def _four_strides(spec: Spec, lacks_time: bool) -> tuple[int, ...]:
-    strides = list(element_strides(spec))
-    if lacks_time:
-        strides.insert(1, 0)
-    return (*strides, 0, 0, 0)[:4]
+def _with_time(spec: Spec) -> Spec:
+    assert spec.strides is not None
+    (batch, *shape), (stride, *strides) = spec.shape, spec.strides
+    return spec._replace(shape=(batch, 1, *shape), strides=(stride, 0, *strides))

@@ -7,7 +7,8 @@ from xscan_cuda.ssd.layer import Layer, LayerLaunch, ceil_div, constants
 _WARP = 32
 _WARPS = 4
 _GENERAL_ROWS = 4
-_STEP_ROWS = 8
+_STEP_LANE_BYTES = 128
+_MOST_STEP_ROWS = 16
 
 
 def general(layer: Layer, device: Device) -> LayerLaunch:
@@ -18,14 +19,16 @@ def general(layer: Layer, device: Device) -> LayerLaunch:
 def step(layer: Layer, device: Device) -> LayerLaunch:
     """Schedule one token, moving the state in the widest vectors that keep every lane busy."""
     columns = layer.sizes.state_size
-    width = 16 // ITEMSIZE[layer.specs["state"].dtype]
+    itemsize = ITEMSIZE[layer.specs["state"].dtype]
+    width = 16 // itemsize
     while width > 1 and not (
         columns % width == 0
         and columns > width * _WARP // 2
         and all(layer.is_aligned(name, 3, width) for name in ("state", "result"))
     ):
         width //= 2
-    return _launch(layer, device, "step", layer.sizes.batch, _STEP_ROWS, WIDTH=width)
+    rows = min(_STEP_LANE_BYTES // (width * itemsize), _MOST_STEP_ROWS)
+    return _launch(layer, device, "step", layer.sizes.batch, rows, WIDTH=width)
 
 
 def _launch(
