@@ -130,8 +130,7 @@ class Cuda(Device):
 
     def fetch(self, x: Array, index: Index) -> NDArray[Any]:
         """Copy part of an array, as integers so that CuPy compiles few kernels to gather it."""
-        part: NDArray[Any] = x.view(f"u{x.itemsize}")[index].get()
-        return part.view(x.dtype)
+        return np.asarray(x.view(f"u{x.itemsize}")[index].get().view(x.dtype))
 
     def peak(self, call: Callable[[], Any]) -> int:
         """Watch the memory pool during a call."""

@@ -119,13 +119,13 @@ def sweep(device: Device, full: bool) -> Iterator[Case]:
                 if variant == ", odd":
                     length += -1 if 4 * length >= total else 1
                 rest = total // length
-                inner = {"last": 1, "first": rest, "middle": 1 << isqrt(rest).bit_length() - 1}[
-                    place
-                ]
-                shape = (rest // inner, length, inner)
-                if place == "middle" and 1 in shape:
+                middle = 1 << isqrt(rest).bit_length() - 1
+                inner = {"last": 1, "first": rest, "middle": middle}[place]
+                outer = rest // inner
+                if place == "middle" and 1 in (outer, inner):
                     continue
-                shape, axis = tuple(size for size in shape if size > 1), int(shape[0] > 1)
+                shape = tuple(size for size in (outer, length, inner) if size > 1)
+                axis = int(outer > 1)
                 offset = int(variant == ", unaligned")
                 case = scan(device, "cumsum", shape, axis, compare=not variant, offset=offset)
                 series = f"{place} axis{variant}"

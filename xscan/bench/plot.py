@@ -32,7 +32,7 @@ def draw(results: Results, path: Path) -> None:
         )
         part.suptitle(f"{title}: {backend} on {results.machines[backend].device}")
         (_lines if suite == "sweep" else _bars)(part, rows)
-        labels = {}
+        labels: dict[str, Any] = {}
         for axes in part.axes:
             axes.spines[["top", "right"]].set_visible(False)
             handles, names = axes.get_legend_handles_labels()
@@ -75,5 +75,4 @@ def _bars(part: Any, rows: Sequence[Row]) -> None:
         place += 1
     axes.set_yticks(list(ticks.values()), list(ticks))
     axes.set_ylim(place - 1, -1)
-    axes.set_xscale("linear" if shares else "log")
     axes.set_xlabel("share of copy speed (more is better)" if shares else "ms (less is better)")

@@ -22,16 +22,27 @@ print(elapsed)
 """
 _PREPARE = """
 import xscan
-def ones(*shape, dtype="float32"):
-    return xscan.asarray(np.ones(shape, dtype), backend={backend!r})
+{library}
+def ones(*shape, dtype="float32", times=1):
+    return put(np.full(shape, times, dtype))
 {operands}
 """
+# Arrays are made without xscan, so that loading its backend counts towards the first call.
+_LIBRARIES = {
+    "numpy": "put = np.asarray",
+    "cuda": "from cupy import asarray as put",
+    "opencl": "import pyopencl as cl, pyopencl.array\n"
+    "devices = (device for each in cl.get_platforms() for device in each.get_devices())\n"
+    "device = next(device for device in devices if {model!r}.startswith(device.name))\n"
+    "queue = cl.CommandQueue(cl.Context([device]))\n"
+    "put = lambda x: cl.array.to_device(queue, x)",
+}
 # The operands, the call, and its last output.
 _FIRST_CALLS = {
     "cumsum": ("x = ones(1 << 20)", "xscan.cumulative_sum(x)", 1 << 20),
     "ssd": (
         "x, B = ones(1, 2048, 24, 64, dtype={half!r}), ones(1, 2048, 1, 128, dtype={half!r})\n"
-        "dt, A = ones(1, 2048, 24), xscan.asarray(np.full(24, -99, 'f4'), backend={backend!r})",
+        "dt, A = ones(1, 2048, 24), ones(24, times=-99)",
         "xscan.ssd(x, dt, A, B, B).y",
         128,
     ),
@@ -43,10 +54,10 @@ def cases(device: Device, full: bool) -> Iterator[Case]:
     script = _SCRIPT.format(prepare="", timed="import xscan", correct="xscan.ssd")
     yield _case("import", "xscan", script, runs=2)
     half = "float16" if device.name == "cuda" else "float32"
+    library = _LIBRARIES[device.name].format(model=device.model)
     for name, (operands, call, last) in _FIRST_CALLS.items():
-        operands = operands.format(half=half, backend=device.name)
         script = _SCRIPT.format(
-            prepare=_PREPARE.format(backend=device.name, operands=operands),
+            prepare=_PREPARE.format(library=library, operands=operands.format(half=half)),
             timed=f"y = {call}" + ("" if device.name == "numpy" else ".get()"),
             correct=f"abs(float(y.flat[-1]) / {last} - 1) < 1e-3",
         )
