@@ -68,6 +68,10 @@ class Device(Arrays):
         """Copy a host array to the device."""
         return xscan.asarray(host, backend=self.name)
 
+    def copy(self, x: Array) -> Array:
+        """Copy a dense array into a new one, as fast as the device can."""
+        return x.copy()
+
     def release(self) -> None:
         """Hand back pooled memory, so that the next suite and its peers have room."""
 
@@ -144,6 +148,12 @@ class Cuda(Device):
         with self._cupy.cuda.using_allocator(allocate):
             call()
         return int(max(held) - held[0])
+
+    def copy(self, x: Array) -> Array:
+        """Copy with the driver. CuPy's own kernel reaches about half its speed."""
+        target = self._cupy.empty_like(x)
+        target.data.copy_from_device_async(x.data, x.nbytes)
+        return target
 
     def release(self) -> None:
         """Empty the memory pool."""

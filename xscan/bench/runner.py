@@ -56,8 +56,9 @@ def measure(
 def copy_bandwidth(device: Device, full: bool) -> float:
     """Return the bytes read and written per second by a copy into a new array."""
     x = data.random(device, "normal", (device.elements(full),), "float32")
-    device.wait(x.copy())
-    return float(2 * x.nbytes / min(_seconds(x.copy, device, device) for _ in range(2)))
+    copy = partial(device.copy, x)
+    device.wait(copy())
+    return float(2 * x.nbytes / min(_seconds(copy, device, device) for _ in range(2)))
 
 
 class _Entry:
