@@ -32,9 +32,8 @@ class CudaBackend:
         pointer = x.data
         name, native = _name(x.dtype)
         address = pointer.ptr | 16
-        return Spec(
-            x.shape, name, pointer.device_id, x.strides, address & -address if native else 0
-        )
+        alignment = address & -address if native else 0
+        return tuple.__new__(Spec, (x.shape, name, pointer.device_id, x.strides, alignment))
 
     def traits(self, device: Hashable) -> Traits:
         """Every GPU has every type."""
@@ -53,7 +52,7 @@ class CudaBackend:
 
     def plan(self, problem: Problem) -> Plan:
         """Schedule a problem."""
-        return StridedPlan(problem, kernels, _memory)
+        return StridedPlan(problem, kernels, _memory, _memory.temporary)
 
     def asarray(self, x: Array, device: Any = None) -> Array:
         """Put an array on a GPU: by default the one it is on, or else the current one."""

@@ -132,7 +132,12 @@ def choose_box(lines: Lines, shared_bytes: int = 0) -> Box:
     else:
         line = LINE_BYTES // max(ITEMSIZE[lines.tracks[leader].dtype], 2)
         steps = min(length, slots // min(_power_above(inner.size), line, slots // 64))
-        if length == 2 * steps and DOUBLE and shared_bytes >= 6 * TILE_BYTES and slots * 2 <= _slots(lines, inner, 2 * TILE_BYTES):
+        if (
+            length == 2 * steps
+            and DOUBLE
+            and shared_bytes >= 6 * TILE_BYTES
+            and slots * 2 <= _slots(lines, inner, 2 * TILE_BYTES)
+        ):
             slots, steps = 2 * slots, length
         width = min(_power_above(inner.size), slots // steps)
     height = slots // (steps * width)

@@ -18,7 +18,7 @@ _MOST_INLINED = 256
 """Operations in a `combine` that is copied into each of its callers."""
 _OUT_OF_LINE = replace(c.CUDA, function="__device__ __noinline__")
 _FILES = ("fold_memory.cuh", "fold_box.cuh", "fold_tile.cuh", "fold_runs.cuh")
-KNOBS = {"AHEAD": 128, "TICKET": 1, "PF_BYTES": 128, "BULK": 0}
+KNOBS = {}
 
 
 def scan(geometry: ScanGeometry, device: Device) -> "Fold":
@@ -89,7 +89,7 @@ class _Pass:
         self._slots.append(passes.SCRATCH)
         self._shape = _pack_shape(lines, box)
         self.kernel = Kernel(
-            _source(lines, box, stagings, _resident(lines, box, stagings, shared_bytes, device)),
+            _source(lines, box, stagings, _resident(lines, box, stagings, shared_bytes, device), (device.cache_bytes // KNOBS.get("SHARE", 8) // shared_bytes if (tree_bytes or KNOBS.get("ALWAYS")) and not box.general else 0)),
             "reduce" if lines.reduces else "scan",
             device,
             layout=f"{len(self._slots)}Q{c.parameter_bytes(lines.operator)}s{len(self._shape)}s",
@@ -145,7 +145,7 @@ def _resident(
     return max(min(*fitting, 6), 1)
 
 
-def _source(lines: Lines, box: Box, stagings: Sequence[Staging], resident: int) -> str:
+def _source(lines: Lines, box: Box, stagings: Sequence[Staging], resident: int, ahead: int) -> str:
     operator = lines.operator
     narrowest = min(ITEMSIZE[dtype] for dtype in (*operator.inputs, *operator.outputs))
     constants = {
@@ -156,6 +156,7 @@ def _source(lines: Lines, box: Box, stagings: Sequence[Staging], resident: int) 
         "RANK": len(box.rest),
         "THREADS": box.threads,
         "RESIDENT": resident,
+        "AHEAD": ahead,
         "ITEMS": box.items,
         "GROUP": min(box.items, 8, max(16 // narrowest, 2)),
         "TRACKS": len(lines.tracks),
@@ -172,7 +173,6 @@ def _source(lines: Lines, box: Box, stagings: Sequence[Staging], resident: int) 
         [
             compiler.read("common.cuh"),
             c.print_operator(operator, dialect),
-            *(f"#define {k} {v}" for k, v in KNOBS.items() if k not in ("RESIDENT", "BITS")),
             *(f"constexpr int {name} = {int(value)};" for name, value in constants.items()),
             f"struct Staging {{ int {', '.join(Staging._fields)}; }};",
             f"constexpr Staging STAGING[] = {{{rows}}};\n",

@@ -41,6 +41,18 @@ class CupyMemory:
             return array
         return cupy.ndarray(spec.shape, array.dtype, array.data, spec.strides)
 
+    def temporary(self, spec: Spec, like: Array) -> Array:
+        """Allocate for one call. While a graph is captured, the graph itself owns the memory.
+
+        The pool would hand it to someone else as soon as the call returned, and each replay would
+        then overwrite their data.
+        """
+        cupy = self.cupy
+        if not (stream := self.stream(like)) or not cupy.cuda.runtime.streamIsCapturing(stream):
+            return self.empty(spec, like)
+        with like.device, cupy.cuda.using_allocator(cupy.cuda.malloc_async):
+            return self.empty(spec, like)
+
     def buffer(self, x: Array) -> int:
         """Return the address of the first element."""
         address: int = x.data.ptr

@@ -23,6 +23,8 @@ class Device(NamedTuple):
     multiprocessors: int
     shared_bytes: int
     """The most shared memory that one block can have."""
+    cache_bytes: int = 0
+    """The size of L2."""
 
 
 @cache
@@ -103,6 +105,7 @@ def _query(ordinal: int) -> Device:
         10 * properties["major"] + properties["minor"],
         properties["multiProcessorCount"],
         properties["sharedMemPerBlockOptin"],
+        properties["l2CacheSize"],
     )
 
 

@@ -16,6 +16,7 @@ from xscan.contract import Spec, StridedPlan, Traits
 from xscan.contract.strided import dense
 from xscan.frontend import calls
 from xscan_cuda import compiler, folds, runtime
+from xscan_cuda.memory import CupyMemory
 from xscan_cuda.runtime import Device
 
 DEVICES = {
@@ -47,7 +48,7 @@ class Planner:
         return Traits("cuda")
 
     def plan(self, problem):
-        return StridedPlan(problem, xscan_cuda.kernels, None)
+        return StridedPlan(problem, xscan_cuda.kernels, CupyMemory())
 
 
 @pytest.fixture

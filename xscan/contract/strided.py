@@ -1,28 +1,26 @@
 """The plan of every compiled backend: allocate, step around overlaps, launch."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from xscan.contract.backend import Array, Explanation, UnsupportedError
 from xscan.contract.geometry import (
     ScanGeometry,
-    element_strides,
     memory_order,
     reduce_geometry,
     scan_geometry,
 )
 from xscan.contract.kernels import Kernels, Launch, Memory
+from xscan.contract.overlap import STATE, hazards
 from xscan.contract.problems import (
     BackwardProblem,
     Problem,
     ReduceProblem,
     ScanProblem,
     Spec,
-    SSDOperands,
     SSDProblem,
     StepProblem,
-    View,
 )
 from xscan.operators.dtypes import ITEMSIZE
 
@@ -62,88 +60,103 @@ class StridedPlan:
     does an operand that an output would overwrite before it is read.
     """
 
-    def __init__(self, problem: Problem, kernels: Kernels, memory: Memory) -> None:
-        """Choose the results' layout and the schedule."""
+    def __init__(
+        self,
+        problem: Problem,
+        kernels: Kernels,
+        memory: Memory,
+        temporary: Callable[[Spec, Array], Array] | None = None,
+    ) -> None:
+        """Choose the results' layout and the schedule.
+
+        `temporary` replaces `memory.empty` for arrays that are dropped before the call returns.
+        """
         self._problem, self._kernels, self._memory = problem, kernels, memory
+        self._temporary = temporary or memory.empty
         arrays = {i: spec for i, spec in enumerate(problem.operands) if isinstance(spec, Spec)}
-        self._arrays = arrays
-        self._leader = next(iter(arrays))
+        self._arrays, self._leader = arrays, next(iter(arrays))
         self._unaddressable = frozenset(i for i, spec in arrays.items() if not _addressable(spec))
-        given = problem.given or (False,) * len(problem.results)
-        self._direct = [
-            supplied and _addressable(spec)
-            for supplied, spec in zip(given, problem.results, strict=True)
+        given = [number for number, supplied in enumerate(problem.given) if supplied]
+        self._direct = [number for number in given if _addressable(problem.results[number])]
+        self._indirect = [number for number in given if number not in self._direct]
+        self._hazards = [
+            (number, list(hazards(problem, problem.results[number]))) for number in self._direct
         ]
         self._usual = self._prepare(self._unaddressable)
-        self._prepared = {self._unaddressable: self._usual}
+        self._variants = {self._unaddressable: self._usual}
 
     def __call__(self, operands: Sequence[Any], out: Sequence[Array | None]) -> Sequence[Array]:
         """Return the results."""
         memory, like = self._memory, operands[self._leader]
-        problem, launch = self._usual
-        if out or self._unaddressable:
-            return self._call_carefully(operands, out)
-        results = [memory.empty(spec, like) for spec in problem.results]
-        if launch is not None:
-            self._launch(launch, operands, results, like)
+        copied = self._copied(operands, out) if out else self._unaddressable
+        problem, launch, scratch = self._variant(copied) if copied else self._usual
+        if out:
+            pairs = zip(problem.results, out, strict=True)
+            results = [memory.empty(spec, like) if x is None else x for spec, x in pairs]
+        else:
+            results = [memory.empty(spec, like) for spec in problem.results]
+        if launch is None:
+            return results
+        arrays = [*operands, *results]
+        staged = self._stage(problem, arrays, copied) if copied or self._indirect else ()
+        buffers = [*arrays[: len(operands)], *map(memory.buffer, arrays[len(operands) :])]
+        for slot in self._arrays:
+            buffers[slot] = memory.buffer(buffers[slot])
+        held = scratch and self._temporary(scratch, like)
+        launch(buffers, memory.stream(like), scratch and memory.buffer(held))
+        for target, written in staged:
+            memory.assign(target, written)
         return results
 
     def explain(self, operands: Sequence[Any], out: Sequence[Array | None]) -> Explanation:
         """Say what the same call would do, without doing it."""
         copied = self._copied(operands, out)
-        _, launch = self._variant(copied)
+        launch = self._variant(copied).launch
         if launch is None:
             return Explanation(self._kernels.name, 0, "", "nothing to compute")
-        copies = len(copied) + sum(self._problem.given) - sum(self._direct)
+        copies = len(copied) + len(self._indirect)
         return Explanation(
             self._kernels.name, copies, launch.source, launch.schedule, launch.scratch_bytes
         )
 
-    def _launch(
-        self, launch: Launch, operands: Sequence[Any], results: Sequence[Array], like: Array
-    ) -> None:
-        memory = self._memory
-        buffers = [*operands, *map(memory.buffer, results)]
-        for slot in self._arrays:
-            buffers[slot] = memory.buffer(buffers[slot])
-        if size := launch.scratch_bytes:
-            scratch = memory.empty(Spec((size,), "uint8", self._problem.device, (1,), 16), like)
-            launch(buffers, memory.stream(like), memory.buffer(scratch))
-        else:
-            launch(buffers, memory.stream(like), None)
+    def _copied(self, operands: Sequence[Any], out: Sequence[Array | None]) -> frozenset[int]:
+        """Return the slots of the operands that must be copied before this call."""
+        copied = self._unaddressable
+        for number, its_hazards in self._hazards:
+            space, address = self._memory.locate(out[number])
+            for slot, distances, may_coincide in its_hazards:
+                its_space, its_address = self._memory.locate(operands[slot])
+                meets = its_address - address in distances and its_space == space
+                if meets and not (may_coincide and its_address == address):
+                    copied |= {slot}
+        return copied
 
-    def _call_carefully(self, operands: Sequence[Any], out: Sequence[Array | None]) -> list[Array]:
-        memory, like = self._memory, operands[self._leader]
-        copied = self._copied(operands, out)
-        problem, launch = self._variant(copied)
-        out = out or [None] * len(problem.results)
-        operands = list(operands)
+    def _stage(
+        self, problem: Problem, arrays: list[Any], copied: frozenset[int]
+    ) -> list[tuple[Array, Array]]:
+        """Put dense arrays in the place of some. Return the (target, source) to copy afterwards."""
+        like, staged = arrays[self._leader], []
         for slot in copied:
-            original, spec = operands[slot], problem.operands[slot]
+            original, spec = arrays[slot], problem.operands[slot]
             assert isinstance(spec, Spec)
-            operands[slot] = memory.empty(spec, like)
-            memory.assign(operands[slot], original)
-        results = [
-            target if direct else memory.empty(spec, like)
-            for target, direct, spec in zip(out, self._direct, problem.results, strict=True)
-        ]
-        if isinstance(problem, StepProblem) and out[1] is not None:
-            results[1] = operands[_STATE]
-        if launch is not None:
-            self._launch(launch, operands, results, like)
-        for number, target in enumerate(out):
-            if target is not None and target is not results[number]:
-                memory.assign(target, results[number])
-                results[number] = target
-        return results
+            arrays[slot] = self._temporary(spec, like)
+            self._memory.assign(arrays[slot], original)
+        for number in self._indirect:
+            if isinstance(problem, StepProblem):
+                written = arrays[STATE]
+            else:
+                written = self._temporary(problem.results[number], like)
+            place = len(problem.operands) + number
+            staged.append((arrays[place], written))
+            arrays[place] = written
+        return staged
 
-    def _variant(self, copied: frozenset[int]) -> tuple[Problem, Launch | None]:
-        if copied not in self._prepared:
-            self._prepared[copied] = self._prepare(copied)
-        return self._prepared[copied]
+    def _variant(self, copied: frozenset[int]) -> "_Variant":
+        if copied not in self._variants:
+            self._variants[copied] = self._prepare(copied)
+        return self._variants[copied]
 
-    def _prepare(self, copied: frozenset[int]) -> tuple[Problem, Launch | None]:
-        """Restate the problem as the kernels will see it, and schedule that."""
+    def _prepare(self, copied: frozenset[int]) -> "_Variant":
         operands = tuple(
             dense(self._arrays[slot]) if slot in copied else described
             for slot, described in enumerate(self._problem.operands)
@@ -151,47 +164,23 @@ class StridedPlan:
         problem = replace(self._problem, operands=operands)
         order = _result_order(problem)
         results = tuple(
-            spec if direct else dense(spec, order)
-            for spec, direct in zip(problem.results, self._direct, strict=True)
+            spec if number in self._direct else dense(spec, order)
+            for number, spec in enumerate(problem.results)
         )
         problem = replace(problem, results=results)
         if all(0 in spec.shape for spec in results):
-            return problem, None
-        return problem, schedule(self._kernels, problem)
-
-    def _copied(self, operands: Sequence[Any], out: Sequence[Array | None]) -> frozenset[int]:
-        """Return the slots of the operands that must be copied before this call."""
-        copied = self._unaddressable
-        for target, direct, written in zip(out, self._direct, self._problem.results, strict=False):
-            if not direct:
-                continue
-            space, address = self._memory.locate(target)
-            low, high = _span(written, address)
-            for slot, spec in self._arrays.items():
-                its_space, its_address = self._memory.locate(operands[slot])
-                its_low, its_high = _span(spec, its_address)
-                if its_space != space or its_high <= low or high <= its_low:
-                    continue
-                if its_address != address or not self._may_share(slot, written):
-                    copied |= {slot}
-        return copied
-
-    def _may_share(self, slot: int, written: Spec) -> bool:
-        """Return whether an output may start at the same address as this operand."""
-        problem, spec = self._problem, self._arrays[slot]
-        if isinstance(problem, StepProblem):
-            return slot == _STATE
-        return (
-            isinstance(problem, ScanProblem)
-            and View(slot, written.shape) in problem.inputs
-            and all(seed.slot != slot for seed in problem.seeds)
-            and ITEMSIZE[spec.dtype] == ITEMSIZE[written.dtype]
-            and spec.shape == written.shape == problem.shape
-            and element_strides(spec) == element_strides(written)
-        )
+            return _Variant(problem, None, None)
+        launch = schedule(self._kernels, problem)
+        scratch = dense(Spec((launch.scratch_bytes,), "uint8", problem.device))
+        return _Variant(problem, launch, scratch if launch.scratch_bytes else None)
 
 
-_STATE = SSDOperands._fields.index("state")
+class _Variant(NamedTuple):
+    """The problem as kernels see it when some operands are copied, and its schedule."""
+
+    problem: Problem
+    launch: Launch | None
+    scratch: Spec | None
 
 
 def _addressable(spec: Spec) -> bool:
@@ -204,20 +193,6 @@ def _addressable(spec: Spec) -> bool:
             for size, stride in zip(spec.shape, spec.strides, strict=True)
         )
     )
-
-
-def _span(spec: Spec, address: int) -> tuple[int, int]:
-    """Return the first byte of an array and the one after its last."""
-    assert spec.strides is not None
-    if 0 in spec.shape:
-        return 0, 0
-    low, high = address, address + ITEMSIZE[spec.dtype]
-    for size, stride in zip(spec.shape, spec.strides, strict=True):
-        if stride < 0:
-            low += (size - 1) * stride
-        else:
-            high += (size - 1) * stride
-    return low, high
 
 
 def _result_order(problem: Problem) -> list[int] | None:

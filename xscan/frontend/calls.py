@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 from xscan import dispatch
@@ -58,7 +58,7 @@ def run(
 
         return record(run, statement, operands, options, out)
     adapter, operands, described = describe(operands)
-    targets = _describe_out(adapter, described, out) if out else ()
+    targets = _describe_out(adapter, out) if out else ()
     problem, plan, scalars = _prepare(adapter, statement, described, options, targets)
     if check is not None:
         check(adapter, problem)
@@ -99,12 +99,15 @@ def _prepare(
     targets: tuple[Spec | None, ...],
 ) -> Prepared:
     traits = traits_of(adapter, described + targets)
+    if targets and not traits.mutable:
+        name = _name_of(targets)
+        raise TypeError(f"{name} cannot be written, since {adapter.library} is immutable or lazy")
     problem = statement(traits, described, *options)
     results = tuple(result._replace(device=problem.device) for result in problem.results)
     for result in results:
         require_dtype(traits, result.dtype)
     if targets:
-        results = tuple(map(_checked_target, targets, results))
+        results = tuple(map(partial(_checked_target, _name_of(targets)), targets, results))
     problem = replace(problem, results=results, given=tuple(map(bool, targets)))
     scalars = tuple(
         (slot, scalar.dtype)
@@ -114,35 +117,34 @@ def _prepare(
     return Prepared(problem, adapter.plan(problem), scalars)
 
 
-def _describe_out(
-    adapter: Adapter, described: Sequence[Described], out: Sequence[Array | None]
-) -> tuple[Spec | None, ...]:
+def _describe_out(adapter: Adapter, out: Sequence[Array | None]) -> tuple[Spec | None, ...]:
     *untouched, target = out
-    name = "state (with inplace=True)" if untouched else "out"
-    device = next(spec.device for spec in described if isinstance(spec, Spec))
-    if not adapter.traits(device).mutable:
-        raise TypeError(f"{name} cannot be written, since {adapter.library} is immutable or lazy")
     own = dispatch.adapter_for(target)
     if own is None:
-        raise TypeError(f"{name} is a {type(target).__name__}, but must be a {adapter.library}")
+        found = type(target).__name__
+        raise TypeError(f"{_name_of(out)} is a {found}, but must be a {adapter.library}")
     if own is not adapter:
-        raise mixed(adapter.library, f"{own.library} as {name}")
-    if not adapter.is_writable(target):
-        raise ValueError(f"{name} is read-only, but must be writable")
+        raise mixed(adapter.library, f"{own.library} as {_name_of(out)}")
     spec = adapter.describe(target)
-    if 0 not in spec.shape and any(
-        size > 1 and not stride
-        for size, stride in zip(spec.shape, spec.strides or (), strict=False)
-    ):
-        raise ValueError(f"{name} is a broadcast view, but each element needs its own memory")
+    if not adapter.is_writable(target) and adapter.traits(spec.device).mutable:
+        raise ValueError(f"{_name_of(out)} is read-only, but must be writable")
     return (*untouched, spec)
 
 
-def _checked_target(target: Spec | None, result: Spec) -> Spec:
+def _name_of(out: Sequence[object]) -> str:
+    return "out" if len(out) == 1 else "state (with inplace=True)"
+
+
+def _checked_target(name: str, target: Spec | None, result: Spec) -> Spec:
     if target is None:
         return result
     if target.shape != result.shape:
-        raise ValueError(f"out has shape {target.shape}, but the result has shape {result.shape}")
+        raise ValueError(
+            f"{name} has shape {target.shape}, but the result has shape {result.shape}"
+        )
     if target.dtype != result.dtype:
-        raise TypeError(f"out has dtype {target.dtype}, but the result has dtype {result.dtype}")
+        raise TypeError(f"{name} has dtype {target.dtype}, but the result has dtype {result.dtype}")
+    strides = zip(target.shape, target.strides or (), strict=False)
+    if 0 not in target.shape and any(size > 1 and not stride for size, stride in strides):
+        raise ValueError(f"{name} is a broadcast view, but each element needs its own memory")
     return target

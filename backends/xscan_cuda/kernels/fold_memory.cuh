@@ -81,9 +81,5 @@ DEVICE void await_fetches() {
 }
 
 DEVICE void prefetch_to_l2(const void* global) {
-#if BULK
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(u64(global) & ~15ull), "n"(PF_BYTES));
-#else
   asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
-#endif
 }

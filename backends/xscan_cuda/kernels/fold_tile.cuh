@@ -3,6 +3,8 @@
 // The block copies a tile in memory order, so any layout is read and written in whole lines. Each
 // thread then finds its run in the tile. The planner describes each track in STAGING.
 
+constexpr int CACHE_LINE = 128;
+
 extern __shared__ __align__(16) u8 tile_memory[];
 
 // A tile has `steps` slots for each line: STEPS, or one for the results of a reduction.
@@ -67,7 +69,7 @@ struct Tile {
   // Asks for one element of each cache line.
   static DEVICE void prefetch(const Box& box, Place extent) {
     if constexpr (staging.offset >= 0 && staging.stride != 0)
-      for_packs<PF_BYTES / sizeof(T), 64>(box, extent, [](int, T* global, bool inside) {
+      for_packs<CACHE_LINE / sizeof(T), 64>(box, extent, [](int, T* global, bool inside) {
         if (inside) prefetch_to_l2(global);
       });
   }

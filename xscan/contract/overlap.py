@@ -1,0 +1,50 @@
+"""Works out once, from shapes and strides, at which distances an output would spoil an operand."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from xscan.contract.geometry import element_strides
+from xscan.contract.problems import Problem, ScanProblem, Spec, SSDOperands, StepProblem, View
+from xscan.operators.dtypes import ITEMSIZE
+
+STATE = SSDOperands._fields.index("state")
+
+
+class Hazard(NamedTuple):
+    """An operand that an output may overlap."""
+
+    slot: int
+    distances: range
+    """The operand's address less the output's, wherever their spans of bytes meet."""
+    may_coincide: bool
+    """Whether a distance of zero is safe, since kernels read each element before they write it."""
+
+
+def hazards(problem: Problem, written: Spec) -> Iterator[Hazard]:
+    """Yield a hazard for each array operand."""
+    for slot, spec in enumerate(problem.operands):
+        if isinstance(spec, Spec) and 0 not in spec.shape + written.shape:
+            (low, high), (its_low, its_high) = _span(written), _span(spec)
+            distances = range(low - its_high + 1, high - its_low)
+            yield Hazard(slot, distances, _may_coincide(problem, slot, spec, written))
+
+
+def _span(spec: Spec) -> tuple[int, int]:
+    """Return the first byte of an array and the one after its last, from its first element."""
+    assert spec.strides is not None
+    reaches = [(size - 1) * stride for size, stride in zip(spec.shape, spec.strides, strict=True)]
+    low = sum(reach for reach in reaches if reach < 0)
+    return low, sum(reaches) - low + ITEMSIZE[spec.dtype]
+
+
+def _may_coincide(problem: Problem, slot: int, spec: Spec, written: Spec) -> bool:
+    if isinstance(problem, StepProblem):
+        return slot == STATE
+    return (
+        isinstance(problem, ScanProblem)
+        and View(slot, written.shape) in problem.inputs
+        and all(seed.slot != slot for seed in problem.seeds)
+        and ITEMSIZE[spec.dtype] == ITEMSIZE[written.dtype]
+        and spec.shape == written.shape == problem.shape
+        and element_strides(spec) == element_strides(written)
+    )
