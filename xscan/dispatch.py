@@ -3,7 +3,7 @@
 import sys
 import warnings
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -41,7 +41,6 @@ def names() -> list[str]:
 
 def load(name: str) -> Backend:
     """Return a backend by name."""
-    backend: Backend
     if name in BUILT_IN:
         backend = import_module(f"xscan_{name}").backend
     elif isinstance(name, str) and name in (installed := _entry_points()):
@@ -53,7 +52,7 @@ def load(name: str) -> Backend:
             f"the {name} backend is written for protocol {backend.protocol}, "
             f"but this xscan speaks protocol {PROTOCOL_VERSION}"
         )
-    return backend
+    return cast(Backend, backend)
 
 
 def _entry_points() -> dict[str, Any]:

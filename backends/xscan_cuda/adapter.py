@@ -56,10 +56,10 @@ class CudaBackend:
 
     def asarray(self, x: Array, device: Any = None) -> Array:
         """Put an array on a GPU: by default the one it is on, or else the current one."""
-        cupy = _memory.cupy
+        cupy, count = _memory.cupy, _count_devices()
         if device is None:
             device = x.data.device_id if self.owns(x) else cupy.cuda.runtime.getDevice()
-        if device not in range(count := cupy.cuda.runtime.getDeviceCount()):
+        if device not in range(count):
             raise ValueError(f"device is {device!r}, but must be a CUDA ordinal below {count}")
         if not self.owns(x):
             x = x.astype(x.dtype.newbyteorder("="), copy=False)
@@ -78,23 +78,26 @@ class CudaBackend:
     def devices(self) -> list[str]:
         """Name the GPUs, having checked that NVRTC can compile for each."""
         cuda = _memory.cupy.cuda.runtime
-        if cuda.is_hip:
-            raise RuntimeError("this CuPy is built for ROCm: its arrays go to the portable backend")
-        try:
-            count = cuda.getDeviceCount()
-        except cuda.CUDARuntimeError as error:
-            raise RuntimeError(
-                f"CuPy finds no NVIDIA GPU with a working driver: {error}"
-            ) from error
         return [
             f"{cuda.getDeviceProperties(ordinal)['name'].decode()} "
             f"({compiler.target_for(runtime.device(ordinal).architecture)})"
-            for ordinal in range(count)
+            for ordinal in range(_count_devices())
         ]
 
     def versions(self) -> dict[str, str]:
         """Return the versions of CuPy and NVRTC."""
         return {"cupy": _memory.cupy.__version__, "nvrtc": compiler.version()}
+
+
+def _count_devices() -> int:
+    cuda = _memory.cupy.cuda.runtime
+    if cuda.is_hip:
+        raise RuntimeError("this CuPy is built for ROCm: its arrays go to the portable backend")
+    try:
+        count: int = cuda.getDeviceCount()
+    except cuda.CUDARuntimeError as error:
+        raise RuntimeError(f"CuPy finds no NVIDIA GPU with a working driver: {error}") from error
+    return count
 
 
 @cache

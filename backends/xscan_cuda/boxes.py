@@ -94,7 +94,7 @@ class Box(NamedTuple):
         return min(self.inner.size, self.threads)
 
     @property
-    def count(self) -> int:
+    def blocks(self) -> int:
         """The number of boxes."""
         return prod(side.boxes for side in self[:3]) * prod(loop.size for loop in self.rest)
 

@@ -70,4 +70,4 @@ def _call(function: str, *arguments: Any) -> list[Any]:
     status, *results = getattr(nvrtc, function)(*arguments)
     if status:
         raise RuntimeError(f"{function} failed with {status!r}")
-    return results
+    return list(results)

@@ -36,7 +36,7 @@ def scan(geometry: ScanGeometry, device: Device) -> "Fold":
     if box.steps.boxes > 1:
         words = _state_words(geometry.operator)
         node_bytes = 8 if words == 1 else 16 * -(-words // 3)
-        tree_bytes = _COUNTER_BYTES + box.count * box.lanes * node_bytes
+        tree_bytes = _COUNTER_BYTES + box.blocks * box.lanes * node_bytes
     return Fold([_Pass(lines, box, device, tree_bytes)], geometry.parameters, tree_bytes)
 
 
@@ -83,13 +83,23 @@ class _Pass:
 
     def __init__(self, lines: Lines, box: Box, device: Device, tree_bytes: int) -> None:
         stagings, shared_bytes = stage(lines, box)
-        self._box, self._blocks, self._tree_bytes = box, box.count, tree_bytes
+        self._box, self._blocks, self._tree_bytes = box, box.blocks, tree_bytes
         # A position has no buffer, so any address will do.
         self._slots = [passes.SCRATCH if t.slot is None else t.slot for t in lines.tracks]
         self._slots.append(passes.SCRATCH)
         self._shape = _pack_shape(lines, box)
         self.kernel = Kernel(
-            _source(lines, box, stagings, _resident(lines, box, stagings, shared_bytes, device), (device.cache_bytes // KNOBS.get("SHARE", 8) // shared_bytes if (tree_bytes or KNOBS.get("ALWAYS")) and not box.general else 0)),
+            _source(
+                lines,
+                box,
+                stagings,
+                _resident(lines, box, stagings, shared_bytes, device),
+                (
+                    device.cache_bytes // KNOBS.get("SHARE", 8) // shared_bytes
+                    if (tree_bytes or KNOBS.get("ALWAYS")) and not box.general
+                    else 0
+                ),
+            ),
             "reduce" if lines.reduces else "scan",
             device,
             layout=f"{len(self._slots)}Q{c.parameter_bytes(lines.operator)}s{len(self._shape)}s",

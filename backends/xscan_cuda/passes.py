@@ -13,7 +13,8 @@ SCRATCH = -1
 
 def split(geometry: ReduceGeometry) -> tuple[list[tuple[Lines, Box]], int]:
     """Return the passes, and the bytes of scratch memory that hold the states between them."""
-    passes, used = [], 0
+    passes: list[tuple[Lines, Box]] = []
+    used = 0
     while True:
         axes, operator = list(geometry.axes), geometry.operator
         # The longest axis leaves the fewest states, but only the last keeps the order.

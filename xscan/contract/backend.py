@@ -70,6 +70,9 @@ class Adapter(Protocol):
     def library(self) -> str:
         """The array type as users know it, such as `cupy.ndarray`."""
 
+    def __hash__(self) -> int:
+        """Hash as any object does by default: plans are cached by adapter."""
+
     def describe(self, x: Array) -> Spec:
         """Describe an array. This runs at every call, and is the key of the plan cache.
 

@@ -14,7 +14,7 @@ from xscan.frontend.arguments import (
     reduced_axes,
     scan_axis,
 )
-from xscan.frontend.calls import run, traits_of
+from xscan.frontend.calls import run, traits_of, under_dynamo
 from xscan.frontend.folds import Fold
 from xscan.frontend.operands import describe
 from xscan.operators import DType, Graph, dtypes
@@ -55,6 +55,12 @@ def associative_scan(
     Returns:
         The structure and the dtypes of `xs`.
     """
+    if under_dynamo():
+        from xscan.interop.torch.dynamo import record_operator
+
+        given = {"axis": axis, "exclusive": exclusive, "reverse": reverse, "identity": identity}
+        given |= {"initial": initial, "segment_ids": segment_ids}
+        return record_operator(associative_scan, fn, xs, given)
     members, combine, captured = _trace(fn, xs)
     starts = *_members(initial, xs, "initial"), segment_ids, *_identity(identity, xs)
     options = combine, plain_axis(axis), exclusive, reverse
@@ -82,6 +88,11 @@ def associative_reduce(
     Returns:
         The structure and the dtypes of `xs`.
     """
+    if under_dynamo():
+        from xscan.interop.torch.dynamo import record_operator
+
+        given = {"axis": axis, "identity": identity, "keepdims": keepdims}
+        return record_operator(associative_reduce, fn, xs, given)
     members, combine, captured = _trace(fn, xs)
     operands = *members, *_identity(identity, xs), *captured
     return _structured(run(_reduce, operands, (combine, plain_axis(axis), keepdims)), xs)

@@ -139,9 +139,7 @@ def _checked_target(name: str, target: Spec | None, result: Spec) -> Spec:
     if target is None:
         return result
     if target.shape != result.shape:
-        raise ValueError(
-            f"{name} has shape {target.shape}, but the result has shape {result.shape}"
-        )
+        raise ValueError(f"{name} has shape {target.shape}, but the result has {result.shape}")
     if target.dtype != result.dtype:
         raise TypeError(f"{name} has dtype {target.dtype}, but the result has dtype {result.dtype}")
     strides = zip(target.shape, target.strides or (), strict=False)

@@ -1,5 +1,7 @@
 """Checks the shapes and types of an SSD call, and states its problem."""
 
+from collections.abc import Mapping
+
 from xscan.contract import (
     Described,
     Problem,
@@ -103,7 +105,7 @@ def _sizes(operands: SSDOperands[Described], leading: str) -> SSDSizes:
     return SSDSizes(batch, length, heads, head_size, groups, state_size, batch)
 
 
-def _expect(operand: Described, name: str, shapes: dict[str, Shape]) -> None:
+def _expect(operand: Described, name: str, shapes: Mapping[str, Shape]) -> None:
     """Check that an operand, if given, is a float array with one of the named shapes."""
     if operand is None:
         return

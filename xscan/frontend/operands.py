@@ -60,6 +60,8 @@ def on_host(x: Any) -> NDArray[Any]:
 
 def cast_scalar(value: Any, dtype: DType) -> np.generic:
     """Cast a scalar operand for a kernel. One that does not fit an integer type is an error."""
+    if isinstance(value, np.generic):
+        value = value.item()
     try:
         if dtype in dtypes.INTEGERS:
             value = int(value)
@@ -74,7 +76,7 @@ def cast_scalar(value: Any, dtype: DType) -> np.generic:
     return scalar
 
 
-_LARGEST_FLOAT32 = np.float64(np.finfo(np.float32).max)
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 def _recognised(x: Any) -> Any:
@@ -84,7 +86,7 @@ def _recognised(x: Any) -> Any:
     if isinstance(x, np.generic) and x.dtype.name in dtypes.ALL:
         _SCALARS[type(x)] = Scalar(x.dtype.name)
         return x
-    for number in (int, float, complex):
-        if isinstance(x, number):
-            return number(x)  # type: ignore[call-overload]
+    for number, scalar in list(_SCALARS.items()):
+        if scalar.weak and isinstance(x, number):
+            return number(x)
     return on_host(x)

@@ -122,7 +122,7 @@ def _logaddexp(a: Traced, b: Traced) -> Traced:
 
 
 def _isinf(a: Traced) -> Traced:
-    return abs(a) == float("inf")
+    return apply("equal", abs(a), float("inf"))
 
 
 def _multiply(a: Pair, b: Pair) -> Pair:
