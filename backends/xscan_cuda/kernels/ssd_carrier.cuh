@@ -5,6 +5,9 @@
 //
 // so the state and x are always left operands, which the tensor cores take from registers.
 
+DEVICE float fast_silu(float z) { return z * fast_reciprocal(1 + fast_exp2(-LOG2_E * z)); }
+DEVICE Pair fast_silu(Pair z) { return {fast_silu(z.first), fast_silu(z.second)}; }
+
 struct Carrier {
   const Work& work;
   const int number;
@@ -143,6 +146,28 @@ struct Carrier {
     commit_products();
   }
 
+  // A z of the tiles' own type comes through shared memory. Any other is read from here.
+  DEVICE Sums gated(Stage& stage, Chunk chunk, Sums y) const {
+#if STAGED_GATE
+    Factor<Half> z;
+    stage.z[number].tile<Layouts::z::BY_TIME>().transposed().load(z);
+    each_pair([&](int k, int i) { y.set(k, i, y.get(k, i) * fast_silu(z.get(k, i))); });
+#else
+    if constexpr (GIVEN<Types::z>) {
+      const auto z = [&](int t, int row) {
+        const int p = lesser(unit.first_row + row, HEAD_SIZE - 1);
+        return work.layer.z.get<float>(work.batch, chunk.start + lesser(t, chunk.count - 1),
+                                       unit.head, p);
+      };
+      each_pair([&](int k, int i) {
+        const int t = pair_column(k, i), row = pair_row(i);
+        y.set(k, i, y.get(k, i) * fast_silu(Pair{z(t, row), z(t + 1, row)}));
+      });
+    }
+#endif
+    return y;
+  }
+
   // Leaves y in place of x, with a row for each token.
   DEVICE void leave(Stage& stage, const Sums& y) const {
     Matrix& matrix = stage.x[number];
@@ -163,7 +188,7 @@ struct Carrier {
 #endif
 
   // Returns the decay over the whole chunk.
-  DEVICE float advance(Stage& stage, const float (&skip)[2]) {
+  DEVICE float advance(Stage& stage, Chunk chunk, const float (&skip)[2]) {
     Decays& decays = stage.decays[number];
     const auto x_tile = stage.x[number].tile<Layouts::x::BY_TIME>().transposed();
     Factor<Half, PARTS> x;
@@ -190,10 +215,10 @@ struct Carrier {
     if constexpr (IN_PLACE) {  // The update runs while y is stored.
       begin_update(stage, x, decay);
       await_products<1>(y);
-      leave(stage, y);
+      leave(stage, gated(stage, chunk, y));
     } else {
       await_products(y);
-      leave(stage, y);
+      leave(stage, gated(stage, chunk, y));
       begin_update(stage, x, decay);
     }
 #endif
@@ -215,7 +240,7 @@ struct Carrier {
       for (int start = run.begin; start < run.end; start += TILE, ring.advance()) {
         Stage& stage = ring.stage();
         stage.ready.await(ring.lap);
-        decay *= advance(stage, skip);
+        decay *= advance(stage, {start, lesser(run.end - start, TILE)}, skip);
         arrive_as_warp(stage.done);
       }
       if (SUMMARY && unit.rows) write_summary(decay);

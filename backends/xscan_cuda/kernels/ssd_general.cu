@@ -28,24 +28,28 @@ ssd_general(const __grid_constant__ Layer layer) {
     const i64 my_time = start + lane / ROWS, my_row = first_row + lane % ROWS;
     const bool mine = my_time < end && my_row < layer.head_size;
     const Token token = mine ? layer.token(head, b, my_time, h) : Token{};
-    const Real x = mine ? layer.x.get<Real>(b, my_time, h, my_row) : 0;
+    const Output output = mine ? layer.output(b, my_time, h, my_row) : Output{};
     const Real my_decay = decay_of(token.log_decay);
 
     Real input[WARP], decay[TOKENS], sums[WARP] = {};
 #pragma unroll
-    for (int i = 0; i < WARP; ++i) input[i] = __shfl_sync(ALL_LANES, token.step * x, i);
+    for (int i = 0; i < WARP; ++i) input[i] = __shfl_sync(ALL_LANES, token.step * output.x, i);
 #pragma unroll
     for (int t = 0; t < TOKENS; ++t) decay[t] = __shfl_sync(ALL_LANES, my_decay, ROWS * t);
 
     for (i64 n = lane; n < layer.state_size; n += WARP) {
+      // Rows and tokens that do not exist read the last that does, so that no load needs a branch.
+      Real* const column = layer.result.at(sequence, h, first_row, n);
+      const Types::B* next_B = layer.B.at(b, start, group, n);
+      const Types::C* next_C = layer.C.at(b, start, group, n);
       Real state[ROWS], B[TOKENS], C[TOKENS];
 #pragma unroll
-      for (int r = 0; r < ROWS; ++r)
-        state[r] = r < rows ? *layer.result.at(sequence, h, first_row + r, n) : 0;
+      for (int r = 0; r < ROWS; ++r) state[r] = column[lesser(r, rows - 1) * layer.state_size];
 #pragma unroll
       for (int t = 0; t < TOKENS; ++t) {
-        B[t] = t < tokens ? layer.B.get<Real>(b, start + t, group, n) : 0;
-        C[t] = t < tokens ? layer.C.get<Real>(b, start + t, group, n) : 0;
+        B[t] = cast<Real>(*next_B), C[t] = cast<Real>(*next_C);
+        if (t >= tokens) B[t] = 0;
+        if (t + 1 < tokens) next_B += layer.B.stride[1], next_C += layer.C.stride[1];
       }
 #pragma unroll
       for (int i = 0; i < WARP; ++i) {
@@ -55,10 +59,10 @@ ssd_general(const __grid_constant__ Layer layer) {
       }
 #pragma unroll
       for (int r = 0; r < ROWS; ++r)
-        if (r < rows) *layer.result.at(sequence, h, first_row + r, n) = state[r];
+        if (r < rows) column[r * layer.state_size] = state[r];
     }
 
-    const Real sum = sum_over_warp(sums);
-    if (mine) layer.emit(b, my_time, h, my_row, x, sum);
+    const Real sum = sum_over_lanes<LANES>(sums, ALL_LANES);
+    if (mine) *layer.y.at(b, my_time, h, my_row) = output.of(sum);
   }
 }

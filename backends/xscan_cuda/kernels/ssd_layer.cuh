@@ -22,6 +22,18 @@ struct Head { Real A, dt_bias; };
 // The state becomes exp(log_decay) * state + step * outer(x, B).
 struct Token { Real step, log_decay; };
 
+// What one element of `y` is made of, besides the state.
+struct Output {
+  Real x, D, z;
+
+  // From the state's product with C.
+  DEVICE Types::y of(Real sum) const {
+    if constexpr (GIVEN<Types::D>) sum = fma(D, x, sum);
+    if constexpr (GIVEN<Types::z>) sum *= silu(z);
+    return cast<Types::y>(sum);
+  }
+};
+
 struct Layer {
   Array<Types::x> x;                  // batch, time, head, row
   Array<Types::dt> dt;                // batch, time, head
@@ -55,11 +67,8 @@ struct Layer {
     return token(head, dt.get<Real>(b, t, h), log_decay.get<Real>(b, t, h));
   }
 
-  // Writes one element of `y`, given the state's product with C.
-  DEVICE void emit(i64 b, i64 t, i64 h, i64 p, Real input, Real sum) const {
-    if constexpr (GIVEN<Types::D>) sum = fma(D.get<Real>(h, p), input, sum);
-    if constexpr (GIVEN<Types::z>) sum *= silu(z.get<Real>(b, t, h, p));
-    *y.at(b, t, h, p) = cast<Types::y>(sum);
+  DEVICE Output output(i64 b, i64 t, i64 h, i64 p) const {
+    return {x.get<Real>(b, t, h, p), D.get<Real>(h, p), z.get<Real>(b, t, h, p)};
   }
 
   // Where a packed sequence starts. Within the length, whatever `cu_seqlens` holds.
@@ -71,19 +80,19 @@ struct Layer {
 
 constexpr bool PACKED = GIVEN<Types::indices>;
 
-// Sums each of COUNT values over the warp. A lane gets the sum of value `lane / (WARP / COUNT)`.
-template <int COUNT> DEVICE Real sum_over_warp(Real (&values)[COUNT]) {
+// Sums each of COUNT values over LANES lanes. A lane gets the sum of value `lane / (LANES / COUNT)`.
+template <int LANES, int COUNT> DEVICE Real sum_over_lanes(Real (&values)[COUNT], u32 lanes) {
 #pragma unroll
-  for (int distance = WARP / 2; distance > 0; distance /= 2) {
-    const int kept = COUNT * distance / WARP;
+  for (int distance = LANES / 2; distance > 0; distance /= 2) {
+    const int kept = COUNT * distance / LANES;
     const bool upper = threadIdx.x & distance;
-    if (kept == 0) values[0] += __shfl_xor_sync(ALL_LANES, values[0], distance);
+    if (kept == 0) values[0] += __shfl_xor_sync(lanes, values[0], distance);
 #pragma unroll
     for (int i = 0; i < COUNT / 2; ++i) {
       if (i >= kept) continue;
       const Real mine = upper ? values[i + kept] : values[i];
       const Real theirs = upper ? values[i] : values[i + kept];
-      values[i] = mine + __shfl_xor_sync(ALL_LANES, theirs, distance);
+      values[i] = mine + __shfl_xor_sync(lanes, theirs, distance);
     }
   }
   return values[0];

@@ -1,17 +1,9 @@
-// The mover: the only team that reads x, B, C and z, and writes y.
+// The mover: brings each chunk's operands into shared memory, and takes its y out.
 
-DEVICE float fast_silu(float z) { return z * fast_reciprocal(1 + fast_exp2(-LOG2_E * z)); }
-DEVICE Pair fast_silu(Pair z) { return {fast_silu(z.first), fast_silu(z.second)}; }
-
-template <class Y, class T, class Z> DEVICE Piece<Y> gated(Piece<T> values, Piece<Z> gates) {
+template <class Y> DEVICE Piece<Y> narrowed(const Piece<float>& values) {
   Piece<Y> result;
 #pragma unroll
-  for (int i = 0; i < PIECE; i += 2) {
-    Pair pair = pair_of(values, i);
-    if constexpr (GIVEN<Z>) pair = pair * fast_silu(pair_of(gates, i));
-    if constexpr (SAME<Y, float>) pair_at(result.item, i) = pair;
-    else *reinterpret_cast<u32*>(result.item + i) = pack<Y>(pair.first, pair.second);
-  }
+  for (int i = 0; i < PIECE; ++i) result.item[i] = cast<Y>(values.item[i]);
   return result;
 }
 
@@ -60,10 +52,11 @@ struct Mover {
     }
   }
 
-  DEVICE void load_x(Stage& stage, Chunk chunk) const {
-    const auto x = [&](int number) { return of_unit<Layouts::x>(layer.x, chunk, number); };
-    if constexpr (UNITS == 2) copy_two(x(0), stage.x[0], x(1), stage.x[UNITS - 1]);
-    else copy_one(x(0), stage.x[0]);
+  template <class Layout, class T>
+  DEVICE void load_units(Matrix (&matrices)[UNITS], const Array<T>& array, Chunk chunk) const {
+    const auto window = [&](int number) { return of_unit<Layout>(array, chunk, number); };
+    if constexpr (UNITS == 2) copy_two(window(0), matrices[0], window(1), matrices[UNITS - 1]);
+    else copy_one(window(0), matrices[0]);
   }
 
   DEVICE void load_entries(Stage& stage, Chunk chunk) const {
@@ -82,54 +75,32 @@ struct Mover {
     for (int number = 0; number < UNITS; ++number)
       of_unit<Layouts::x>(layer.x, next, number).prepare_copy();
 #pragma unroll
-    for (int panel = 0; panel < PANELS; ++panel) {
+    for (int panel = 0; panel < PANELS && PARTS > 1; ++panel) {
       of_panel<Layouts::B>(layer.B, next, panel).prepare_copy();
       if constexpr (!SUMMARY) of_panel<Layouts::C>(layer.C, next, panel).prepare_copy();
     }
   }
 
-  // Gates the y that a carrier has left in place of x, and writes it out.
-  template <class Gates>
-  DEVICE void drain(Matrix& matrix, Chunk chunk, int number, const Gates& z) const {
-    const auto y = of_unit<Layouts::y>(layer.y, chunk, number);
-    Piece<Types::y> pieces[PIECES];
-#pragma unroll
-    for (int j = 0; j < PIECES; ++j) {
-      if constexpr (PARTS == 1) {
-        pieces[j] = shared_at<Piece<Types::y>>(piece_address(matrix, 0, j));
-        if constexpr (GIVEN<Types::z>) pieces[j] = gated<Types::y>(pieces[j], z.fetched(j));
-      } else {
-        float* const numbers = matrix.number(piece_line(j), PIECE * piece_index());
-        pieces[j] = gated<Types::y>(vector_at<PIECE>(numbers), z.fetched(j));
-      }
-    }
-#pragma unroll
-    for (int j = 0; j < PIECES; ++j) y.write(j, pieces[j]);
-  }
-
-  // Waits for the carriers to be done with a stage, calls `refill`, and writes out their y.
-  // On the first lap a stage counts as done, and holds an empty chunk.
-  template <class Refill> DEVICE void reclaim(Ring ring, Refill refill) const {
-    // The gates are read before the wait if the registers can be spared.
-    constexpr bool EARLY = PARTS == 1 && Layouts::B::ALIGNED && Layouts::C::ALIGNED;
-    Stage& stage = ring.stage();
+  // Writes out the y that the carriers have left in place of x.
+  DEVICE void drain(Stage& stage) const {
     const Chunk chunk = stage.chunk[team_warp()];
-    const auto gates = [&](int number) { return of_unit<Layouts::z>(layer.z, chunk, number); };
-    Window<Types::z, Layouts::z> z[2] = {gates(0), gates(UNITS - 1)};
 #pragma unroll
-    for (int number = 0; number < UNITS; ++number)
-      if constexpr (EARLY && !SUMMARY) z[number].fetch();
-    stage.done.await(ring.lap ^ 1);
-    refill(stage);
-    if constexpr (!SUMMARY) {
+    for (int number = 0; number < UNITS; ++number) {
+      Matrix& matrix = stage.x[number];
+      Piece<Types::y> pieces[PIECES];
 #pragma unroll
-      for (int number = 0; number < UNITS; ++number) {
-        if constexpr (!EARLY) z[number].fetch();
-        drain(stage.x[number], chunk, number, z[number]);
+      for (int j = 0; j < PIECES; ++j) {
+        float* const numbers = matrix.number(piece_line(j), PIECE * piece_index());
+        if constexpr (PARTS > 1) pieces[j] = narrowed<Types::y>(vector_at<PIECE>(numbers));
+        else pieces[j] = shared_at<Piece<Types::y>>(piece_address(matrix, 0, j));
       }
-      // Tiles of halves are drained and filled in the same pieces, each by one thread.
-      if constexpr (PARTS > 1) sync_threads(MOVER_BARRIER, TEAM);
+      const auto y = of_unit<Layouts::y>(layer.y, chunk, number);
+#pragma unroll
+      for (int j = 0; j < PIECES; ++j) y.write(j, pieces[j]);
     }
+    // Tiles of halves are drained and filled in the same pieces, each by one thread.
+    if constexpr (PARTS > 1) sync_threads(MOVER_BARRIER, TEAM);
+    else __syncwarp();
   }
 
   static DEVICE void announce(Barrier& barrier) {
@@ -137,22 +108,29 @@ struct Mover {
     arrive_as_warp(barrier);
   }
 
+  // On the first lap each stage counts as done, and holds an empty chunk.
   DEVICE void run() const {
     Ring ring;
     work.each_chunk([&](Chunk chunk) {
-      reclaim(ring, [&](Stage& stage) {
-        load_entries(stage, chunk);
-        load_B_and_C(stage, chunk);
-        announce(stage.loaded);
-      });
       Stage& stage = ring.stage();
-      load_x(stage, chunk);
+      stage.done.await(ring.lap ^ 1);
+      load_entries(stage, chunk);
+      load_B_and_C(stage, chunk);
+      announce(stage.loaded);
+#if STAGED_GATE
+      load_units<Layouts::z>(stage.z, layer.z, chunk);
+#endif
+      if constexpr (!SUMMARY) drain(stage);
+      load_units<Layouts::x>(stage.x, layer.x, chunk);
       if (lane_id() == 0) stage.chunk[team_warp()] = chunk;
       announce(stage.ready);
       look_ahead(chunk);
       ring.advance();
     });
 #pragma unroll 1
-    for (int left = STAGES; left > 0; --left, ring.advance()) reclaim(ring, [](Stage&) {});
+    for (int left = STAGES; left > 0; --left, ring.advance()) {
+      ring.stage().done.await(ring.lap ^ 1);
+      if constexpr (!SUMMARY) drain(ring.stage());
+    }
   }
 };

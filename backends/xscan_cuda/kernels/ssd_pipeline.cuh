@@ -74,11 +74,14 @@ struct Stage {
   Matrix C[PANELS];
   Matrix mixing[UNITS];
 #endif
+#if STAGED_GATE
+  Matrix z[UNITS];
+#endif
   Decays decays[UNITS];
   Entries entries[UNITS];
   Chunk chunk[TEAM / WARP];  // a note by each warp of the mover to itself
   Barrier loaded;  // B, C and the entries are in
-  Barrier ready;   // so is x, and the mixer is done
+  Barrier ready;   // so are x and z, and the mixer is done
   Barrier done;    // the carriers are done
 };
 

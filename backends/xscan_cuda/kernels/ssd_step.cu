@@ -1,23 +1,54 @@
 // One token of SSD. Its cost is that of reading and writing the state, once.
 //
-// A warp owns ROWS rows of one head's state. A lane moves WIDTH neighbouring columns at a time, and
-// asks for all its rows before it uses any, which keeps enough bytes in flight.
+// A crew of LANES lanes owns ROWS rows of one head's state. A lane moves WIDTH neighbouring columns
+// at a time, and asks for all its rows before it uses any, which keeps enough bytes in flight.
+
+template <int BYTES> struct Word;
+template <> struct Word<2> { typedef u16 type; };
+template <> struct Word<4> { typedef u32 type; };
+template <> struct Word<8> { typedef uint2 type; };
+template <> struct Word<16> { typedef uint4 type; };
+
+// Neighbouring elements held as plain bits, so that the compiler neither splits their moves nor
+// waits for a load before they are used.
+template <class T, int COUNT> struct Bits {
+  typedef typename Word<sizeof(T) * COUNT>::type Whole;
+  Whole whole;
+
+  DEVICE T& operator[](int i) { return reinterpret_cast<T*>(&whole)[i]; }
+  DEVICE void read(const T* first) { whole = __ldcs(reinterpret_cast<const Whole*>(first)); }
+  DEVICE void write(T* first) const { __stcs(reinterpret_cast<Whole*>(first), whole); }
+};
+
+// A crew's rows of a state.
+template <class T> struct Rows {
+  T* first;
+  i64 row_stride, column_stride;
+
+  DEVICE Rows(const Array<T>& states, i64 slot, i64 h, int first_row)
+      : first(states.at(slot, h, first_row)),
+        row_stride(DENSE ? STATE_SIZE : states.stride[2]),
+        column_stride(DENSE ? 1 : states.stride[3]) {}
+
+  DEVICE T* at(int r, int n) const { return first + n * column_stride + r * row_stride; }
+};
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 ssd_step(const __grid_constant__ Layer layer) {
-  const int lane = threadIdx.x % WARP;
-  i64 b = i64(blockIdx.x) * (THREADS / WARP) + threadIdx.x / WARP;
-  const i64 first_row = ROWS * take(b, (layer.head_size + ROWS - 1) / ROWS);
+  const int lane = threadIdx.x % LANES;
+  const u32 crew = ALL_LANES >> (WARP - LANES) << (threadIdx.x % WARP - lane);
+  i64 b = i64(blockIdx.x) * (THREADS / LANES) + threadIdx.x / LANES;
+  const int first_row = ROWS * take(b, (HEAD_SIZE + ROWS - 1) / ROWS);
   const i64 h = take(b, layer.heads);
   if (b >= layer.batch) return;
   i64 group = h;
   take(group, layer.heads_per_group);
-  const int rows = lesser(layer.head_size - first_row, i64(ROWS));
+  const auto exists = [&](int r) { return HEAD_SIZE % ROWS == 0 || first_row + r < HEAD_SIZE; };
 
   // Each row of x and y is looked after by the first of the lanes that will hold its sum.
-  constexpr int SHARERS = WARP / ROWS;
-  const i64 my_row = first_row + lane / SHARERS;
-  const bool mine = lane % SHARERS == 0 && my_row < layer.head_size;
+  constexpr int SHARERS = LANES / ROWS;
+  const int my_row = first_row + lane / SHARERS;
+  const bool mine = lane % SHARERS == 0 && exists(lane / SHARERS);
 
   const i64 slot = GIVEN<Types::indices> ? layer.indices.get<i64>(b) : b;
   if (slot < 0 || slot >= layer.states) {
@@ -25,42 +56,49 @@ ssd_step(const __grid_constant__ Layer layer) {
     return;
   }
 
-  Vector<Types::state, WIDTH> before[ROWS] = {};
-  const auto fetch = [&](i64 n) {
+  const Rows<Types::state> source(layer.state, slot, h, first_row);
+  const Rows<Types::result> target(layer.result, slot, h, first_row);
+  Bits<Types::state, WIDTH> before[ROWS] = {};
+  Types::B B[WIDTH];
+  Types::C C[WIDTH];
+  const auto fetch = [&](int n) {
+    if (n >= STATE_SIZE) return;
 #pragma unroll
     for (int r = 0; r < ROWS; ++r)
-      if (r < rows && n < layer.state_size)
-        before[r] = vector_at<WIDTH>(layer.state.at(slot, h, first_row + r, n));
+      if (exists(r)) before[r].read(source.at(r, n));
+#pragma unroll
+    for (int i = 0; i < WIDTH; ++i) {
+      B[i] = layer.B.at(b, 0, group, n)[i * layer.B.stride[3]];
+      C[i] = layer.C.at(b, 0, group, n)[i * layer.C.stride[3]];
+    }
   };
   fetch(lane * WIDTH);
 
-  const Real x = mine ? layer.x.get<Real>(b, 0, h, my_row) : 0;
+  const Output output = mine ? layer.output(b, 0, h, my_row) : Output{};
   const Token token = layer.token(layer.head(h), b, 0, h);
   const Real decay = decay_of(token.log_decay);
   Real input[ROWS], sums[ROWS] = {};
 #pragma unroll
-  for (int r = 0; r < ROWS; ++r) input[r] = __shfl_sync(ALL_LANES, token.step * x, r * SHARERS);
+  for (int r = 0; r < ROWS; ++r)
+    input[r] = __shfl_sync(crew, token.step * output.x, r * SHARERS, LANES);
 
-  for (i64 n = lane * WIDTH; n < layer.state_size; fetch(n += WARP * WIDTH)) {
-    Real B[WIDTH], C[WIDTH];
-#pragma unroll
-    for (int i = 0; i < WIDTH; ++i) {
-      B[i] = layer.B.get<Real>(b, 0, group, n + i);
-      C[i] = layer.C.get<Real>(b, 0, group, n + i);
-    }
+#pragma unroll 1
+  for (int n = lane * WIDTH; n < STATE_SIZE; n += LANES * WIDTH) {
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
-      Vector<Types::result, WIDTH> after;
+      Bits<Types::result, WIDTH> after;
 #pragma unroll
       for (int i = 0; i < WIDTH; ++i) {
-        const Real state = advanced(cast<Real>(before[r].item[i]), decay, input[r], B[i]);
-        sums[r] = fma(state, C[i], sums[r]);
-        after.item[i] = cast<Types::result>(state);
+        const Real state = advanced(cast<Real>(before[r][i]), decay, input[r], cast<Real>(B[i]));
+        sums[r] = fma(state, cast<Real>(C[i]), sums[r]);
+        after[i] = cast<Types::result>(state);
       }
-      if (r < rows) vector_at<WIDTH>(layer.result.at(slot, h, first_row + r, n)) = after;
+      if (exists(r)) after.write(target.at(r, n));
     }
+    if (STATE_SIZE <= LANES * WIDTH) break;
+    fetch(n + LANES * WIDTH);
   }
 
-  const Real sum = sum_over_warp(sums);
-  if (mine) layer.emit(b, 0, h, my_row, x, sum);
+  const Real sum = sum_over_lanes<LANES>(sums, crew);
+  if (mine) *layer.y.at(b, 0, h, my_row) = output.of(sum);
 }

@@ -38,27 +38,29 @@ template <class T> DEVICE Pair pair_of(const Piece<T>& piece, int i) {
   else return {cast<float>(piece.item[i]), cast<float>(piece.item[i + 1])};
 }
 
-// A piece of halves at any address, read as the aligned 8-byte words that its elements lie in.
+// A piece of halves that starts `skipped` bytes into an aligned 8-byte word. It is read as the words
+// that its `count` elements lie in.
 struct StraddlingPiece {
-  Vector<u32, 2> words[3] = {};
+  Vector<u32, 2> words[3];
 
-  DEVICE void fetch(const void* start, int count) {
-    const int skipped = u64(start) % 8;
+  DEVICE void fetch(const void* start, int skipped, int count, bool exists) {
     const auto* first = reinterpret_cast<const Vector<u32, 2>*>((const u8*)start - skipped);
 #pragma unroll
-    for (int i = 0; i < 3; ++i)
-      if (count > 0 && 8 * i < skipped + 2 * count) words[i] = first[i];
+    for (int i = 0; i < 3; ++i) {
+      words[i] = {};
+      if (exists && count > 0 && 8 * i < skipped + 2 * count) words[i] = first[i];
+    }
   }
 
-  DEVICE PackedPiece extract(const void* start, int count) const {
+  DEVICE PackedPiece extract(int skipped, int count) const {
     const auto word = [&](int i) {
-      return u64(start) & 4 ? words[(i + 1) / 2].item[(i + 1) % 2] : words[i / 2].item[i % 2];
+      return skipped & 4 ? words[(i + 1) / 2].item[(i + 1) % 2] : words[i / 2].item[i % 2];
     };
     PackedPiece piece;
 #pragma unroll
     for (int i = 0; i < PIECE / 2; ++i) {
       const u32 wanted = 2 * i + 1 < count ? 0xffffffff : 2 * i < count ? 0xffff : 0;
-      piece.item[i] = __funnelshift_r(word(i), word(i + 1), u32(u64(start)) * 8) & wanted;
+      piece.item[i] = __funnelshift_r(word(i), word(i + 1), 8 * skipped) & wanted;
     }
     return piece;
   }
@@ -86,13 +88,16 @@ template <class T, class Layout> struct Window {
   DEVICE T* start(int j) const { return (T*)((u8*)first + j * PIECE_SPACING * sizeof(T) * line_stride); }
   DEVICE int count(int j) const { return piece_line(j) < lines ? items : 0; }
 
+  // The same for all of a thread's pieces, since they are a multiple of four lines apart.
+  DEVICE int skipped() const { return u64(first) % 8; }
+
   // Starts to read into registers. Elements that do not exist are zero.
   DEVICE void fetch() {
 #pragma unroll
     for (int j = 0; j < PIECES; ++j) {
       pieces[j] = {};
       if constexpr (STRADDLES) {
-        straddling[j].fetch(start(j), count(j));
+        straddling[j].fetch(start(j), skipped(), items, piece_line(j) < lines);
       } else if constexpr (VECTORS) {
         if (count(j)) pieces[j] = vector_at<PIECE>(start(j));
       } else if constexpr (GIVEN<T>) {
@@ -105,7 +110,7 @@ template <class T, class Layout> struct Window {
 
   DEVICE Piece<T> fetched(int j) const {
     if constexpr (STRADDLES) {
-      const PackedPiece piece = straddling[j].extract(start(j), items);
+      const PackedPiece piece = straddling[j].extract(skipped(), items);
       return reinterpret_cast<const Piece<T>&>(piece);
     } else {
       return pieces[j];

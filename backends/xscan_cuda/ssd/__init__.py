@@ -1,8 +1,8 @@
 """The SSD layer on CUDA. Planning is a pure function of a problem and a `Device`."""
 
-from xscan.contract import Launch, SSDProblem, StepProblem
+from xscan.contract import BackwardProblem, Launch, SSDProblem, StepProblem
 from xscan_cuda import runtime
-from xscan_cuda.ssd import fused, recurrent
+from xscan_cuda.ssd import fused, gradients, recurrent
 from xscan_cuda.ssd.layer import Layer
 
 
@@ -17,3 +17,9 @@ def forward(problem: SSDProblem, device: runtime.Device | None = None) -> Launch
 def step(problem: StepProblem, device: runtime.Device | None = None) -> Launch:
     """Schedule one token."""
     return recurrent.step(Layer(problem), device or runtime.device(problem.device))
+
+
+def backward(problem: BackwardProblem, device: runtime.Device | None = None) -> Launch:
+    """Schedule the backward pass of a half-precision layer, or raise `UnsupportedError`."""
+    device = device or runtime.device(problem.device)
+    return gradients.BackwardLaunch(problem, device, gradients.divide(problem, device))

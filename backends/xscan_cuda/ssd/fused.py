@@ -105,10 +105,11 @@ def _kernel(layer: Layer, device: Device, units: int, *, summary: bool) -> Kerne
     half, parts = _operand_type(layer)
     stages = _stages(layer, device, units, summary=summary)
     shared_bytes = stages * _stage_bytes(layer, units, summary=summary)
-    layouts = "".join(layer.describe(name) for name in ("x", "B", "C", "y"))
-    layouts += "".join(layer.describe(name, may_transpose=False) for name in ("z", "state"))
+    layouts = "".join(layer.describe(name) for name in ("x", "B", "C", "z", "y"))
+    layouts += layer.describe("state", may_transpose=False)
     definitions = (
-        f"#define SUMMARY {int(summary)}\ntypedef {half} Half;\nstruct Layouts {{\n{layouts}}};\n"
+        f"#define SUMMARY {summary:d}\n#define STAGED_GATE {_stages_gate(layer) and not summary:d}\n"
+        f"typedef {half} Half;\nstruct Layouts {{\n{layouts}}};\n"
     ) + constants(
         HEAD_SIZE=sizes.head_size,
         STATE_SIZE=sizes.state_size,
@@ -133,6 +134,11 @@ def _operand_type(layer: Layer) -> tuple[str, int]:
     return (dtype, 1) if dtype in HALVES and not others else ("bfloat16", _FLOAT32_PARTS)
 
 
+def _stages_gate(layer: Layer) -> bool:
+    """Return whether z passes through shared memory."""
+    return "z" in layer.specs and _operand_type(layer) == (layer.specs["z"].dtype, 1)
+
+
 def _panels(layer: Layer) -> int:
     return ceil_div(layer.sizes.state_size, _TILE)
 
@@ -144,7 +150,9 @@ def _blocks_per_group(layer: Layer, units: int) -> int:
 
 def _stage_bytes(layer: Layer, units: int, *, summary: bool) -> int:
     """Return a bound on `sizeof(Stage)`, which the kernel checks."""
-    matrices = (_panels(layer) + units) * (1 if summary else 2)
+    matrices = _panels(layer) + units
+    if not summary:
+        matrices += _panels(layer) + units * (1 + _stages_gate(layer))
     return matrices * _operand_type(layer)[1] * _TILE_BYTES + 3072 * units
 
 

@@ -5,42 +5,55 @@ from xscan_cuda.runtime import Device, Kernel
 from xscan_cuda.ssd.layer import Layer, LayerLaunch, ceil_div, constants
 
 _WARP = 32
-_WARPS = 4
+_THREADS = 128
 _GENERAL_ROWS = 4
-_STEP_LANE_BYTES = 128
-_MOST_STEP_ROWS = 16
+_STEP_ROWS = 8
 
 
 def general(layer: Layer, device: Device) -> LayerLaunch:
     """Schedule a whole sequence, of any sizes and types."""
-    return _launch(layer, device, "general", layer.sizes.states, _GENERAL_ROWS)
+    return _launch(layer, device, "general", layer.sizes.states, _GENERAL_ROWS, _WARP)
 
 
 def step(layer: Layer, device: Device) -> LayerLaunch:
     """Schedule one token, moving the state in the widest vectors that keep every lane busy."""
-    columns = layer.sizes.state_size
-    itemsize = ITEMSIZE[layer.specs["state"].dtype]
-    width = 16 // itemsize
+    sizes, states = layer.sizes, ("state", "result")
+    columns = sizes.state_size
+    width = 16 // max(ITEMSIZE[layer.specs[name].dtype] for name in states)
     while width > 1 and not (
         columns % width == 0
-        and columns > width * _WARP // 2
-        and all(layer.is_aligned(name, 3, width) for name in ("state", "result"))
+        and columns > width * _STEP_ROWS // 2
+        and all(layer.is_aligned(name, 3, width) for name in states)
     ):
         width //= 2
-    rows = min(_STEP_LANE_BYTES // (width * itemsize), _MOST_STEP_ROWS)
-    return _launch(layer, device, "step", layer.sizes.batch, rows, WIDTH=width)
+    lanes = _STEP_ROWS
+    while lanes < _WARP and lanes * width < columns:
+        lanes *= 2
+    return _launch(
+        layer,
+        device,
+        "step",
+        sizes.batch,
+        _STEP_ROWS,
+        lanes,
+        WIDTH=width,
+        HEAD_SIZE=sizes.head_size,
+        STATE_SIZE=columns,
+        DENSE=all(layer.strides[name][2:] == (columns, 1) for name in states),
+    )
 
 
 def _launch(
-    layer: Layer, device: Device, kind: str, states: int, rows: int, **more: int
+    layer: Layer, device: Device, kind: str, states: int, rows: int, lanes: int, **more: int
 ) -> LayerLaunch:
-    """Schedule a kernel in which each warp owns a few rows of one head's state."""
-    name, threads = f"ssd_{kind}", _WARP * _WARPS
-    source = layer.source(constants(THREADS=threads, ROWS=rows, **more), f"{name}.cu")
-    kernel = Kernel(source, name, device, layout=layer.layout, threads=threads)
-    blocks = ceil_div(states * layer.sizes.heads * ceil_div(layer.sizes.head_size, rows), _WARPS)
+    """Schedule a kernel in which each crew of lanes owns a few rows of one head's state."""
+    name = f"ssd_{kind}"
+    source = layer.source(constants(THREADS=_THREADS, ROWS=rows, LANES=lanes, **more), f"{name}.cu")
+    kernel = Kernel(source, name, device, layout=layer.layout, threads=_THREADS)
+    crews = states * layer.sizes.heads * ceil_div(layer.sizes.head_size, rows)
+    blocks = ceil_div(crews * lanes, _THREADS)
     schedule = (
-        f"{kind}: the recurrence in {layer.real}, a warp for every {rows} rows of a state, "
+        f"{kind}: the recurrence in {layer.real}, {lanes} lanes for every {rows} rows of a state, "
         f"{blocks:,} blocks"
     )
     return LayerLaunch(layer, [(kernel, blocks)], schedule)
