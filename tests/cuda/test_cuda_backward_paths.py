@@ -1,0 +1,110 @@
+"""SSD's fused backward pass on a GPU, against the adjoint of the recurrence."""
+
+import adjoint
+import numpy as np
+import pytest
+
+from xscan.conformance.checks import relative_error
+from xscan.conformance.layer import BOUNDS
+from xscan.conformance.layouts import LAYOUTS, Layout, Placed
+from xscan.conformance.target import same_bits
+
+OFFSETS = [0, 0, 5, 70, 71, 71, 199, 256, 700, 700]
+GPUS = {
+    "sm_90a": {"architecture": 90},
+    "sm_80": {"architecture": 80, "shared_bytes": 163 * 1024},
+    "99KB": {"architecture": 80, "shared_bytes": 99 * 1024},
+}
+
+
+def run(cuda, operands, **placed):
+    on_device = operands._make(map(cuda.put, operands._replace(**placed)))
+    return {name: cuda.get(x) for name, x in adjoint.backward(cuda.backend, on_device).items()}
+
+
+def check(cuda, operands, **placed):
+    """Require right gradients that repeat."""
+    found, again = run(cuda, operands, **placed), run(cuda, operands, **placed)
+    expected = adjoint.reference(operands)
+    for name, gradient in found.items():
+        assert relative_error(gradient, expected[name]) <= BOUNDS[operands.x.dtype.name], name
+        assert same_bits(gradient, again[name]), name
+    return found
+
+
+def usual(L=300, H=7, **options):
+    return adjoint.sample(1, L, H, 64, 1, 128, "bfloat16", D="H", **options)
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+@pytest.mark.parametrize("multiprocessors", [1, 132], ids=["whole_groups", "split_groups"])
+def test_each_gpu(cuda, pretend, gpu, multiprocessors):
+    pretend(**GPUS[gpu], multiprocessors=multiprocessors)
+    check(cuda, adjoint.sample(2, 330, 10, 64, 2, 128, "bfloat16", D="H"))
+
+
+@pytest.mark.parametrize(("P", "N"), [(16, 16), (81, 131), (128, 256)])
+def test_sizes(cuda, pretend, P, N):
+    pretend()
+    check(cuda, adjoint.sample(2, 150, 4, P, 2, N, "float16"))
+
+
+@pytest.mark.parametrize("L", [1, 64, 65, 128, 129, 256])
+def test_lengths(cuda, pretend, L):
+    pretend()
+    check(cuda, usual(L))
+
+
+@pytest.mark.parametrize("absent", ["D", "state", "dstate", "D state dstate"])
+def test_optional_operands(cuda, pretend, absent):
+    pretend()
+    check(cuda, usual()._replace(**dict.fromkeys(absent.split())))
+
+
+@pytest.mark.parametrize("layout", [*LAYOUTS.values(), Layout(order=(0, 2, 3, 1))], ids=str)
+def test_layouts(cuda, pretend, layout):
+    pretend()
+    operands = usual(200, 3)
+    placed = {name: Placed(getattr(operands, name), layout) for name in ("x", "B", "dy", "state")}
+    check(cuda, operands, **placed, step=Placed(operands.step, LAYOUTS["strided"]))
+
+
+def test_the_gradient_of_a_sum_is_one_broadcast_number(cuda, pretend):
+    pretend()
+    operands = usual()
+    dy = Placed(np.ones((1, 1, 1, 1), "bfloat16"), Layout(), operands.x.shape)
+    check(cuda, operands._replace(dy=np.ones_like(operands.x)), dy=dy)
+
+
+def test_packed_sequences_keep_a_nan_to_themselves(cuda, pretend):
+    pretend()
+    operands = usual(700, 3, offsets=OFFSETS)
+    clean = check(cuda, operands)
+    operands.x[0, 30] = operands.dy[0, 30] = operands.log_decay[0, 30] = np.nan
+    spoiled, others = run(cuda, operands), np.r_[:5, 70:700]
+    for name in ("x", "step", "log_decay", "B", "C"):
+        assert np.isnan(spoiled[name]).any()
+        assert same_bits(spoiled[name][:, others], clean[name][:, others])
+
+
+def test_an_infinite_decay_has_no_gradient(cuda, pretend):
+    pretend()
+    operands, resets = usual(), [0, 31, 32, 63, 64, 127, 128, 130, *range(200, 250), 299]
+    operands.log_decay[:, resets] = -np.inf
+    assert not check(cuda, operands)["log_decay"][:, resets].any()
+
+
+@pytest.mark.parametrize("log_decay", [-20, -1e-3, 0, 0.01])
+def test_the_gradient_of_a_decay_does_not_cancel(cuda, pretend, log_decay):
+    pretend()
+    operands = usual(700, 3)
+    operands.log_decay[...] = log_decay
+    check(cuda, operands)
+
+
+def test_wild_offsets_neither_hang_nor_fault(cuda, pretend):
+    pretend()
+    operands, random = usual(700, 3, offsets=OFFSETS), np.random.default_rng(0)
+    for limit in (800, 2**31, 2**62) * 3:
+        run(cuda, operands, indices=random.integers(-limit // 8, limit, len(OFFSETS)))
+    check(cuda, operands)

@@ -1,0 +1,86 @@
+"""The schedules of SSD's fused backward pass, and that each compiles. Needs NVRTC, but no GPU."""
+
+from math import prod
+
+import pytest
+from test_cuda_ssd_plans import ADA, AMPERE, HOPPER, TURING
+
+from xscan.contract import BackwardOperands, BackwardProblem, Spec, SSDSizes, UnsupportedError
+from xscan.contract.strided import dense
+from xscan_cuda import compiler, ssd
+from xscan_cuda.ssd import gradients
+
+
+def problem(b=8, L=2048, H=80, P=64, G=1, N=128, dtype="bfloat16", everything=False):
+    """State a backward pass with a `D` for each head, or with every option and odd layouts."""
+
+    def array(dtype, *shape, order=None):
+        return dense(Spec(shape, dtype, 0), order)
+
+    x, B = array(dtype, b, L, H, P), array(dtype, b, L, G, N)
+    step, D = array("float32", b, L, H), array("float32", *(H, P)[: 1 + everything])
+    operands = BackwardOperands(x, step, step, B, B, x, D, None, None, None)
+    results, states = (x, step, step, B, B, D), b
+    if everything:
+        states, by_time = 9, array(dtype, *x.shape, order=(0, 2, 3, 1))
+        state, offsets = array("float32", states, H, P, N), array("int32", states + 1)
+        operands = operands._replace(x=by_time, state=state, indices=offsets, dstate=state)
+        results += (state,)
+    sizes = SSDSizes(b, L, H, P, G, N, states)
+    return BackwardProblem(function="ssd", operands=tuple(operands), results=results, sizes=sizes)
+
+
+@pytest.mark.parametrize("device", [AMPERE, ADA, HOPPER])
+@pytest.mark.parametrize(("P", "N"), [(32, 16), (64, 128), (80, 96), (128, 256)])
+def test_the_sizes_of_models_fit(device, P, N):
+    kernels = ssd.backward(problem(P=P, N=N), device).kernels
+    assert max(kernel.shared_bytes for kernel in kernels) <= device.shared_bytes
+
+
+@pytest.mark.parametrize(
+    ("device", "sizes"),
+    [
+        (TURING, {}),
+        (HOPPER, {"dtype": "float32"}),
+        (HOPPER, {"P": 1}),
+        (HOPPER, {"L": 0}),
+        (HOPPER, {"L": 2**31}),
+    ],
+)
+def test_the_rest_is_left_to_be_composed(device, sizes):
+    with pytest.raises(UnsupportedError):
+        ssd.backward(problem(**sizes), device)
+
+
+def test_heads_are_split_only_to_fill_the_chip():
+    assert gradients.divide(problem(4, 8192, 128, G=8), HOPPER).splits == 1
+    assert gradients.divide(problem(1, 2048, 24), HOPPER).splits == 4
+
+
+@pytest.mark.parametrize("sizes", [(8, 2048, 80, 64, 1), (4, 8192, 128, 64, 8), (1, 65536, 32, 64)])
+def test_scratch_is_about_twice_x(sizes):
+    assert ssd.backward(problem(*sizes), HOPPER).scratch_bytes < 2.01 * 2 * prod(sizes[:4])
+
+
+def test_kernels_do_not_depend_on_the_length_or_the_batch():
+    sources = {ssd.backward(problem(b, L), HOPPER).source for b, L in ((64, 2048), (99, 3001))}
+    assert len(sources) == 1
+
+
+@pytest.mark.parametrize(
+    ("device", "options"),
+    [
+        (HOPPER, {}),
+        (HOPPER, {"b": 1, "P": 81, "N": 131, "dtype": "float16", "everything": True}),
+        (AMPERE, {}),
+        (ADA, {"b": 1, "N": 16, "dtype": "float16", "everything": True}),
+    ],
+    ids=["sm_90a", "sm_90a-ragged", "sm_80", "sm_89-packed"],
+)
+def test_kernels_compile(device, options):
+    pytest.importorskip("cuda.bindings.nvrtc")
+    target = compiler.target_for(device.architecture)
+    for kernel in ssd.backward(problem(**options), device).kernels:
+        module, log = compiler.compile_source(kernel.source, target, ("--ptxas-options=-v",))
+        assert kernel.name.encode() in module
+        assert options or "serialized" not in log
