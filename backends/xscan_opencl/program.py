@@ -67,7 +67,7 @@ def program(step: Pass, limits: Limits) -> Program:
         "".join(f"#define {name} {value}\n" for name, value in macros.items()),
         read("types.cl", "math.cl"),
         c.print_operator(operator, _DIALECT),
-        read("layout.cl", "fold.cl", tiling.file, "entry.cl"),
+        read("layout.cl", "fold.cl", *tiling.files, "entry.cl"),
     )
     return Program("\n".join(parts), layout, indirect)
 

@@ -120,9 +120,13 @@ def _program(source: str, device: Device) -> Any:
         options += " -cl-fp32-correctly-rounded-divide-sqrt"
 
     def from_source() -> Any:
-        # Not `cl.Program`, which would keep a second cache of its own.
+        # Not `cl.Program`, which would keep a second cache, and warn of every remark.
         program = cl._cl._Program(device.context, source)
-        program.build(options.encode(), [handle])
+        try:
+            program._build(options.encode(), [handle])
+        except cl.Error as error:
+            error.add_note(program.get_build_info(handle, cl.program_build_info.LOG))
+            raise
         return program
 
     def binary() -> bytes:
@@ -138,7 +142,7 @@ def _program(source: str, device: Device) -> Any:
         return fresh[0]
     try:
         program = cl._cl._Program(device.context, [handle], [image])
-        program.build(options.encode(), [handle])
+        program._build(options.encode(), [handle])
     except cl.Error:  # The driver no longer takes what it once made.
         return from_source()
     return program

@@ -16,7 +16,7 @@ SCRATCH_RATIO = 128
 """A span's inputs are at least this many times the size of its total."""
 
 # GPUs.
-GROUP_SIZE = 256
+GROUP_SIZE = 128
 ITEMS = 16
 """The most elements that a work-item holds."""
 ITEM_BYTES = 128
@@ -27,12 +27,12 @@ COLUMNS = 32
 """The width of a box across lines that are neighbours in memory."""
 COALESCED = 16
 """This many neighbouring elements are worth loading without a stage."""
-CHAIN = 48
-"""The most boxes in a span. Their totals are folded serially, so this bounds the rounding error."""
+CHAIN = 16
+"""The most totals that are folded serially. A scan's span has two levels of them."""
 SHORT_CHAIN = 4
 """Walking this many boxes is quicker than launching more kernels, however few the lines."""
-GROUPS_TO_FILL = 3
-"""For each compute unit: enough groups that reading the input twice would not pay."""
+ITEMS_TO_FILL = 640
+"""For each compute unit: enough work-items that reading the input twice would not pay."""
 GROUPS_TO_BALANCE = 64
 """For each compute unit: enough groups that the last ones' tail is short."""
 
@@ -67,7 +67,7 @@ class Lines(NamedTuple):
 class Tiling(NamedTuple):
     """A kernel whose work-groups each own `span` steps of a block of lines."""
 
-    file: str
+    files: tuple[str, ...]
     group_size: int
     constants: Mapping[str, int]
     specialised: bool
@@ -89,7 +89,8 @@ def ceil_div(dividend: int, divisor: int) -> int:
 def _boxes(sweep: Sweep, limits: Limits, span: int | None) -> Tiling:
     group_size, items = _capacity(sweep, limits)
     volume, length, lines = group_size * items, span or sweep.shape[-1], prod(sweep.shape[:-1])
-    small = prod(sweep.shape) <= SMALL and lines <= GROUPS_TO_FILL * limits.compute_units
+    filling = ITEMS_TO_FILL * limits.compute_units // group_size
+    small = prod(sweep.shape) <= SMALL and lines <= filling
     outside, inside = sweep.lines()
     if small:
         outside, inside = outside + inside, ()
@@ -100,7 +101,9 @@ def _boxes(sweep: Sweep, limits: Limits, span: int | None) -> Tiling:
         width = min(width, group_size)
         steps = volume // width
     blocks = _blocks(sweep, outside, inside, volume // (steps * width), width)
-    span = span or steps * _chain(sweep, limits, steps, blocks.groups, small)
+    span = span or steps * _chain(
+        sweep, limits, steps, blocks.groups, small or blocks.groups >= filling
+    )
 
     run = min(steps, items)
     interleaved = sweep.reorders and width * steps // run >= COALESCED
@@ -109,29 +112,30 @@ def _boxes(sweep: Sweep, limits: Limits, span: int | None) -> Tiling:
         "STEPS": steps,
         "INNER": width,
         "WALKS": small or span > steps,
+        "NEAR": CHAIN,
         "COMMUTES": sweep.reorders,
         "INTERLEAVED": interleaved,
         "STAGED": run > 1 and width < COALESCED and not interleaved,
     }
-    return Tiling("box.cl", group_size, constants, not small, blocks, span)
+    return Tiling(("box.cl", "parallel.cl"), group_size, constants, not small, blocks, span)
 
 
-def _chain(sweep: Sweep, limits: Limits, steps: int, groups: int, small: bool) -> int:
+def _chain(sweep: Sweep, limits: Limits, steps: int, groups: int, enough: bool) -> int:
     """Return how many boxes a group walks: a whole line if it can, since that is read once."""
     boxes = ceil_div(sweep.shape[-1], steps)
-    fills = groups >= GROUPS_TO_FILL * limits.compute_units
-    if boxes <= (CHAIN if fills or small else SHORT_CHAIN):
+    longest = CHAIN * (CHAIN if sweep.scans else 2)
+    if boxes <= (longest if enough else SHORT_CHAIN):
         return boxes
     balanced = boxes * groups // (GROUPS_TO_BALANCE * limits.compute_units)
-    chain = min(max(balanced, ceil_div(_shortest_span(sweep), steps)), CHAIN)
+    chain = min(max(balanced, ceil_div(_shortest_span(sweep), steps)), 2 * CHAIN)
     return ceil_div(boxes, ceil_div(boxes, chain))
 
 
 def _capacity(sweep: Sweep, limits: Limits) -> tuple[int, int]:
     """Return the size of a group, and how many elements each work-item holds."""
     operator = sweep.operator
-    state = _struct_bytes(operator.state)
-    slot = max(4, _struct_bytes(_stored_inputs(sweep)), _struct_bytes(operator.outputs))
+    state = _held_bytes(operator.state)
+    slot = max(_held_bytes(_stored_inputs(sweep)), sweep.scans * _held_bytes(operator.outputs))
     operations = sum(len(graph.nodes) for graph in (operator.lift, operator.combine))
     held = max(slot, state) if sweep.scans else slot
     items = _power_below(min(ITEMS, ITEM_BYTES // held, ITEM_OPERATIONS // operations))
@@ -146,7 +150,7 @@ def _serial(sweep: Sweep, limits: Limits, span: int | None) -> Tiling:
     outside, inside = sweep.lines()
     if size <= SMALL:
         outside, inside = outside + inside, ()
-    lanes = _power_below(LANE_BYTES // _struct_bytes(sweep.operator.state)) if inside else 1
+    lanes = _power_below(LANE_BYTES // _held_bytes(sweep.operator.state)) if inside else 1
     work = length * min(lanes, inside[-1].size if inside else 1)
     block = max(ceil_div(SMALL, work), size // work // (GROUPS_TO_BALANCE * limits.compute_units))
     blocks = _blocks(sweep, outside, inside, block, lanes)
@@ -158,7 +162,7 @@ def _serial(sweep: Sweep, limits: Limits, span: int | None) -> Tiling:
     interleaved = sweep.reorders and size > SMALL and not inside and span >= INTERLEAVED_LANES
     lanes = INTERLEAVED_LANES if interleaved else lanes
     constants = {"LANES": lanes, "INTERLEAVED": interleaved, "RUN": RUN, "DEPTH": DEPTH}
-    return Tiling("serial.cl", 1, constants, lanes > 1, blocks, span)
+    return Tiling(("serial.cl",), 1, constants, lanes > 1, blocks, span)
 
 
 def _blocks(
@@ -182,13 +186,9 @@ def _stored_inputs(sweep: Sweep) -> list[DType]:
     return [walk.track.dtype for walk in sweep.inputs if walk.track.slot is not None]
 
 
-def _struct_bytes(members: Iterable[DType]) -> int:
-    """Return no less than the size of a C struct."""
-    size, alignment = 0, 1
-    for itemsize in map(ITEMSIZE.__getitem__, members):
-        size = ceil_div(size, itemsize) * itemsize + itemsize
-        alignment = max(alignment, itemsize)
-    return max(ceil_div(size, alignment) * alignment, 1)
+def _held_bytes(members: Iterable[DType]) -> int:
+    """Return what some values take in registers or banks, which are at least 4 bytes wide."""
+    return sum(max(ITEMSIZE[dtype], 4) for dtype in members)
 
 
 def _power_above(number: int) -> int:

@@ -9,6 +9,7 @@ from functools import partial
 from unittest import mock
 
 import numpy as np
+import opencl_ssd_cases
 import pyopencl as cl
 
 import xscan
@@ -18,7 +19,8 @@ from xscan_opencl.device import Limits, default_queue, device_of
 H100 = Limits(cpu=False, compute_units=132, group_size=1024, local_bytes=48 << 10, float64=True)
 TOY_GPU = H100._replace(compute_units=1, group_size=8)
 TOY_CPU = H100._replace(cpu=True, compute_units=8)
-TOY_TUNING = {"SMALL": 64, "ITEMS": 4, "COLUMNS": 4, "COALESCED": 4, "CHAIN": 5, "SCRATCH_RATIO": 2}
+TOY_TUNING = {"SMALL": 64, "ITEMS": 4, "COLUMNS": 4, "COALESCED": 4, "CHAIN": 3, "SCRATCH_RATIO": 2}
+TOY_TUNING |= {"ITEMS_TO_FILL": 24, "SHORT_CHAIN": 2}
 TOY_TUNING |= {"RUN": 4, "LANE_BYTES": 32, "INTERLEAVED_LANES": 4, "DEPTH": 5}
 
 
@@ -123,6 +125,7 @@ CASES = {
     "rows shorter than a run": partial(ordered_scan, shape=(75, 2), axis=1, initial=(3, 5)),
     "short rows": partial(ordered_scan, shape=(21, 7), axis=1, exclusive=True),
     "walked rows": partial(ordered_scan, shape=(4, 131), axis=1),
+    "walked columns": partial(ordered_scan, shape=(59, 13), axis=0, initial=(3, 5)),
     "split line": partial(ordered_scan, shape=(5003,), axis=0),
     "few columns": partial(ordered_scan, shape=(301, 2), axis=0, exclusive=True, initial=(3, 5)),
     "many columns": partial(ordered_scan, shape=(2, 19, 11), axis=1),
@@ -132,6 +135,7 @@ CASES = {
     "segments": partial(segments, length=500),
     "scattered": scattered,
     "ordered line": partial(ordered_reduction, shape=(1501,), axes=(0,)),
+    "ordered columns": partial(ordered_reduction, shape=(35, 13), axes=(0,)),
     "ordered axes": partial(ordered_reduction, shape=(23, 5, 7), axes=(0, 2)),
     "free line": partial(free_reduction, shape=(1501,), axes=(0,)),
     "free axes": partial(free_reduction, shape=(61, 7, 2), axes=(0, 2)),
@@ -146,23 +150,6 @@ FULL_SIZE_CASES = {
 """For the groups that a real GPU gets."""
 
 
-def layer(queue, head_size, state_size, length):
-    """Packed sequences and then a step, against the recurrence itself."""
-    normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
-    x, dt, decay = normal((1, length, 2, head_size)), abs(normal((1, length, 2))), -abs(normal(2))
-    b, c = normal((2, 1, length, 1, state_size))
-    state, expected = np.zeros((2, head_size, state_size)), []
-    for t in [*range(length), 0]:
-        kept = (t != 3) * np.exp(dt[0, t] * decay)[:, None, None]
-        state = kept * state + (dt[0, t, :, None] * x[0, t])[..., None] * b[0, t, 0]
-        expected.append(state @ c[0, t, 0])
-    x, dt, decay, b, c = (put(queue, operand) for operand in (x, dt, decay, b, c))
-    y, states = xscan.ssd(x, dt, decay, b, c, cu_seqlens=[0, 3, length])
-    last, _ = xscan.ssd_step(x[:, 0], dt[:, 0], decay, b[:, 0], c[:, 0], state=states[1:])
-    found = np.concatenate([backend.to_numpy(y)[0], backend.to_numpy(last)])
-    assert np.linalg.norm(found - expected) < 1e-5 * np.linalg.norm(expected)
-
-
 def run_all(limits, cases, **tuning):
     with pretending(limits, **tuning) as queue:
         for name, case in cases.items():
@@ -174,12 +161,8 @@ SUITES = {
     "gpu": partial(run_all, TOY_GPU, CASES, **TOY_TUNING),
     "cpu": partial(run_all, TOY_CPU, CASES, **TOY_TUNING),
     "full-size": partial(run_all, H100, FULL_SIZE_CASES),
-    "ssd-gpu": partial(
-        run_all, H100, {"ssd": partial(layer, head_size=9, state_size=20, length=40)}
-    ),
-    "ssd-cpu": partial(
-        run_all, TOY_CPU, {"ssd": partial(layer, head_size=9, state_size=20, length=40)}
-    ),
+    "ssd-gpu": partial(run_all, H100, opencl_ssd_cases.CASES),
+    "ssd-cpu": partial(run_all, TOY_CPU, opencl_ssd_cases.CASES),
 }
 
 if __name__ == "__main__":

@@ -67,7 +67,7 @@ def test_no_race_or_bad_access(grind, suite):
             "if (chunk & width)",
             "data race",
         ),
-        ("if (holds(mine, cell)) elements[item]", "elements[item]", "Invalid read"),
+        ("if (holds(mine, item_in_memory(ITEMS - 1)))", "if (true)", "Invalid read"),
     ],
     ids=["no barrier", "no mask"],
 )

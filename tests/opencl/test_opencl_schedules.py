@@ -99,7 +99,7 @@ def test_every_large_shape_fills_a_gpu_with_short_serial_chains():
         for schedule in (scan(shape, axis), reduction(shape, (axis,))):
             assert schedule.passes[0].groups >= 2 * H100.compute_units
             for step in schedule.passes:
-                assert step.tiling.span <= tiling.CHAIN * step.tiling.constants["STEPS"]
+                assert step.tiling.span <= tiling.CHAIN**2 * step.tiling.constants["STEPS"]
 
 
 @pytest.mark.parametrize(
@@ -148,9 +148,9 @@ def test_cpu_schedule_on_many_cores(case):
 
 
 def test_gpu_schedule_keeps_float32_accurate():
-    """The longest serial chain that a group may walk, on terms that each round away."""
-    length = tiling.CHAIN * tiling.GROUP_SIZE * tiling.ITEMS
-    x = np.full(length, 0.99 * 2.0**-24 * tiling.CHAIN / length, np.float32)
+    """The longest span that a group may walk, in boxes whose totals would each round away."""
+    length = tiling.CHAIN**2 * tiling.GROUP_SIZE * tiling.ITEMS
+    x = np.full(length, 0.99 * 2.0**-24 * tiling.CHAIN**2 / length, np.float32)
     x[0] = 1
     with pretending(H100._replace(compute_units=0, float64=False)) as queue:
         assert "scan in 1 x" in xscan.explain(xscan.cumulative_sum, put(queue, x)).schedule

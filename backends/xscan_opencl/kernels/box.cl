@@ -1,4 +1,4 @@
-// Scans and reductions for GPUs. A work-group walks along its span one box at a time.
+// How a work-group of a GPU holds one box of its span.
 //
 // A box is OUTER x STEPS x INNER elements, all powers of two, and ITEMS for each work-item. Each
 // of its lines is cut into CHUNKS runs. A work-item folds a run in registers, and the runs' totals
@@ -12,24 +12,23 @@
 #define RUN (STEPS < ITEMS ? STEPS : ITEMS)
 #define RUNS (ITEMS / RUN)  // For each work-item. More than one only if a run is a whole line.
 #define CHUNKS (STEPS / RUN)
+#define EACH_ITEM UNROLLED for (int item = 0; item < ITEMS; item++)
 
 // An index into a box, or a box's extent.
 typedef struct { int outer, step, inner; } Cell;
 
 typedef struct { Place place; Cell real; } Box;
 
-typedef union { Element element; Outputs result; uint bank; } Slot;
-
-// Each stretch of the stage is followed by a gap that moves the next one to other banks.
-#define STRETCH (RUN * INNER > 32 ? RUN * INNER : 32)
-#define SLOTS (STAGED ? GROUP * ITEMS + (GROUP * ITEMS / STRETCH + 1) * INNER : 1)
-
-typedef struct { Slot stage[SLOTS]; State totals[CHUNKS > 1 ? GROUP : 1]; } Shared;
-
 // ---- Cells. Every cell is the sum of a work-item's own and one that is known when compiling.
 
 // The remainder tells the compiler which parts of a cell are zero.
 INLINE int work_item(void) { return get_local_id(0) % GROUP; }
+
+INLINE int my_chunk(void) { return work_item() / INNER % CHUNKS; }
+
+INLINE Cell less(Cell a, Cell b) {
+  return (Cell){a.outer - b.outer, a.step - b.step, a.inner - b.inner};
+}
 
 // The cell that comes `index`-th in memory.
 INLINE Cell in_memory(uint index) {
@@ -52,13 +51,8 @@ INLINE Cell first_in_runs(void) { return in_run(work_item(), 0); }
 
 INLINE Cell first_in_memory(void) { return STAGED ? in_memory(work_item()) : first_in_runs(); }
 
-INLINE int slot_of(Cell cell) {
-  const uint index = (cell.outer * STEPS + cell.step) * INNER + cell.inner;
-  return index + index / STRETCH * INNER;
-}
-
-INLINE Place place_of(Layout layout, Box box, Cell cell) {
-  const Place line = moved(box.place, layout.outer.stride, cell.outer);
+INLINE Place place_of(Layout layout, Place corner, Cell cell) {
+  const Place line = moved(corner, layout.outer.stride, cell.outer);
   return moved(moved(line, layout.inner.stride, cell.inner), layout.axis.stride, cell.step);
 }
 
@@ -68,9 +62,7 @@ INLINE bool holds(Box box, Cell cell) {
 
 // The part of a box from `cell` on.
 INLINE Box from(Layout layout, Box box, Cell cell) {
-  const Cell real = {
-    box.real.outer - cell.outer, box.real.step - cell.step, box.real.inner - cell.inner};
-  return (Box){place_of(layout, box, cell), real};
+  return (Box){place_of(layout, box.place, cell), less(box.real, cell)};
 }
 
 // The box `done` steps past a group's corner, in a span of `steps`.
@@ -82,175 +74,92 @@ INLINE Box box_at(Layout layout, Corner corner, int done, int steps) {
   return (Box){moved(corner.place, layout.axis.stride, done), real};
 }
 
-// ---- Between global memory and the work-items' runs.
+// The place of a work-item's `item`-th cell in memory, from that of the one before. Going step by
+// step keeps the compiler from holding an offset for every item in registers.
+INLINE Place next_place(Layout layout, Place place, int item) {
+  if (item == 0) return place;
+  const Cell to = item_in_memory(item), at = item_in_memory(item - 1);
+  return place_of(layout, place, less(to, at));
+}
 
-INLINE void fetch(Element* elements, Buffers buffers, Layout layout, Box box, local Slot* stage) {
-  const Box mine = from(layout, box, first_in_memory());
-  UNROLLED for (int item = 0; item < ITEMS; item++) {
-    const Cell cell = item_in_memory(item);
-    elements[item] = (Element){0};
-    if (holds(mine, cell)) elements[item] = load(buffers, place_of(layout, mine, cell));
-  }
-#if STAGED
-  UNROLLED for (int item = 0; item < ITEMS; item++)
-    stage[slot_of(first_in_memory()) + slot_of(item_in_memory(item))].element = elements[item];
-  barrier(CLK_LOCAL_MEM_FENCE);
-  UNROLLED for (int item = 0; item < ITEMS; item++)
-    elements[item] = stage[slot_of(first_in_runs()) + slot_of(item_in_runs(item))].element;
+// ---- Local memory. Each member of a struct has an array to itself, so that banks do not conflict.
+
+// Each stretch of the stage is followed by a gap that moves the next one to other banks.
+#define BANKS(T) (sizeof(T) > 4 ? 16 : 32)
+#define STRETCH(T) (RUN * INNER > BANKS(T) ? RUN * INNER : BANKS(T))
+#define SLOTS(T) (STAGED ? GROUP * ITEMS + (GROUP * ITEMS / STRETCH(T) + 1) * INNER : 1)
+#define STAGE_MEMBER(n, T) union { T value; uint bank; } m##n[SLOTS(T)];
+#define TOTALS_MEMBER(n, T) T m##n[CHUNKS > 1 ? GROUP : 1];
+
+typedef struct {
+  union {
+    struct { EACH_STORED(STAGE_MEMBER) } inputs;
+#if SCANS
+    struct { EACH_OUTPUT(STAGE_MEMBER) } outputs;
 #endif
+  } stage;
+  struct { EACH_MEMBER(TOTALS_MEMBER) } totals;
+} Shared;
+
+INLINE int slot_of(Cell cell, uint stretch) {
+  const uint index = (cell.outer * STEPS + cell.step) * INNER + cell.inner;
+  return index + index / stretch * INNER;
 }
 
-INLINE void deliver(Outputs* results, Buffers buffers, Layout layout, Box box, local Slot* stage) {
-#if STAGED
-  UNROLLED for (int item = 0; item < ITEMS; item++)
-    stage[slot_of(first_in_runs()) + slot_of(item_in_runs(item))].result = results[item];
-  barrier(CLK_LOCAL_MEM_FENCE);
-  UNROLLED for (int item = 0; item < ITEMS; item++)
-    results[item] = stage[slot_of(first_in_memory()) + slot_of(item_in_memory(item))].result;
-#endif
-  const Box mine = from(layout, box, first_in_memory());
-  UNROLLED for (int item = 0; item < ITEMS; item++) {
-    const Cell cell = item_in_memory(item);
-    if (holds(mine, cell)) store(buffers, place_of(layout, mine, cell), results[item]);
-  }
+#define SLOT(side, n, T, order)                                   \
+  shared->stage.side.m##n[slot_of(first_in_##order(), STRETCH(T)) \
+                          + slot_of(item_in_##order(item), STRETCH(T))].value
+
+INLINE void set_total(local Shared* shared, State total) {
+#define SET_TOTAL(n, T) shared->totals.m##n[work_item()] = total.m##n;
+  EACH_MEMBER(SET_TOTAL)
 }
 
-// ---- Across the runs of a line.
-
-INLINE int my_chunk(void) { return work_item() / INNER % CHUNKS; }
-
-// Where the total of a chunk of this work-item's line is kept.
-INLINE int chunk_index(int chunk) { return work_item() + (chunk - my_chunk()) * INNER; }
-
-// Leave in `totals` the inclusive scan of the runs' totals along each line (Sklansky's network).
-INLINE void scan_runs(State total, local State* totals, Parameters parameters) {
-  const int chunk = my_chunk();
-  barrier(CLK_LOCAL_MEM_FENCE);  // The last box's totals have been read.
-  totals[work_item()] = total;
-  UNROLLED for (int width = 1; width < CHUNKS; width *= 2) {
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (chunk & width) {
-      total = combine(totals[chunk_index((chunk & -width) - 1)], total, parameters);
-      totals[work_item()] = total;
-    }
-  }
-  barrier(CLK_LOCAL_MEM_FENCE);
-}
-
-// Return to each line's first run the total of its first `count` runs.
-INLINE State reduce_runs(State total, int count, local State* totals, Parameters parameters) {
-  const int chunk = my_chunk();
-  UNROLLED for (int round = 1; round < CHUNKS; round *= 2) {
-    // Halving lets whole warps retire, but only neighbours keep the order.
-    const int width = INTERLEAVED ? CHUNKS / 2 / round : round;
-    const int role = INTERLEAVED ? chunk : chunk % (2 * width);
-    if (width <= role && role < (INTERLEAVED ? 2 * width : width + 1))
-      totals[work_item()] = total;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (role < (INTERLEAVED ? width : 1) && chunk + width < count)
-      total = combine(total, totals[chunk_index(chunk + width)], parameters);
-  }
+// The total of another chunk of this work-item's line.
+INLINE State total_of(local Shared* shared, int chunk) {
+  State total;
+#define GET_TOTAL(n, T) total.m##n = shared->totals.m##n[work_item() + (chunk - my_chunk()) * INNER];
+  EACH_MEMBER(GET_TOTAL)
   return total;
 }
 
-// ---- A group's span. Unless the group WALKS, that is one box.
+// ---- Between global memory and the work-items' runs.
 
-#if SCANS
-
-INLINE void fold(
-    Buffers buffers, Layout layout, Corner corner, local Shared* shared, Parameters parameters) {
-  local State* totals = shared->totals;
-  const int steps = least(layout.span, layout.axis.size - corner.step);
-  const int readable = EXCLUSIVE ? least(steps, layout.readable - corner.step) : steps;
-
-  Prefix carries[RUNS];
-  const Box first = box_at(layout, corner, 0, steps);
-  UNROLLED for (int run = 0; run < RUNS; run++) {
-    Cell start = in_run(run * GROUP + work_item(), 0);
-    start.step = 0;
-    const bool wanted = holds(first, start) && corner.step >= layout.first_seed;
-    carries[run] = carried_in(buffers, place_of(layout, first, start), wanted, parameters);
-  }
-
-  int done = 0;
-  do {
-    const Box box = box_at(layout, corner, done, steps);
-    const Box mine = from(layout, box, first_in_runs());
-    Element elements[ITEMS];
-    Outputs results[ITEMS];
-    fetch(elements, buffers, layout, box_at(layout, corner, done, readable), shared->stage);
-
-    UNROLLED for (int run = 0; run < RUNS; run++) {
-      State own[RUN], through[RUN];
-      UNROLLED for (int k = 0; k < RUN; k++) {
-        const int item = run * RUN + k;
-        const Place place = place_of(layout, mine, item_in_runs(item));
-        own[k] = lifted(elements[item], place, parameters);
-        through[k] = k ? combine(through[k - 1], own[k], parameters) : own[k];
-      }
-
-      const Prefix carry = carries[run];
-      Prefix prefix = carry;
-      State total = through[RUN - 1];
-#if CHUNKS > 1
-      scan_runs(total, totals, parameters);
-      total = totals[chunk_index(CHUNKS - 1)];
-      if (my_chunk())
-        prefix = some(appended(carry, totals[chunk_index(my_chunk() - 1)], parameters));
-#endif
-      carries[run] = some(appended(carry, total, parameters));
-
-      UNROLLED for (int k = 0; k < RUN; k++) {
-        const Prefix earlier = k ? some(through[k - 1]) : none();
-        results[run * RUN + k] = scanned(prefix, earlier, own[k], through[k], parameters);
-      }
+INLINE void fetch(Element* elements, Buffers buffers, Layout layout, Box box, local Shared* shared) {
+  const Box mine = from(layout, box, first_in_memory());
+  Place place = mine.place;
+  // The branch also keeps the compiler from putting off a load until its value is needed.
+  if (holds(mine, item_in_memory(ITEMS - 1))) {
+    EACH_ITEM elements[item] = load(buffers, place = next_place(layout, place, item));
+  } else {
+    EACH_ITEM {
+      place = next_place(layout, place, item);
+      elements[item] = holds(mine, item_in_memory(item)) ? load(buffers, place) : (Element){0};
     }
-    deliver(results, buffers, layout, box, shared->stage);
-  } while (WALKS && (done += STEPS) < steps);
+  }
+#if STAGED
+#define STAGE_INPUT(n, T) SLOT(inputs, n, T, memory) = elements[item].m##n;
+#define UNSTAGE_INPUT(n, T) elements[item].m##n = SLOT(inputs, n, T, runs);
+  if (WALKS) barrier(CLK_LOCAL_MEM_FENCE);
+  EACH_ITEM { EACH_STORED(STAGE_INPUT) }
+  barrier(CLK_LOCAL_MEM_FENCE);
+  EACH_ITEM { EACH_STORED(UNSTAGE_INPUT) }
+#endif
 }
 
-#else
-
-INLINE void fold(
-    Buffers buffers, Layout layout, Corner corner, local Shared* shared, Parameters parameters) {
-  local State* totals = shared->totals;
-  const int steps = least(layout.span, layout.axis.size - corner.step);
-
-  State sums[RUNS];
-  int done = 0;
-  do {
-    const Box box = box_at(layout, corner, done, steps);
-    const Box mine = from(layout, box, first_in_runs());
-    Element elements[ITEMS];
-    if (WALKS && (STAGED || !COMMUTES)) barrier(CLK_LOCAL_MEM_FENCE);  // Local memory is free.
-    fetch(elements, buffers, layout, box, shared->stage);
-
-    UNROLLED for (int run = 0; run < RUNS; run++) {
-      State total;
-      UNROLLED for (int k = 0; k < RUN; k++) {
-        const Cell cell = item_in_runs(run * RUN + k);
-        const Place place = place_of(layout, mine, cell);
-        const State own = lifted(elements[run * RUN + k], place, parameters);
-        const State longer = k ? combine(total, own, parameters) : own;
-        if (k == 0 || cell.step < mine.real.step) total = longer;
-      }
-      // If the order is free, each work-item keeps its own sum until the span ends.
-      if (!COMMUTES)
-        total = reduce_runs(total, (box.real.step + RUN - 1) / RUN, totals, parameters);
-      if (done == 0) sums[run] = total;
-      else if (mine.real.step > 0) sums[run] = combine(sums[run], total, parameters);
-    }
-  } while (WALKS && (done += STEPS) < steps);
-
-  const int count = INTERLEAVED ? steps : (steps + RUN - 1) / RUN;
-  if (COMMUTES) sums[0] = reduce_runs(sums[0], count, totals, parameters);
-
-  const Box mine = from(layout, box_at(layout, corner, 0, steps), first_in_runs());
-  UNROLLED for (int run = 0; run < RUNS; run++) {
-    const Cell cell = item_in_runs(run * RUN);
-    if (my_chunk() == 0 && holds(mine, cell))
-      store(buffers, place_of(layout, mine, cell), finish(sums[run], parameters));
+INLINE void deliver(Outputs* results, Buffers buffers, Layout layout, Box box, local Shared* shared) {
+#if STAGED && SCANS
+#define STAGE_OUTPUT(n, T) SLOT(outputs, n, T, runs) = results[item].m##n;
+#define UNSTAGE_OUTPUT(n, T) results[item].m##n = SLOT(outputs, n, T, memory);
+  if (CHUNKS == 1) barrier(CLK_LOCAL_MEM_FENCE);  // Otherwise the runs have met since `fetch`.
+  EACH_ITEM { EACH_OUTPUT(STAGE_OUTPUT) }
+  barrier(CLK_LOCAL_MEM_FENCE);
+  EACH_ITEM { EACH_OUTPUT(UNSTAGE_OUTPUT) }
+#endif
+  const Box mine = from(layout, box, first_in_memory());
+  Place place = mine.place;
+  EACH_ITEM {
+    place = next_place(layout, place, item);
+    if (holds(mine, item_in_memory(item))) store(buffers, place, results[item]);
   }
 }
-
-#endif
