@@ -1,90 +1,17 @@
 """The CPU's backward pass against the adjoint of the recurrence, one token at a time."""
 
-from itertools import pairwise
-
-import ml_dtypes  # noqa: F401  Importing it gives NumPy the name "bfloat16".
 import numpy as np
 import pytest
+from adjoint import backward, reference, sample
 
-import xscan_numpy
 from xscan.conformance.checks import relative_error
-from xscan.contract import BackwardOperands, BackwardProblem, Spec, SSDSizes
+from xscan_numpy import backend
 
 BOUNDS = {"float64": 1e-12, "float32": 2e-6, "bfloat16": 3e-3}
-WRT = ("x", "step", "log_decay", "B", "C", "D", "state")
-
-
-def sample(b, L, H, P, G, N, dtype="float32", D="HP", states=True, offsets=None):
-    random, wide = np.random.default_rng(0), "float64" if dtype == "float64" else "float32"
-
-    def normal(*shape, dtype=dtype):
-        return random.standard_normal(shape).astype(dtype)
-
-    step = (10 ** random.uniform(-3, -1, (b, L, H))).astype(wide)
-    rows = b if offsets is None else len(offsets) - 1
-    return BackwardOperands(
-        x=normal(b, L, H, P),
-        step=step,
-        log_decay=step * -random.uniform(0.1, 16, H).astype(wide),
-        B=normal(b, L, G, N),
-        C=normal(b, L, G, N),
-        dy=normal(b, L, H, P),
-        D=normal(*(H, P)[: len(D)], dtype=wide) if D else None,
-        state=normal(rows, H, P, N, dtype=wide) if states else None,
-        indices=None if offsets is None else np.array(offsets),
-        dstate=normal(rows, H, P, N, dtype=wide) if states else None,
-    )
-
-
-def backward(operands):
-    backend, given = xscan_numpy.backend, operands._asdict()
-    rows = len(operands.x) if operands.indices is None else len(operands.indices) - 1
-    names = [name for name in WRT if given[name] is not None]
-    problem = BackwardProblem(
-        function="ssd",
-        operands=tuple(x if x is None else backend.describe(x) for x in operands),
-        results=tuple(Spec(given[name].shape, given[name].dtype.name) for name in names),
-        sizes=SSDSizes(*operands.x.shape, *operands.B.shape[2:], rows),
-    )
-    return dict(zip(names, backend.plan(problem)(operands, ()), strict=True))
-
-
-def reference(operands):
-    x, step, log_decay, B, C, dy, D, state, _, dstate = (
-        None if each is None else each.astype(np.float64) for each in operands
-    )
-    (b, L, H, P), (G, N) = x.shape, B.shape[2:]
-    sequences = [(row, 0, L) for row in range(b)]
-    if operands.indices is not None:
-        sequences = [(0, *ends) for ends in pairwise(operands.indices)]
-    decay, B, C = np.exp(log_decay), B.repeat(H // G, 2), C.repeat(H // G, 2)
-    dx, dstep, dlog_decay, dB, dC = map(np.zeros_like, (x, step, step, B, C))
-    dinitial = np.zeros((len(sequences), H, P, N))
-    for row, (batch, begin, end) in enumerate(sequences):
-        tokens = [(batch, t) for t in range(begin, end)]
-        history = [np.zeros((H, P, N)) if state is None else state[row]]
-        for t in tokens:
-            added = np.einsum("h,hp,hn->hpn", step[t], x[t], B[t])
-            history.append(decay[t][:, None, None] * history[-1] + added)
-        dS = np.zeros((H, P, N)) if dstate is None else dstate[row]
-        for t in reversed(tokens):
-            dS = dS + np.einsum("hp,hn->hpn", dy[t], C[t])
-            dC[t] = np.einsum("hp,hpn->hn", dy[t], history.pop())
-            dx[t] = np.einsum("h,hpn,hn->hp", step[t], dS, B[t])
-            dB[t] = np.einsum("h,hpn,hp->hn", step[t], dS, x[t])
-            dstep[t] = np.einsum("hpn,hp,hn->h", dS, x[t], B[t])
-            dS = decay[t][:, None, None] * dS
-            dlog_decay[t] = np.einsum("hpn,hpn->h", dS, history[-1])
-        dinitial[row] = dS
-    dD = (dy * x).sum((0, 1))
-    if D is not None:
-        dx, dD = (dx + dy * D, dD) if D.ndim == 2 else (dx + dy * D[:, None], dD.sum(1))
-    dB, dC = (each.reshape(b, L, G, H // G, N).sum(3) for each in (dB, dC))
-    return dict(zip(WRT, (dx, dstep, dlog_decay, dB, dC, dD, dinitial), strict=True))
 
 
 def check(operands):
-    found, expected = backward(operands), reference(operands)
+    found, expected = backward(backend, operands), reference(operands)
     for name, gradient in found.items():
         assert relative_error(gradient, expected[name]) <= BOUNDS[gradient.dtype.name], name
     return found
@@ -143,5 +70,5 @@ def test_threads_change_no_bit(monkeypatch):
     operands, runs = sample(2, 600, 16, 32, 1, 32), []
     for threads in "1", "5":
         monkeypatch.setenv("XSCAN_NUM_THREADS", threads)
-        runs.append(backward(operands))
+        runs.append(backward(backend, operands))
     np.testing.assert_equal(*runs)
