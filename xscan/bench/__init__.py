@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import xscan
-from xscan.bench import folds, layers, report, startup
+from xscan.bench import chunked, folds, layers, report, startup
 from xscan.bench.cases import Case, Row, Suite
 from xscan.bench.devices import DEVICES, Device
 from xscan.bench.peers import PEERS
@@ -24,6 +24,7 @@ SUITES: dict[str, Suite] = {
     "backward": layers.backward,
     "sweep": folds.sweep,
     "growth": layers.growth,
+    "dask": chunked.cases,
     "startup": startup.cases,
 }
 QUICK = ("scan", "reduce", "recurrence", "overhead", "ssd", "step")

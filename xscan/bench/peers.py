@@ -35,6 +35,7 @@ class Peer(NamedTuple):
 PEERS = {
     "numpy": Peer("numpy", ("numpy",), "native", "ready"),
     "scipy": Peer("scipy", ("numpy",), "native", "ready"),
+    "dask": Peer("dask", ("numpy",), "native", "ready"),
     "cupy": Peer("cupy", ("cuda",), "native", "compiles"),
     "pyopencl": Peer("pyopencl", ("opencl",), "native", "compiles"),
     "torch": Peer("torch", ("numpy", "cuda"), "torch", "ready"),

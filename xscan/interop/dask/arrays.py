@@ -1,0 +1,116 @@
+"""The adapter of `dask.array.Array`. An array's device is the name of its chunks' backend."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from math import isnan
+from typing import Any
+
+import dask.array
+from numpy.typing import NDArray
+
+from xscan import dispatch
+from xscan.contract import (
+    Adapter,
+    Array,
+    Explanation,
+    LayerProblem,
+    Plan,
+    Problem,
+    ReduceProblem,
+    ScanProblem,
+    Spec,
+    Traits,
+    UnsupportedError,
+)
+from xscan.contract.strided import dense
+from xscan.frontend.devices import asarray
+from xscan.interop.dask import folds, ssd
+from xscan.interop.dask.tasks import Tasks
+
+
+class DaskAdapter:
+    """Implements `Adapter`."""
+
+    library = "dask.array.Array"
+
+    def describe(self, x: Array) -> Spec:
+        """Describe an array. Its chunks are left out: a plan looks at them when it is called."""
+        if any(map(isnan, x.shape)):
+            raise ValueError(
+                f"a Dask array has shape {x.shape}, but its chunk sizes must be known: "
+                "call its compute_chunk_sizes() first"
+            )
+        backend = getattr(dispatch.adapter_for(x._meta), "name", None)
+        if backend not in ("numpy", "cuda"):
+            raise TypeError(
+                f"a Dask array has chunks of {type(x._meta).__name__}, "
+                "but they must be NumPy's arrays or CuPy's on an NVIDIA GPU"
+            )
+        return Spec(tuple(map(int, x.shape)), x.dtype.name, backend)
+
+    def traits(self, device: Hashable) -> Traits:
+        """Both kinds of chunk have every type."""
+        return Traits(str(device), mutable=False)
+
+    def is_writable(self, x: Array) -> bool:
+        """A lazy array has no memory to write."""
+        return False
+
+    def peek(self, x: Array) -> None:
+        """Reading would compute. Values are checked by the tasks that use them."""
+
+    def upload(self, host: NDArray[Any], like: Array) -> Array:
+        """Make a small host array the one chunk of a Dask array."""
+        chunk = _backend(self.describe(like).device).upload(host, like._meta)
+        return dask.array.from_array(chunk, chunks=-1, asarray=False)
+
+    def to_numpy(self, x: Array) -> NDArray[Any]:
+        """Compute an array."""
+        host: NDArray[Any] = asarray(x.compute(), backend="numpy")
+        return host
+
+    def plan(self, problem: Problem) -> Plan:
+        """Solve a problem."""
+        return _LazyPlan(problem)
+
+
+class _LazyPlan:
+    """Builds a graph at each call, since only then are the chunks known."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+
+    def __call__(self, operands: Sequence[Any], out: Sequence[Array | None]) -> Sequence[Array]:
+        """Return the results, not yet computed."""
+        return self._build(operands).arrays()
+
+    def explain(self, operands: Sequence[Any], out: Sequence[Array | None]) -> Explanation:
+        """Count the tasks. The source is that of the kernels for one chunk of the whole shape."""
+        problem, tasks = self._problem, self._build(operands)
+        backend = _backend(problem.device)
+        device = backend.describe(tasks.meta).device
+        specs = tuple(
+            dense(each._replace(device=device)) if isinstance(each, Spec) else each
+            for each in problem.operands
+        )
+        results = tuple(result._replace(device=device) for result in problem.results)
+        whole = backend.plan(replace(problem, operands=specs, results=results))
+        return replace(whole.explain(operands, out), schedule=tasks.summary(), scratch_bytes=0)
+
+    def _build(self, operands: Sequence[Any]) -> Tasks:
+        problem = self._problem
+        tasks = Tasks(problem, operands)
+        match problem:
+            case ScanProblem():
+                folds.scan(tasks, problem, operands)
+            case ReduceProblem():
+                folds.reduce(tasks, problem, operands)
+            case LayerProblem():
+                ssd.layer(tasks, problem, operands)
+            case _:
+                raise UnsupportedError(f"{problem.function} cannot run on Dask arrays")
+        return tasks
+
+
+def _backend(device: Hashable) -> Adapter:
+    return dispatch.load(str(device))
