@@ -40,8 +40,10 @@ def scan(space: Space, problem: ScanProblem, operands: Sequence[Any]) -> State:
         outputs = fold.finish(states)
     if not seeded and (problem.exclusive or problem.include_initial):
         outputs = joined(xp, fold.empty(), outputs)
+    # Not `moveaxis`, which torch cannot `vmap`.
+    back = (*range(1, axis + 1), 0, *range(axis + 1, len(problem.shape)))
     return tuple(
-        xp.moveaxis(xp.flip(y, axis=0) if problem.reverse else y, 0, axis) for y in outputs
+        xp.permute_dims(xp.flip(y, axis=0) if problem.reverse else y, back) for y in outputs
     )
 
 

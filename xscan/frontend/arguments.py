@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from xscan.contract import Described, Scalar, Shape, Spec, Traits
+from xscan.frontend.calls import under_dynamo
 from xscan.operators import DType, dtypes
 
 
@@ -90,6 +91,8 @@ def dtype_name(dtype: Any) -> DType | None:
     """Name a dtype of any library."""
     if dtype is None:
         return None
+    if under_dynamo():  # It would tie its graph to the table.
+        return str(dtype).rpartition(".")[2]
     key = type(dtype), dtype  # Some libraries' dtypes object to being compared with NumPy's.
     try:
         if key not in _NAMES:

@@ -17,8 +17,7 @@ def batched(
     size = next(x.shape[axis] for x, axis in pairs if x is not None and axis is not None)
     # From here on every operand leads with the mapped axis, of length one if it has none.
     leading = [
-        None if x is None else x[None] if axis is None else on.xp.moveaxis(x, axis, 0)
-        for x, axis in pairs
+        None if x is None else x[None] if axis is None else on.move(x, axis, 0) for x, axis in pairs
     ]
     if call.family.startswith("ssd"):
         return _layer(on, call, leading, size)
@@ -39,7 +38,7 @@ def _scan(on: Framework, call: Call, operands: Arrays, size: int) -> Sequence[Ar
     if initial is not None:
         initial = on.pad_rank(initial, call.rank - 1, at=1)
     if ids is not None and ids.ndim == 2:
-        ids = on.xp.moveaxis(on.pad_rank(ids, call.rank, at=1), -1, call.axis)
+        ids = on.move(on.pad_rank(ids, call.rank, at=1), -1, call.axis)
     return call(*inputs, initial, ids)
 
 
@@ -73,13 +72,13 @@ def _layer(on: Framework, call: Call, operands: Arrays, size: int) -> Sequence[A
         if name in parameters and not by_heads:
             return given[name][0]
         axis = axis_of(name)
-        x = on.xp.moveaxis(_stretched(on, given[name], size), 0, axis)
+        x = on.move(_stretched(on, given[name], size), 0, axis)
         return on.xp.reshape(x, (*x.shape[:axis], size * x.shape[axis + 1], *x.shape[axis + 2 :]))
 
     def split(name: str, y: Array) -> Array:
         axis = axis_of(name)
         shape = (*y.shape[:axis], size, y.shape[axis] // size, *y.shape[axis + 1 :])
-        return on.xp.moveaxis(on.xp.reshape(y, shape), axis, 0)
+        return on.move(on.xp.reshape(y, shape), axis, 0)
 
     inner = {name: joined(name) for name in given}
     inner["indices"] = None if offsets is None else offsets[0]

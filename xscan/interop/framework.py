@@ -65,6 +65,12 @@ class Framework(ABC):
         """Return the indices below `stop`."""
         return self.xp.arange(stop, device=self.device(like))
 
+    def move(self, x: Array, source: int, target: int) -> Array:
+        """Move an axis. torch's own `moveaxis` does not work under `vmap`."""
+        order = list(range(x.ndim))
+        order.insert(target % x.ndim, order.pop(source))
+        return self.xp.permute_dims(x, tuple(order))
+
     def pad_rank(self, x: Array, rank: int, at: int = 0) -> Array:
         """Insert axes of length one."""
         shape = tuple(x.shape)

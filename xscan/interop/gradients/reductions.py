@@ -67,8 +67,8 @@ def _with_axes(point: Point, y: Array) -> Array:
 def _along_one_axis(point: Point, function: Callable[[Array], Array], x: Array) -> Array:
     """Apply a function that keeps the shape to `x` with the reduced axes joined as its last."""
     xp, axes = point.on.xp, point.call.axes
-    last = tuple(range(x.ndim - len(axes), x.ndim))
-    moved = xp.moveaxis(x, axes, last)
-    kept = x.ndim - len(axes)
+    order = (*(axis for axis in range(x.ndim) if axis not in axes), *axes)
+    moved, kept = xp.permute_dims(x, order), x.ndim - len(axes)
     rows = xp.reshape(moved, (*moved.shape[:kept], prod(moved.shape[kept:])))
-    return xp.moveaxis(xp.reshape(function(rows), moved.shape), last, axes)
+    back = tuple(map(order.index, range(x.ndim)))
+    return xp.permute_dims(xp.reshape(function(rows), moved.shape), back)

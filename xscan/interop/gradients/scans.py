@@ -29,7 +29,7 @@ class Line:
         on, call, ids = point.on, point.call, point.operands[-1]
         if ids is not None:
             if ids.ndim == 1:
-                ids = on.xp.moveaxis(on.pad_rank(ids, call.rank), -1, call.axis)
+                ids = on.move(on.pad_rank(ids, call.rank), -1, call.axis)
             shape = (*ids.shape[: call.axis], length, *ids.shape[call.axis + 1 :])
             ids = on.xp.broadcast_to(ids, shape)
         return cls(on, call.axis, call.reverse, ids)

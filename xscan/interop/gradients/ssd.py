@@ -107,7 +107,7 @@ def composed(on: Framework, operands: Sequence[Any]) -> Sequence[Array]:
         return xp.flip(y, axis=1), sequences.flipped(final)
 
     def transposed(state: Array | None) -> Array | None:
-        return None if state is None else xp.moveaxis(state, -1, -2)
+        return None if state is None else on.move(state, -1, -2)
 
     def by_group(each: Array) -> Array:
         shape = (*each.shape[:2], groups, heads // groups, each.shape[3])

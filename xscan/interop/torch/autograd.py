@@ -25,7 +25,9 @@ class _Torch(Framework):
         return x.device
 
     def pullback(self, function: Callable[..., Sequence[Any]], primals: Sequence[Any]) -> Pullback:
-        _, adjoint = torch.func.vjp(lambda *each: tuple(function(*each)), *primals)
+        # A tensor saved under a transform that has ended must not be wrapped by another.
+        plain = map(torch._C._functorch.unwrap_if_dead, primals)
+        _, adjoint = torch.func.vjp(lambda *each: tuple(function(*each)), *plain)
         return lambda cotangents: _conjugates(adjoint(_conjugates(cotangents)))
 
     def sigmoid(self, x: Any) -> Any:

@@ -8,7 +8,20 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
+import numpy as np
 import torch
+
+from xscan.operators import tracer
+
+_ASSOCIATIVE_UFUNCS = (
+    *("add", "multiply", "maximum", "minimum", "logaddexp"),
+    *(f"{kind}_{op}" for kind in ("bitwise", "logical") for op in ("and", "or", "xor")),
+)
+"""Dynamo would run these as torch's functions, so they are known by sight."""
+
+_Name = tuple[str, str]
+_Step = tuple[str, tuple[tuple[bool, Any], ...]]
+"""An operation and its operands, each either (True, a value's position) or (False, a number)."""
 
 
 def record(
@@ -19,33 +32,107 @@ def record(
     out: Sequence[Any],
 ) -> Sequence[Any]:
     """Stand in for `runner(statement, operands, options, out)` while Dynamo reads."""
-    if not any(isinstance(x, torch.Tensor) for x in operands):
-        return torch.compiler.disable(runner)(statement, operands, options, out)  # type: ignore[no-any-return]
-    results: Sequence[Any] = _replay(_name(runner), _name(statement), operands, options, out)
+    results: Sequence[Any]
+    if not _any_tensor(operands):
+        results = torch.compiler.disable(runner)(statement, operands, options, out)
+        return results
+    results = _replay(_name(runner), _name(statement), operands, options, out)
     return [*results[:-1], out[-1]] if out else results
 
 
-def _name(function: Callable[..., Any]) -> tuple[str, str]:
+def record_operator(
+    function: Callable[..., Any], fn: Callable[..., Any], xs: Any, options: dict[str, Any]
+) -> Any:
+    """Stand in for `function(fn, xs, **options)` likewise.
+
+    Dynamo reads `fn` itself, so that it notices when a value in its closure changes.
+    """
+    members = tuple(xs) if isinstance(xs, tuple) else (xs,)
+    if not _any_tensor(members):
+        return torch.compiler.disable(function)(fn, xs, **options)
+    notes: Any = _Notes(2 * len(members))
+    values = [tracer.Traced(notes, position, "") for position in range(notes.arguments)]
+    earlier, later = _like(xs, values[: len(members)]), _like(xs, values[len(members) :])
+    ufuncs = [name for name in _ASSOCIATIVE_UFUNCS if fn is getattr(np, name)]
+    combined = notes.add(ufuncs[0], (earlier, later)) if ufuncs else fn(earlier, later)
+    notes.add("tuple" if isinstance(combined, tuple) else "return", _flat(combined))
+    given = members if isinstance(xs, tuple) else xs
+    results = _replay_operator(_name(function), tuple(notes.steps), given, options)
+    return _like(xs, _flat(results))
+
+
+class _Notes:
+    """Takes the place of a `Trace`, and lists the operations of a user's function as they come."""
+
+    def __init__(self, arguments: int) -> None:
+        self.arguments = arguments
+        self.steps: list[_Step] = []
+
+    def add(self: Any, op: str, operands: Sequence[Any]) -> tracer.Traced:
+        noted = [
+            (True, x.position) if isinstance(x, tracer.Traced) else (False, x) for x in operands
+        ]
+        self.steps.append((op, tuple(noted)))
+        return tracer.Traced(self, self.arguments + len(self.steps) - 1, "")
+
+
+@torch.compiler.substitute_in_graph(tracer.apply)  # type: ignore[untyped-decorator]
+def _note(op: str, *operands: Any) -> Any:
+    notes: Any = next(x.trace for x in operands if isinstance(x, tracer.Traced))
+    return notes.add(op, operands)
+
+
+@torch.compiler.substitute_in_graph(tracer.where)  # type: ignore[untyped-decorator]
+def _note_where(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    return tracer.apply("where", condition, chosen, otherwise)
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _replay(runner: _Name, statement: _Name, *arguments: Any) -> tuple[Any, ...]:
+    return tuple(_named(runner)(_named(statement), *_pinned(arguments)))
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _replay_operator(function: _Name, steps: Sequence[_Step], xs: Any, options: Any) -> Any:
+    def fn(earlier: Any, later: Any) -> Any:
+        values = [*_flat(earlier), *_flat(later)]
+        for op, noted in _pinned(steps):
+            operands = [values[each] if traced else each for traced, each in noted]
+            if op in ("return", "tuple"):
+                break
+            values.append(getattr(np, op)(*operands))
+        return tuple(operands) if op == "tuple" else operands[0]
+
+    return _named(function)(fn, xs, **{name: _pinned(each) for name, each in options.items()})
+
+
+def _any_tensor(operands: Sequence[Any]) -> bool:
+    return any(isinstance(x, torch.Tensor) for x in operands)
+
+
+def _flat(value: Any) -> Sequence[Any]:
+    return tuple(value) if isinstance(value, tuple) else (value,)
+
+
+def _like(xs: Any, values: Sequence[Any]) -> Any:
+    if not isinstance(xs, tuple):
+        return values[0]
+    return type(xs)(*values) if hasattr(xs, "_fields") else tuple(values)
+
+
+def _name(function: Callable[..., Any]) -> _Name:
     """A graph can hold text, but not a function."""
     return function.__module__, function.__name__
 
 
-@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _replay(
-    runner: tuple[str, str],
-    statement: tuple[str, str],
-    operands: Sequence[Any],
-    options: Sequence[Any],
-    out: Sequence[Any],
-) -> tuple[Any, ...]:
-    run, state = (getattr(import_module(module), name) for module, name in (runner, statement))
-    return tuple(run(state, pinned(operands), pinned(options), tuple(out)))
+def _named(name: _Name) -> Any:
+    return getattr(import_module(name[0]), name[1])
 
 
-def pinned(value: Any) -> Any:
-    """Make symbolic numbers plain, which ties the graph to their values, and lists tuples."""
+def _pinned(value: Any) -> Any:
+    """Make lists tuples, and symbolic numbers plain, which ties the graph to their values."""
     if isinstance(value, tuple | list):
-        return tuple(map(pinned, value))
+        return tuple(map(_pinned, value))
     if isinstance(value, torch.SymInt):
         return int(value)
     return float(value) if isinstance(value, torch.SymFloat) else value

@@ -1,0 +1,186 @@
+"""Differentiable calls for any framework, and their derivatives by central differences."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+import xscan
+
+IDS = np.array([4, 4, 4, 1, 2, 2, 2])
+OFFSETS = [0, 3, 3, 4, 9]
+
+
+class Case(NamedTuple):
+    name: str
+    function: Callable
+    floats: dict
+    """The operands to differentiate, by keyword."""
+    integers: dict
+
+    def bind(self, convert):
+        """Return a function from the float operands to a tuple of results."""
+        integers = {name: convert(value) for name, value in self.integers.items()}
+
+        def call(*floats):
+            results = self.function(**dict(zip(self.floats, floats, strict=True)), **integers)
+            return tuple(results) if isinstance(results, tuple) else (results,)
+
+        return call
+
+    def operands(self, convert):
+        return tuple(map(convert, self.floats.values()))
+
+    def __call__(self, *floats):
+        return self.bind(np.asarray)(*floats)
+
+    def slope(self, directions, size=1e-6):
+        """Return the derivative of each result along one direction, from NumPy calls."""
+        up, down = (
+            self(
+                *(
+                    x + sign * size * d
+                    for x, d in zip(self.floats.values(), directions, strict=True)
+                )
+            )
+            for sign in (1, -1)
+        )
+        return [(high - low) / (2 * size) for high, low in zip(up, down, strict=True)]
+
+
+def normal(*shape, seed=0):
+    return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape))
+
+
+def like(arrays, seed):
+    """Return random arrays with the shapes and kinds of `arrays`."""
+    return [
+        normal(*x.shape, seed=seed + k) * (1 + 0.5j if np.iscomplexobj(x) else 1)
+        for k, x in enumerate(arrays)
+    ]
+
+
+def inner(xs, ys):
+    """Return the real part of the plain dot product: nothing is conjugated."""
+    return sum(np.sum(x * y).real for x, y in zip(xs, ys, strict=True))
+
+
+def layer(*, batch=2, length=9, heads=4, size=3, groups=2, state=5, rows=None, seed=0):
+    """Return every float operand of `ssd` but `log_decay`."""
+    tokens = (batch, length) if length is not None else (batch,)
+    return {
+        "x": normal(*tokens, heads, size, seed=seed),
+        "dt": 0.5 * normal(*tokens, heads, seed=seed) - 1,
+        "A": -0.3 - abs(normal(heads, seed=seed)),
+        "B": normal(*tokens, groups, state, seed=seed),
+        "C": normal(*tokens, groups, state, seed=seed + 1),
+        "D": normal(heads, seed=seed + 1),
+        "z": normal(*tokens, heads, size, seed=seed + 1),
+        "dt_bias": 0.3 * normal(heads, seed=seed + 2),
+        "initial_state": normal(rows or batch, heads, size, state, seed=seed),
+    }
+
+
+def _on_x(function, **options):
+    return lambda x, **rest: function(x, **rest, **options)
+
+
+def _scans():
+    x, initial = normal(2, 7, 3), normal(3)
+    for kind in ("sum", "prod", "logsumexp", "max", "min"):
+        scan = partial(_on_x, getattr(xscan, f"cumulative_{kind}"), axis=1)
+        both, ids = {"x": x, "initial": initial}, {"segment_ids": IDS}
+        yield Case(f"cumulative_{kind}", scan(), {"x": x}, {})
+        if kind == "min":
+            continue
+        yield Case(f"cumulative_{kind}-reverse-segments", scan(reverse=True), both, ids)
+        yield Case(f"cumulative_{kind}-exclusive", scan(exclusive=True), both, {})
+        yield Case(f"cumulative_{kind}-longer", scan(include_initial=True, reverse=True), both, {})
+        if kind in ("sum", "prod"):
+            yield Case(f"cumulative_{kind}-exclusive-segments", scan(exclusive=True), both, ids)
+    prod = _on_x(xscan.cumulative_prod, axis=1)
+    yield Case("cumulative_prod-zeros", prod, {"x": np.where(abs(x) < 0.4, 0, x)}, {})
+    yield Case("cumulative_prod-complex", prod, {"x": x + 1j * x[::-1], "initial": initial}, {})
+    triangle = np.tri(7, dtype=bool)
+
+    def segsum(x, inside):
+        return xscan.segsum(x)[..., inside[0], inside[1]]
+
+    yield Case("segsum", segsum, {"x": normal(2, 7)}, {"inside": np.array(triangle.nonzero())})
+
+
+def _recurrences():
+    def recur(**options):
+        return lambda a, b, **rest: xscan.linear_recurrence(a, b, axis=1, **rest, **options)
+
+    a, b, initial = normal(2, 7, 3), normal(2, 7, 3, seed=1), normal(2, 1)
+    ids = {"segment_ids": np.stack([IDS, IDS[::-1]])[..., None]}
+    yield Case("recurrence", recur(), {"a": a, "b": b}, {})
+    yield Case(
+        "recurrence-segments", recur(reverse=True), {"a": a, "b": b, "initial": initial}, ids
+    )
+    yield Case(
+        "recurrence-broadcast", recur(), {"a": normal(3), "b": b[:1], "initial": normal()}, {}
+    )
+    yield Case("recurrence-complex", recur(), {"a": a + 1j * b, "b": b, "initial": initial}, {})
+    yield Case("recurrence-scalars", partial(recur(initial=2.0), 0.9), {"b": b}, {})
+
+
+def _reductions():
+    x = {"x": normal(2, 7, 3)}
+    for kind in ("sum", "prod", "logsumexp", "max", "min"):
+        reduce = partial(_on_x, getattr(xscan, kind))
+        yield Case(f"{kind}-two-axes", reduce(axis=(0, 2)), x, {})
+        if kind != "min":
+            yield Case(f"{kind}-keepdims", reduce(axis=1, keepdims=True), x, {})
+    yield Case("max-all", _on_x(xscan.max), x, {})
+    yield Case("prod-zeros", _on_x(xscan.prod, axis=1), {"x": np.array([[0, 2.0], [0, 0]])}, {})
+
+
+def _layers():
+    full = partial(xscan.ssd, dt_softplus=True)
+    yield Case("ssd", partial(full, dt_limit=(0.2, 0.5)), layer(), {})
+    packed = layer(batch=1, rows=4) | {"D": normal(4, 3)}
+    yield Case("ssd-packed", full, packed, {"cu_seqlens": np.array(OFFSETS)})
+    plain = {name: layer()[name] for name in ("x", "dt", "B", "C")}
+    log_decay = np.where(normal(2, 9, 4) > 1, -np.inf, -abs(normal(2, 9, 4, seed=1)))
+    yield Case("ssd-log_decay", partial(xscan.ssd, A=None), plain | {"log_decay": log_decay}, {})
+    step = layer(length=None)
+    step["state"] = step.pop("initial_state")
+    yield Case("ssd_step", partial(xscan.ssd_step, dt_softplus=True), step, {})
+
+
+def _affine(earlier, later):
+    return earlier[0] * later[0], earlier[1] * later[0] + later[1]
+
+
+def _users():
+    def scan(a, b, first, segment_ids):
+        initial = 1.0, first
+        return xscan.associative_scan(
+            _affine, (a, b), axis=1, reverse=True, initial=initial, segment_ids=segment_ids
+        )
+
+    floats = {"a": normal(2, 7), "b": normal(2, 7, seed=1), "first": normal(2)}
+    yield Case("associative_scan", scan, floats, {"segment_ids": IDS})
+    reduce = partial(xscan.associative_reduce, lambda a, b: a + b + 0.5 * a * b)
+    yield Case("associative_reduce", _on_x(reduce, axis=1), {"x": normal(2, 7)}, {})
+
+
+CASES = [*_scans(), *_recurrences(), *_reductions(), *_layers(), *_users()]
+BY_NAME = {case.name: case for case in CASES}
+
+_ONE_OF_EACH = [
+    "cumulative_logsumexp-reverse-segments",
+    "cumulative_sum-longer",
+    "recurrence-broadcast",
+    "segsum",
+    "max-two-axes",
+    "ssd",
+    "ssd-packed",
+    "ssd_step",
+    "associative_scan",
+]
+REPRESENTATIVE = [BY_NAME[name] for name in _ONE_OF_EACH]
+"""One of each family, for the tests that are too slow to run on all."""

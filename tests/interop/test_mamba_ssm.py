@@ -1,0 +1,197 @@
+"""The drop-in for mamba-ssm: against a token-by-token loop, and on a GPU against the package."""
+
+import inspect
+from math import inf
+
+import pytest
+from interop_cases import layer
+
+torch = pytest.importorskip("torch")
+
+from xscan.compat.mamba_ssm import mamba_chunk_scan_combined, selective_state_update  # noqa: E402
+
+
+def sequence(put, **sizes):
+    floats = {name: put(x) for name, x in layer(**sizes).items()}
+    floats["initial_states"] = floats.pop("initial_state")
+    return floats
+
+
+def loop(x, dt, A, B, C, D, z, dt_bias, initial_states, seq_idx=None, limit=(0, inf)):
+    """Return `y`, and the state after each token."""
+    B, C = (each.repeat_interleave(x.shape[2] // B.shape[2], 2) for each in (B, C))
+    step, state, states, current = (dt + dt_bias).clamp(*limit), initial_states, [], 0
+    for t in range(x.shape[1]):
+        if seq_idx is not None:
+            state, current = state * (seq_idx[:, t] == current)[:, None, None, None], seq_idx[:, t]
+        update = (step[:, t, :, None] * x[:, t])[..., None] * B[:, t, :, None]
+        state = (step[:, t] * A).exp()[..., None, None] * state + update
+        states.append(state)
+    states = torch.stack(states, 1)
+    y = (states * C[..., None, :]).sum(-1) + D[:, None] * x
+    return y * z * z.sigmoid(), states
+
+
+def broadcast_token(floats, t):
+    """Return one token's arguments, as Mamba-2 passes them."""
+    token = {name: floats[name][:, t] for name in ("x", "B", "C", "z")}
+    heads, size, state = floats["initial_states"].shape[1:]
+    token |= {name: floats[name][:, None].expand(heads, size) for name in ("D", "dt_bias")}
+    token["dt"] = floats["dt"][:, t, :, None].expand(-1, heads, size)
+    return token | {"A": floats["A"][:, None, None].expand(heads, size, state)}
+
+
+def test_the_step_is_clamped_at_zero_unless_told_otherwise(put):
+    floats = sequence(put)
+    floats["dt"] += 1
+    for options in ({}, {"dt_limit": (-0.1, 0.3)}):
+        y, states = loop(**floats, limit=options.get("dt_limit", (0, inf)))
+        run = {"chunk_size": 7, **floats, **options}
+        torch.testing.assert_close(mamba_chunk_scan_combined(**run), y)
+        both = mamba_chunk_scan_combined(**run, return_final_states=True)
+        torch.testing.assert_close(both, (y, states[:, -1]))
+
+
+def test_seq_idx_resets_the_state_and_the_gradient(put):
+    floats = sequence(put)
+    floats["dt"] += 1.5
+    leaves = [x.requires_grad_() for x in floats.values()]
+    seq_idx = put([[0, 0, 0, 1, 2, 2, 2, 2, 2], [3, 3, 4, 4, 4, 4, 4, 4, 5]], dtype=torch.int32)
+    found = mamba_chunk_scan_combined(chunk_size=4, **floats, seq_idx=seq_idx)
+    expected, _ = loop(**floats, seq_idx=seq_idx)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y.sin().sum(), leaves) for y in (found, expected))
+    )
+
+
+@pytest.mark.parametrize("ids", [None, [0, 0, 0, 1, 2, 2, 2, 2, 2]])
+def test_cu_seqlens_only_selects_states(put, ids):
+    floats = sequence(put, batch=1)
+    floats |= {"dt": floats["dt"] + 1.5, "seq_idx": ids and put([ids])}
+    y, states = loop(**floats)
+    run = {"chunk_size": 4, "cu_seqlens": put([0, 3, 3, 4, 9], dtype=torch.int32), **floats}
+    torch.testing.assert_close(mamba_chunk_scan_combined(**run), y)
+    selected = states[0, [2, 2, 3, 8]] * put([1, 0, 1, 1])[:, None, None, None]
+    found = mamba_chunk_scan_combined(**run, return_varlen_states=True)
+    torch.testing.assert_close(found, (y, selected))
+    found = mamba_chunk_scan_combined(**run, return_final_states=True, return_varlen_states=True)
+    torch.testing.assert_close(found, (y, states[:, -1], selected))
+
+
+@pytest.mark.parametrize("gradient", [False, True])
+def test_steps_continue_the_sequence_unclamped(put, gradient):
+    floats = sequence(put, length=3)
+    floats["A"].requires_grad_(gradient)
+    y, states = loop(**floats, limit=(-inf, inf))
+    state = floats["initial_states"].clone()
+    found = torch.stack(
+        [selective_state_update(state, **broadcast_token(floats, t)) for t in range(3)], 1
+    )
+    torch.testing.assert_close((found, state), (y, states[:, -1]))
+    if gradient:
+        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), floats["A"]) for y in (found, y)))
+
+
+def test_a_step_in_a_pool_and_a_step_without_heads(put):
+    floats = sequence(put, length=1, heads=1, groups=1)
+    y, states = loop(**floats, limit=(-inf, inf))
+    token, pool = broadcast_token(floats, 0), floats["initial_states"].flip(0)
+    found = selective_state_update(pool, **token, state_batch_indices=put([1, -1]))
+    torch.testing.assert_close(found, y[:, 0] * put([1, 0])[:, None, None])
+    torch.testing.assert_close(pool, torch.stack([floats["initial_states"][1], states[0, 0]]))
+
+    state = floats["initial_states"][:, 0].clone()
+    flat = {name: x[0] if name in ("A", "D", "dt_bias") else x[:, 0] for name, x in token.items()}
+    torch.testing.assert_close(selective_state_update(state, **flat), y[:, 0, 0])
+    torch.testing.assert_close(state, states[:, 0, 0])
+
+
+@pytest.mark.parametrize("name", ["A", "dt", "dt_bias"])
+def test_values_that_differ_within_a_head_are_refused(put, name):
+    floats = sequence(put, length=1)
+    token, state = broadcast_token(floats, 0), floats["initial_states"].clone()
+    expected = selective_state_update(state.clone(), **token)
+    token[name] = token[name].contiguous()
+    torch.testing.assert_close(selective_state_update(state.clone(), **token), expected)
+    token[name][..., -1] += 1
+    with pytest.raises(ValueError, match=f"{name} can differ within a head"):
+        selective_state_update(state, **token)
+    assert torch.equal(state, floats["initial_states"])
+
+
+def test_bad_arguments_are_named(put):
+    run = {"chunk_size": 4, **sequence(put)}
+    with pytest.raises(ValueError, match="cu_seqlens is None"):
+        mamba_chunk_scan_combined(**run, return_varlen_states=True)
+    with pytest.raises(ValueError, match="batch of 1"):
+        mamba_chunk_scan_combined(**run, return_varlen_states=True, cu_seqlens=put([0, 9]))
+    with pytest.raises(ValueError, match=r"seq_idx has shape \(1, 9\)"):
+        mamba_chunk_scan_combined(**run, seq_idx=put([[0] * 9]))
+
+
+def test_both_functions_compile_whole(put):
+    floats, seq_idx = sequence(put), put([[0] * 4 + [1] * 5] * 2)
+
+    def model():
+        y, state = mamba_chunk_scan_combined(
+            chunk_size=4, **floats, dt_softplus=True, seq_idx=seq_idx, return_final_states=True
+        )
+        return y, selective_state_update(state, **broadcast_token(floats, 0)), state
+
+    torch.testing.assert_close(torch.compile(model, fullgraph=True, backend="aot_eager")(), model())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+class TestAgainstThePackage:
+    """One configuration with every option, since each costs Triton a long compile."""
+
+    @pytest.fixture
+    def floats(self):
+        sizes = {"batch": 1, "length": 768, "heads": 16, "size": 64, "groups": 1, "state": 128}
+        floats = sequence(lambda x: torch.tensor(x, device="cuda", dtype=torch.float32), **sizes)
+        floats["dt_bias"] -= 3
+        return floats | {name: floats[name].bfloat16() for name in ("x", "B", "C", "z")}
+
+    def compare(self, ours, theirs, run):
+        described = [
+            [(each.name, each.default) for each in inspect.signature(function).parameters.values()]
+            for function in (ours, theirs)
+        ]
+        assert described[0] == described[1]
+        for found, expected in zip(run(ours), run(theirs), strict=True):
+            assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+            assert (found.float() - expected.float()).norm() < 1e-2 * expected.float().norm()
+
+    def test_sequences(self, floats):
+        package = pytest.importorskip("mamba_ssm.ops.triton.ssd_combined")
+        offsets = torch.tensor([0, 300, 310, 768], device="cuda", dtype=torch.int32)
+        seq_idx = torch.repeat_interleave(offsets.diff())[None].int()
+        options = {"seq_idx": seq_idx, "cu_seqlens": offsets, "dt_softplus": True}
+        options |= {"return_final_states": True, "return_varlen_states": True}
+        self.compare(
+            mamba_chunk_scan_combined,
+            package.mamba_chunk_scan_combined,
+            lambda function: function(chunk_size=256, **floats, **options),
+        )
+
+    def test_gradients(self, floats):
+        package = pytest.importorskip("mamba_ssm.ops.triton.ssd_combined")
+        floats["dt"] = torch.nn.functional.softplus(floats["dt"] + floats["dt_bias"])
+        leaves = [floats[name].requires_grad_() for name in ("x", "dt", "A", "B", "C", "D")]
+
+        def run(function):
+            y, state = function(*leaves[:5], 256, D=leaves[5], return_final_states=True)
+            return torch.autograd.grad((y, state), leaves, (floats["z"], floats["initial_states"]))
+
+        self.compare(mamba_chunk_scan_combined, package.mamba_chunk_scan_combined, run)
+
+    def test_steps(self, floats):
+        package = pytest.importorskip("mamba_ssm.ops.triton.selective_state_update")
+        slot = torch.tensor([1], device="cuda", dtype=torch.int32)
+
+        def run(function):
+            pool, token = floats["initial_states"].repeat(3, 1, 1, 1), broadcast_token(floats, 0)
+            return function(pool, **token, dt_softplus=True, state_batch_indices=slot), pool
+
+        self.compare(selective_state_update, package.selective_state_update, run)

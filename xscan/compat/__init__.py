@@ -1,0 +1,1 @@
+"""xscan under other libraries' names: `mamba_ssm` and `transformers`. Both need torch."""
