@@ -19,7 +19,7 @@ SCRATCH_RATIO = 128
 GROUP_SIZE = 128
 ITEMS = 16
 """The most elements that a work-item holds."""
-ITEM_BYTES = 128
+ITEM_BYTES = 256
 """What a work-item's elements, or their states, may take in registers."""
 ITEM_OPERATIONS = 4096
 """What a work-item's unrolled code may take."""
@@ -31,7 +31,7 @@ CHAIN = 16
 """The most totals that are folded serially. A scan's span has two levels of them."""
 SHORT_CHAIN = 4
 """Walking this many boxes is quicker than launching more kernels, however few the lines."""
-ITEMS_TO_FILL = 640
+ITEMS_TO_FILL = 360
 """For each compute unit: enough work-items that reading the input twice would not pay."""
 GROUPS_TO_BALANCE = 64
 """For each compute unit: enough groups that the last ones' tail is short."""
@@ -101,9 +101,8 @@ def _boxes(sweep: Sweep, limits: Limits, span: int | None) -> Tiling:
         width = min(width, group_size)
         steps = volume // width
     blocks = _blocks(sweep, outside, inside, volume // (steps * width), width)
-    span = span or steps * _chain(
-        sweep, limits, steps, blocks.groups, small or blocks.groups >= filling
-    )
+    enough = small or blocks.groups >= filling
+    span = span or steps * _chain(sweep, limits, steps, blocks.groups, enough)
 
     run = min(steps, items)
     interleaved = sweep.reorders and width * steps // run >= COALESCED

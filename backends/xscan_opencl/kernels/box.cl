@@ -45,7 +45,9 @@ INLINE Cell in_run(uint run, int k) {
 // The cell of a work-item's `item`-th element, less that of its first.
 INLINE Cell item_in_runs(int item) { return in_run(item / RUN * GROUP, item % RUN); }
 
-INLINE Cell item_in_memory(int item) { return STAGED ? in_memory(item * GROUP) : item_in_runs(item); }
+INLINE Cell item_in_memory(int item) {
+  return STAGED ? in_memory(item * GROUP) : item_in_runs(item);
+}
 
 INLINE Cell first_in_runs(void) { return in_run(work_item(), 0); }
 
@@ -117,15 +119,17 @@ INLINE void set_total(local Shared* shared, State total) {
 
 // The total of another chunk of this work-item's line.
 INLINE State total_of(local Shared* shared, int chunk) {
+  const int owner = work_item() + (chunk - my_chunk()) * INNER;
   State total;
-#define GET_TOTAL(n, T) total.m##n = shared->totals.m##n[work_item() + (chunk - my_chunk()) * INNER];
+#define GET_TOTAL(n, T) total.m##n = shared->totals.m##n[owner];
   EACH_MEMBER(GET_TOTAL)
   return total;
 }
 
 // ---- Between global memory and the work-items' runs.
 
-INLINE void fetch(Element* elements, Buffers buffers, Layout layout, Box box, local Shared* shared) {
+INLINE void fetch(
+    Element* elements, Buffers buffers, Layout layout, Box box, local Shared* shared) {
   const Box mine = from(layout, box, first_in_memory());
   Place place = mine.place;
   // The branch also keeps the compiler from putting off a load until its value is needed.
@@ -147,7 +151,8 @@ INLINE void fetch(Element* elements, Buffers buffers, Layout layout, Box box, lo
 #endif
 }
 
-INLINE void deliver(Outputs* results, Buffers buffers, Layout layout, Box box, local Shared* shared) {
+INLINE void deliver(
+    Outputs* results, Buffers buffers, Layout layout, Box box, local Shared* shared) {
 #if STAGED && SCANS
 #define STAGE_OUTPUT(n, T) SLOT(outputs, n, T, runs) = results[item].m##n;
 #define UNSTAGE_OUTPUT(n, T) results[item].m##n = SLOT(outputs, n, T, memory);

@@ -50,6 +50,10 @@ INLINE State appended(Prefix prefix, State later, Parameters parameters) {
   return prefix.exists ? combine(prefix.state, later, parameters) : later;
 }
 
+INLINE Prefix joined(Prefix earlier, Prefix later, Parameters parameters) {
+  return later.exists ? some(appended(earlier, later.state, parameters)) : earlier;
+}
+
 // What is carried into a span that starts at `place`, if `wanted`.
 INLINE Prefix carried_in(Buffers buffers, Place place, bool wanted, Parameters parameters) {
 #if HAS_SEED
@@ -68,7 +72,7 @@ INLINE Prefix carried_in(Buffers buffers, Place place, bool wanted, Parameters p
 INLINE Outputs scanned(
     Prefix prefix, Prefix earlier, State own, State through, Parameters parameters) {
 #if EXCLUSIVE
-  if (earlier.exists) prefix = some(appended(prefix, earlier.state, parameters));
+  prefix = joined(prefix, earlier, parameters);
 #if HAS_EMPTY
   if (!prefix.exists) return empty(parameters);
 #endif

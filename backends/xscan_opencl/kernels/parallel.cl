@@ -2,7 +2,7 @@
 
 // ---- Across the runs of a line.
 
-// Leave in local memory the inclusive scan of the runs' totals along each line (Sklansky's network).
+// Leave in local memory the inclusive scan of each line's runs, by Sklansky's network.
 INLINE void scan_runs(State total, local Shared* shared, Parameters parameters) {
   const int chunk = my_chunk();
   if (WALKS && !STAGED) barrier(CLK_LOCAL_MEM_FENCE);  // The last box's totals have been read.
@@ -21,13 +21,13 @@ INLINE void scan_runs(State total, local Shared* shared, Parameters parameters) 
 INLINE State reduce_runs(State total, int count, local Shared* shared, Parameters parameters) {
   const int chunk = my_chunk();
   UNROLLED for (int round = 1; round < CHUNKS; round *= 2) {
-    // Halving lets whole warps retire, but only neighbours keep the order.
+    // Folding in half lets whole warps rest, but only joining neighbours keeps the order.
     const int width = INTERLEAVED ? CHUNKS / 2 / round : round;
-    const int role = INTERLEAVED ? chunk : chunk % (2 * width);
-    if (width <= role && role < (INTERLEAVED ? 2 * width : width + 1))
-      set_total(shared, total);
+    const bool takes = INTERLEAVED ? chunk < width : chunk % (2 * width) == 0;
+    const bool gives = INTERLEAVED ? chunk / width == 1 : chunk % (2 * width) == width;
+    if (gives) set_total(shared, total);
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (role < (INTERLEAVED ? width : 1) && chunk + width < count)
+    if (takes && chunk + width < count)
       total = combine(total, total_of(shared, chunk + width), parameters);
   }
   return total;
@@ -42,7 +42,7 @@ INLINE void fold(
   const int steps = least(layout.span, layout.axis.size - corner.step);
   const int readable = EXCLUSIVE ? least(steps, layout.readable - corner.step) : steps;
 
-  // The carry is in two parts, so that neither is a long serial sum: `near` holds the last few boxes.
+  // The carry is in two parts, so that neither is a long serial sum. `near` is the latest boxes.
   Prefix far[RUNS], near = none();
   const Box first = box_at(layout, corner, 0, steps);
   UNROLLED for (int run = 0; run < RUNS; run++) {
@@ -69,7 +69,7 @@ INLINE void fold(
         through[k] = k ? combine(through[k - 1], own[k], parameters) : own[k];
       }
 
-      const Prefix carry = near.exists ? some(appended(far[run], near.state, parameters)) : far[run];
+      const Prefix carry = joined(far[run], near, parameters);
       Prefix prefix = carry;
       State total = through[RUN - 1];
 #if CHUNKS > 1
@@ -80,7 +80,7 @@ INLINE void fold(
 #endif
       if (WALKS) near = some(appended(near, total, parameters));
       if (WALKS && done / STEPS % NEAR == NEAR - 1) {
-        far[run] = some(appended(far[run], near.state, parameters));
+        far[run] = joined(far[run], near, parameters);
         near = none();
       }
 
