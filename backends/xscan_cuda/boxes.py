@@ -1,11 +1,8 @@
-"""Chooses the box that a block owns, and how each track is copied. Pure, and needs no device.
-
-`kernels/fold_box.cuh` and `kernels/fold_tile.cuh` say what the numbers mean.
-"""
+"""Chooses the box that a block owns: see `kernels/fold_box.cuh`. Pure, and needs no device."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import gcd, prod
+from math import prod
 from typing import NamedTuple
 
 from xscan.contract import Loop, Track
@@ -16,14 +13,17 @@ THREADS = 256
 TILE_BYTES = 36 * 1024
 """Of shared memory for a box, before padding: six blocks then fit a multiprocessor of an H100."""
 MOST_ITEMS = 64
-MOST_UNROLLED = 2048
+MOST_UNROLLED = 2560
 """Operations in a thread's unrolled walk, which bounds the compile time."""
-LINE_BYTES = 128
-"""The width of a box of long columns."""
+COLUMN_BYTES, UNALIGNED_COLUMN_BYTES = 128, 512
+"""The width of a box of long columns. An edge inside a cache line costs that line twice."""
+SCRATCH_RATIO = 64
+"""What a box hands on should be no more than this part of what it reads."""
 SMALL = 1 << 16
 """Up to this many elements the launch is all the cost, so a few general kernels serve."""
-DOUBLE = 1
 SMALL_SLOTS, SMALL_STEPS = 4096, 32
+
+_SLOW = {"decay", "exp", "expm1", "log", "log1p", "pow", "logaddexp"}
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,21 @@ class Lines:
     def outputs(self) -> range:
         """The numbers of the output tracks."""
         return range(self.inputs.stop, self.inputs.stop + len(self.operator.outputs))
+
+    @property
+    def state_words(self) -> int:
+        """The size of the C struct `State`, in 32-bit words."""
+        size = widest = 0
+        for dtype in self.operator.state:
+            alignment = min(ITEMSIZE[dtype], 8)
+            size, widest = size + -size % alignment + ITEMSIZE[dtype], max(widest, alignment)
+        return -(-(size + -size % widest) // 4)
+
+    @property
+    def handed_on(self) -> int:
+        """The bytes of scratch for each line of a box, if lines are longer than a box."""
+        words = self.state_words
+        return 4 * words if self.reduces else 8 if words == 1 else 16 * -(-words // 3)
 
 
 class Side(NamedTuple):
@@ -99,25 +114,20 @@ class Box(NamedTuple):
         return prod(side.boxes for side in self[:3]) * prod(loop.size for loop in self.rest)
 
 
-class Staging(NamedTuple):
-    """How one track passes through shared memory."""
-
-    offset: int = -1
-    """Of its tile, in bytes. Negative for a track that has none."""
-    lanes: int = 1
-    padding: int = 0
-    """Elements after each run."""
-    stride: int = 0
-    """Along the tile's fastest side, if that is 1 or -1."""
-    width: int = 1
-    """Elements in one access."""
-
-
 def choose_box(lines: Lines, shared_bytes: int = 0) -> Box:
     """Fit a box to the lines: as much of the axis as leaves memory accesses wide enough.
 
-    A box may be doubled to hold whole lines, if three such boxes would fit in `shared_bytes`.
+    If the lines do not fit, and three boxes of twice the size would fit in `shared_bytes`, those
+    halve the waiting between boxes. That pays unless arithmetic is what limits the speed.
     """
+    box = _fit(lines, TILE_BYTES)
+    slow = any(node.op in _SLOW for node in lines.operator.combine.nodes)
+    if box.steps.boxes > 1 and shared_bytes >= 6 * TILE_BYTES and not slow:
+        return _fit(lines, 2 * TILE_BYTES)
+    return box
+
+
+def _fit(lines: Lines, tile_bytes: int) -> Box:
     once = Loop(1, (0,) * len(lines.tracks))
     leader = _leader(lines)
     batch = sorted(lines.batch, key=lambda loop: _distance(loop, leader))
@@ -125,20 +135,19 @@ def choose_box(lines: Lines, shared_bytes: int = 0) -> Box:
     general = lines.axis.size * prod(loop.size for loop in batch) <= SMALL
     across = not general and batch and _distance(batch[0], leader) < _distance(lines.axis, leader)
     inner = batch.pop(0) if across else once
-    slots = _slots(lines, inner, TILE_BYTES)
+    # An input that is broadcast across many lanes takes next to no room.
+    read = [
+        ITEMSIZE[track.dtype]
+        for track, stride in zip(lines.tracks[: lines.inputs.stop], inner.strides, strict=False)
+        if track.slot is not None and (stride or inner.size < 16)
+    ]
+    slots = _slots(lines, read, tile_bytes)
     if general:
         slots = min(slots, SMALL_SLOTS)
         steps, width = SMALL_STEPS if length <= SMALL_STEPS else slots, 1
     else:
-        line = LINE_BYTES // max(ITEMSIZE[lines.tracks[leader].dtype], 2)
-        steps = min(length, slots // min(_power_above(inner.size), line, slots // 64))
-        if (
-            length == 2 * steps
-            and DOUBLE
-            and shared_bytes >= 6 * TILE_BYTES
-            and slots * 2 <= _slots(lines, inner, 2 * TILE_BYTES)
-        ):
-            slots, steps = 2 * slots, length
+        narrowest = min(_column_width(lines, leader, slots, sum(read)), _power_above(inner.size))
+        steps = min(length, slots // narrowest)
         width = min(_power_above(inner.size), slots // steps)
     height = slots // (steps * width)
     # The nearest loop that fills the box, or else the longest.
@@ -147,36 +156,15 @@ def choose_box(lines: Lines, shared_bytes: int = 0) -> Box:
     return Box(Side(height, outer), Side(steps, lines.axis), Side(width, inner), rest, general)
 
 
-def stage(lines: Lines, box: Box) -> tuple[list[Staging], int]:
-    """Return the staging of each input and output, and the bytes of shared memory they take."""
-    stagings: list[Staging] = []
-    spare: list[tuple[int, Staging]] = []
-    end = 0
-    for number in (*lines.inputs, *lines.outputs):
-        track, is_input = lines.tracks[number], number in lines.inputs
-        if track.slot is None:
-            stagings.append(Staging())
-            continue
-        size = ITEMSIZE[track.dtype]
-        lanes = box.lanes if box.inner.loop.strides[number] or not is_input else 1
-        slots = box.slots // box.lanes * lanes
-        if lines.reduces and not is_input:
-            staging, slots = Staging(end, lanes), slots // box.steps.size
-        else:
-            crowded = lanes * size < 128 and box.items * lanes * size >= 64
-            padding = max(16 // size, lanes) if crowded else 0
-            staging = Staging(end, lanes, padding, *_access(lines, box, number, lanes))
-            slots += slots // (box.items * lanes) * padding
-        twin = next((each for each in spare if each[0] == size), None)
-        if twin and not is_input:
-            spare.remove(twin)
-            staging = staging._replace(offset=twin[1].offset)
-        else:
-            end += -(-slots * size // 16) * 16
-        if is_input and not lines.reduces and lanes == box.lanes:
-            spare.append((size, staging))
-        stagings.append(staging)
-    return stagings, end
+def _column_width(lines: Lines, leader: int, slots: int, bytes_read: int) -> int:
+    """Return how many long columns a box should span."""
+    track = lines.tracks[leader]
+    size = max(ITEMSIZE[track.dtype], 2)
+    width = COLUMN_BYTES // size
+    if lines.axis.strides[leader] % width or track.alignment < 16:
+        shortest = _power_above(max(SCRATCH_RATIO * lines.handed_on // max(bytes_read, 1), 1))
+        width = max(width, min(UNALIGNED_COLUMN_BYTES // size, slots // shortest))
+    return min(width, slots // 64)
 
 
 def _power_above(size: int) -> int:
@@ -200,19 +188,14 @@ def _leader(lines: Lines) -> int:
     return max(lines.inputs if lines.reduces else (*lines.outputs, *lines.inputs), key=traffic)
 
 
-def _slots(lines: Lines, inner: Loop, tile_bytes: int) -> int:
+def _slots(lines: Lines, read: Sequence[int], tile_bytes: int) -> int:
     """Return the size of the largest box that shared memory and the compiler's patience allow."""
-    sizes = [ITEMSIZE[track.dtype] for track in lines.tracks]
-    staged = [
-        sizes[number]
-        for number in lines.inputs
-        if lines.tracks[number].slot is not None and (inner.strides[number] or inner.size < 16)
-    ]
-    if lines.reduces:
-        bytes_each = sum(staged) + sum(sizes[number] for number in lines.outputs) // lines.axis.size
-    else:
-        bytes_each = _shared_by(staged, [sizes[number] for number in lines.outputs])
     operator = lines.operator
+    written = [ITEMSIZE[dtype] for dtype in operator.outputs]
+    if lines.reduces:
+        bytes_each = sum(read) + sum(written) // lines.axis.size
+    else:
+        bytes_each = _shared_by(read, written)
     cost = sum(len(graph.nodes) for graph in (operator.lift, operator.combine, operator.finish))
     items = max(min(MOST_ITEMS, MOST_UNROLLED // cost), 1)
     most = max(min(tile_bytes // max(bytes_each, 1), THREADS * items), 64)
@@ -222,19 +205,3 @@ def _slots(lines: Lines, inner: Loop, tile_bytes: int) -> int:
 def _shared_by(inputs: Sequence[int], outputs: Sequence[int]) -> int:
     """Add up item sizes, where an output may take the place of an input of its size."""
     return sum(size * max(inputs.count(size), outputs.count(size)) for size in {*inputs, *outputs})
-
-
-def _access(lines: Lines, box: Box, number: int, lanes: int) -> tuple[int, int]:
-    """Return a track's `Staging.stride` and `Staging.width`."""
-    fastest = box.inner if lanes > 1 else box.steps
-    track, stride = lines.tracks[number], fastest.loop.strides[number]
-    if box.general or abs(stride) != 1:
-        return 0, 1
-    size = ITEMSIZE[track.dtype]
-    others = [side.loop for side in (box.outer, box.steps, box.inner) if side is not fastest]
-    multiples = [track.alignment // size, track.offset + (stride < 0), 16 // size, fastest.size]
-    multiples += [loop.strides[number] for loop in (*others, *box.rest)]
-    if fastest.boxes == 1:  # Otherwise only the last box has to fall back on single elements.
-        is_read = fastest is box.steps and number in lines.inputs
-        multiples.append(lines.readable if is_read else fastest.loop.size)
-    return stride, gcd(*multiples)

@@ -3,22 +3,26 @@
 import struct
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 from xscan.contract import ReduceGeometry, ScanGeometry
-from xscan.operators import Operator, c
+from xscan.operators import c
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_cuda import compiler, passes
-from xscan_cuda.boxes import Box, Lines, Staging, choose_box, stage
+from xscan_cuda.boxes import Box, Lines, choose_box
 from xscan_cuda.runtime import Device, Kernel
+from xscan_cuda.staging import Staging, stage
 
 _COUNTER_BYTES = 128
 _REGISTERS = 65536
+_PREFETCHED_PART = 8
+"""Of the L2 cache. Much more, and data is evicted before its block starts."""
 _MOST_INLINED = 256
 """Operations in a `combine` that is copied into each of its callers."""
 _OUT_OF_LINE = replace(c.CUDA, function="__device__ __noinline__")
 _FILES = ("fold_memory.cuh", "fold_box.cuh", "fold_tile.cuh", "fold_runs.cuh")
-KNOBS = {}
+_OPTIONS = ("--fmad=false", "--device-as-default-execution-space")
 
 
 def scan(geometry: ScanGeometry, device: Device) -> "Fold":
@@ -32,11 +36,9 @@ def scan(geometry: ScanGeometry, device: Device) -> "Fold":
         exclusive=geometry.exclusive,
     )
     box = choose_box(lines, device.shared_bytes)
-    tree_bytes = 0
-    if box.steps.boxes > 1:
-        words = _state_words(geometry.operator)
-        node_bytes = 8 if words == 1 else 16 * -(-words // 3)
-        tree_bytes = _COUNTER_BYTES + box.blocks * box.lanes * node_bytes
+    tree_bytes = (
+        _COUNTER_BYTES + box.blocks * box.lanes * lines.handed_on if box.steps.boxes > 1 else 0
+    )
     return Fold([_Pass(lines, box, device, tree_bytes)], geometry.parameters, tree_bytes)
 
 
@@ -56,14 +58,9 @@ class Fold:
         self._passes, self._parameters, self.scratch_bytes = passes, parameters, scratch_bytes
 
     @property
-    def kernels(self) -> list[Kernel]:
-        """The kernel of each pass."""
-        return [each.kernel for each in self._passes]
-
-    @property
     def source(self) -> str:
         """The source of each distinct kernel."""
-        return "\n".join(dict.fromkeys(kernel.source for kernel in self.kernels))
+        return "\n".join(dict.fromkeys(each.kernel.source for each in self._passes))
 
     @property
     def schedule(self) -> str:
@@ -72,7 +69,8 @@ class Fold:
 
     def __call__(self, buffers: Sequence[Any], stream: int, scratch: int | None) -> None:
         """Enqueue the passes."""
-        parameters = c.pack_parameters([buffers[slot] for slot in self._parameters])
+        slots = self._parameters
+        parameters = c.pack_parameters([buffers[slot] for slot in slots]) if slots else b""
         addresses = (*buffers, scratch or 0)
         for each in self._passes:
             each.launch(addresses, parameters, stream)
@@ -85,27 +83,22 @@ class _Pass:
         stagings, shared_bytes = stage(lines, box)
         self._box, self._blocks, self._tree_bytes = box, box.blocks, tree_bytes
         # A position has no buffer, so any address will do.
-        self._slots = [passes.SCRATCH if t.slot is None else t.slot for t in lines.tracks]
-        self._slots.append(passes.SCRATCH)
+        slots = [passes.SCRATCH if track.slot is None else track.slot for track in lines.tracks]
+        self._addresses = itemgetter(*slots, passes.SCRATCH)
         self._shape = _pack_shape(lines, box)
+        prefetches = (tree_bytes or lines.reduces) and not box.general
+        tuning = {
+            "RESIDENT": _resident(lines, box, stagings, shared_bytes, device),
+            "AHEAD": device.cache_bytes // _PREFETCHED_PART // shared_bytes if prefetches else 0,
+        }
         self.kernel = Kernel(
-            _source(
-                lines,
-                box,
-                stagings,
-                _resident(lines, box, stagings, shared_bytes, device),
-                (
-                    device.cache_bytes // KNOBS.get("SHARE", 8) // shared_bytes
-                    if (tree_bytes or KNOBS.get("ALWAYS")) and not box.general
-                    else 0
-                ),
-            ),
+            _source(lines, box, stagings, tuning),
             "reduce" if lines.reduces else "scan",
             device,
-            layout=f"{len(self._slots)}Q{c.parameter_bytes(lines.operator)}s{len(self._shape)}s",
+            layout=f"{len(slots) + 1}Q{c.parameter_bytes(lines.operator)}s{len(self._shape)}s",
             threads=box.threads,
             shared_bytes=shared_bytes,
-            options=("--fmad=false", "--device-as-default-execution-space"),
+            options=_OPTIONS,
         )
 
     def __str__(self) -> str:
@@ -114,7 +107,7 @@ class _Pass:
         return f"{text}, joined by a tree in one pass" if self._tree_bytes else text
 
     def launch(self, addresses: Sequence[Any], parameters: bytes, stream: int) -> None:
-        members = map(addresses.__getitem__, self._slots)
+        members = self._addresses(addresses)
         zero = addresses[passes.SCRATCH], self._tree_bytes
         self.kernel.launch(self._blocks, stream, *members, parameters, self._shape, zero=zero)
 
@@ -130,22 +123,11 @@ def _pack_shape(lines: Lines, box: Box) -> bytes:
     return struct.pack(f"{len(wide)}q{len(counts)}I0q", *wide, *counts)
 
 
-def _state_words(operator: Operator) -> int:
-    """Return the size of the C struct `State` in 32-bit words."""
-    size = widest = 0
-    for dtype in operator.state:
-        alignment = min(ITEMSIZE[dtype], 8)
-        size, widest = size + -size % alignment + ITEMSIZE[dtype], max(widest, alignment)
-    return -(-(size + -size % widest) // 4)
-
-
 def _resident(
     lines: Lines, box: Box, stagings: Sequence[Staging], shared_bytes: int, device: Device
 ) -> int:
     """Return how many blocks should share a multiprocessor, which caps their registers."""
-    if "RESIDENT" in KNOBS:
-        return KNOBS["RESIDENT"]
-    registers = 28 + (4 if lines.reduces else 12) * _state_words(lines.operator)
+    registers = 28 + (4 if lines.reduces else 12) * lines.state_words
     for number in lines.inputs:
         stride, width = stagings[number].stride, stagings[number].width
         size = width * ITEMSIZE[lines.tracks[number].dtype]
@@ -155,7 +137,7 @@ def _resident(
     return max(min(*fitting, 6), 1)
 
 
-def _source(lines: Lines, box: Box, stagings: Sequence[Staging], resident: int, ahead: int) -> str:
+def _source(lines: Lines, box: Box, stagings: Sequence[Staging], tuning: dict[str, int]) -> str:
     operator = lines.operator
     narrowest = min(ITEMSIZE[dtype] for dtype in (*operator.inputs, *operator.outputs))
     constants = {
@@ -165,8 +147,6 @@ def _source(lines: Lines, box: Box, stagings: Sequence[Staging], resident: int, 
         "SPLIT": box.steps.boxes > 1,
         "RANK": len(box.rest),
         "THREADS": box.threads,
-        "RESIDENT": resident,
-        "AHEAD": ahead,
         "ITEMS": box.items,
         "GROUP": min(box.items, 8, max(16 // narrowest, 2)),
         "TRACKS": len(lines.tracks),
@@ -174,7 +154,8 @@ def _source(lines: Lines, box: Box, stagings: Sequence[Staging], resident: int, 
         "FIRST_SEED": lines.outputs.stop,
         "EXCLUSIVE": lines.exclusive,
         # A thread reads up to four nodes of a level, or seven where it has a lane to itself.
-        "RADIX_BITS": KNOBS.get("BITS") or (5 if box.lanes <= 4 else 4 if box.lanes == 8 else 3),
+        "RADIX_BITS": 5 if box.lanes <= 4 else 4 if box.lanes == 8 else 3,
+        **tuning,
     }
     rows = ", ".join(f"{{{', '.join(map(str, staging))}}}" for staging in stagings)
     dialect = c.CUDA if len(operator.combine.nodes) <= _MOST_INLINED else _OUT_OF_LINE

@@ -68,29 +68,32 @@ class Kernel:
         self, blocks: int, stream: int, *members: Any, zero: tuple[int, int] = (0, 0)
     ) -> None:
         """Enqueue a one-dimensional grid, after clearing the (address, bytes) of `zero`."""
-        thread = _thread
-        current = thread.runtime.getDevice()
-        if current != self.device.ordinal:
-            thread.runtime.setDevice(self.device.ordinal)
-        try:
-            function = self._function or self._load()
-            if zero[1]:
-                thread.runtime.memsetAsync(zero[0], 0, zero[1], stream)
-            self._pack(thread.parameter, 0, *members)
-            shape = (blocks, 1, 1, self.threads, 1, 1, self.shared_bytes)
-            thread.driver.launchKernel(function, *shape, stream, thread.parameter_list, 0)
-        finally:
-            if current != self.device.ordinal:
-                thread.runtime.setDevice(current)
+        runtime, launch, parameter, parameter_list = _thread.tools
+        if (current := runtime.getDevice()) != self.device.ordinal:
+            runtime.setDevice(self.device.ordinal)
+            try:
+                self.launch(blocks, stream, *members, zero=zero)
+            finally:
+                runtime.setDevice(current)
+            return
+        function = self._function or self._load()
+        if zero[1]:
+            runtime.memsetAsync(zero[0], 0, zero[1], stream)
+        self._pack(parameter, 0, *members)
+        launch(
+            function, blocks, 1, 1, self.threads, 1, 1, self.shared_bytes, stream, parameter_list, 0
+        )
 
     def _load(self) -> int:
+        from cupy.cuda import driver
+
         module = _module(self.source, self.device, self.options)
-        function: int = _thread.driver.moduleGetFunction(module, self.name)
+        function: int = driver.moduleGetFunction(module, self.name)
         if self.shared_bytes:
             # The most, not this launch's need: other launches share the function.
-            static = _thread.driver.funcGetAttribute(_SHARED_SIZE_BYTES, function)
+            static = driver.funcGetAttribute(_SHARED_SIZE_BYTES, function)
             most = self.device.shared_bytes - static
-            _thread.driver.funcSetAttribute(function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, most)
+            driver.funcSetAttribute(function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, most)
         self._function = function
         return function
 
@@ -112,23 +115,24 @@ def _query(ordinal: int) -> Device:
 @cache
 def _module(source: str, device: Device, options: tuple[str, ...]) -> int:
     """Load a module for good: a captured graph may launch its kernels at any later time."""
+    from cupy.cuda import driver
+
     exact = device.architecture == _query(device.ordinal).architecture
     image = compiler.build(source, compiler.target_for(device.architecture, exact=exact), options)
-    module: int = _thread.driver.moduleLoadData(image)
+    module: int = driver.moduleLoadData(image)
     return module
 
 
 class _Thread(threading.local):
-    """One thread's parameter buffer, made at its first launch. A launch releases the GIL."""
+    """What one thread launches with, made at its first launch. A launch releases the GIL."""
 
     def __getattr__(self, name: str) -> Any:
-        import cupy
+        from cupy.cuda import driver, runtime
 
-        self.driver, self.runtime = cupy.cuda.driver, cupy.cuda.runtime
-        self.runtime.free(0)  # Binds the device's context to this thread, as the driver needs.
-        self.parameter = ctypes.create_string_buffer(_MAX_PARAMETER_BYTES)
-        self._pointer = ctypes.c_void_p(ctypes.addressof(self.parameter))
-        self.parameter_list = ctypes.addressof(self._pointer)
+        runtime.setDevice(runtime.getDevice())  # Binds a context to this thread, for the driver.
+        parameter = ctypes.create_string_buffer(_MAX_PARAMETER_BYTES)
+        self.pointer = ctypes.c_void_p(ctypes.addressof(parameter))
+        self.tools = runtime, driver.launchKernel, parameter, ctypes.addressof(self.pointer)
         return self.__dict__[name]
 
 

@@ -63,7 +63,7 @@ CASES = {
     "rows within a warp": Case("cumulative_logsumexp", (700, 100), 1, "64 x 128 steps"),
     "rows within a block": Case("cumulative_prod", (40, 3000), 1, "2 x 4096 steps", layout=OFFSET),
     "rows in a double box": Case("linear_recurrence", (12, 8192), 1, "1 x 8192 steps x 1"),
-    "a ragged long row": Case("cumulative_sum", (300_001,), 0, "8192 steps x 1, joined"),
+    "a ragged long row": Case("cumulative_sum", (300_001,), 0, "16384 steps x 1, joined"),
     "a mirrored long row": Case("cumulative_sum", (70_000,), 0, "joined", "bfloat16", REVERSED),
     "a long row in order": Case("associative_scan", (2, 140_000), 1, "joined", options=SEEDED),
     "a wide state": Case("linear_recurrence", (70_000,), 0, "joined", "complex128"),
@@ -72,8 +72,9 @@ CASES = {
     "small planes": Case("cumulative_min", (3000, 5, 6), 1, "128 x 8 steps x 8"),
     "narrow columns": Case("associative_scan", (40_000, 3), 0, "x 4, joined"),
     "long columns": Case(
-        "cumulative_sum", (17_000, 36), 0, "256 steps x 32, joined", options=SEEDED
+        "cumulative_sum", (17_000, 36), 0, "512 steps x 32, joined", options=SEEDED
     ),
+    "unaligned columns": Case("cumulative_sum", (1100, 131), 0, "128 steps x 128, joined"),
     "long half columns": Case("cumulative_sum", (2400, 70), 0, "x 64, joined", "float16"),
     "further loops": Case("cumulative_sum", (5, 6, 300, 9), 2, "steps x 16", layout=STRIDED),
     "one more output": Case(
@@ -81,7 +82,7 @@ CASES = {
     ),
     "reduced short rows": Case("argmax", (30001, 3), 1, "1024 x 4 steps"),
     "a reduced long row": Case("logsumexp", (300_001,), 0, "8192 steps x 1; then"),
-    "reduced columns": Case("sum", (17_000, 36), 0, "256 steps x 32; then"),
+    "reduced columns": Case("sum", (17_000, 36), 0, "128 steps x 64; then"),
     "reduced short columns": Case("max", (3, 30_000), 0, "4 steps x 4096", "float16"),
     "two reduced axes": Case("argmin", (300, 400), None, "; then", layout=STRIDED),
     "reduced in order": Case("associative_reduce", (40, 7, 300), (0, 2), "; then"),

@@ -20,9 +20,9 @@ from xscan_cuda.memory import CupyMemory
 from xscan_cuda.runtime import Device
 
 DEVICES = {
-    "sm_75": Device(0, 75, 40, 64 * 1024),
-    "sm_80": Device(0, 80, 108, 163 * 1024),
-    "sm_90a": Device(0, 90, 132, 227 * 1024),
+    "sm_75": Device(0, 75, 40, 64 * 1024, 4 << 20),
+    "sm_80": Device(0, 80, 108, 163 * 1024, 40 << 20),
+    "sm_90a": Device(0, 90, 132, 227 * 1024, 50 << 20),
 }
 
 

@@ -75,6 +75,8 @@ class StridedPlan:
         self._temporary = temporary or memory.empty
         arrays = {i: spec for i, spec in enumerate(problem.operands) if isinstance(spec, Spec)}
         self._arrays, self._leader = arrays, next(iter(arrays))
+        first_result = len(problem.operands)
+        self._array_slots = [*arrays, *range(first_result, first_result + len(problem.results))]
         self._unaddressable = frozenset(i for i, spec in arrays.items() if not _addressable(spec))
         given = [number for number, supplied in enumerate(problem.given) if supplied]
         self._direct = [number for number in given if _addressable(problem.results[number])]
@@ -97,15 +99,14 @@ class StridedPlan:
             results = [memory.empty(spec, like) for spec in problem.results]
         if launch is None:
             return results
-        arrays = [*operands, *results]
-        staged = self._stage(problem, arrays, copied) if copied or self._indirect else ()
-        buffers = [*arrays[: len(operands)], *map(memory.buffer, arrays[len(operands) :])]
-        for slot in self._arrays:
-            buffers[slot] = memory.buffer(buffers[slot])
-        held = scratch and self._temporary(scratch, like)
-        launch(buffers, memory.stream(like), scratch and memory.buffer(held))
-        for target, written in staged:
-            memory.assign(target, written)
+        buffers = [*operands, *results]
+        if copied or self._indirect:
+            staged = self._stage(problem, buffers, copied)
+            self._launch(launch, buffers.copy(), scratch, like)
+            for target, written in staged:
+                memory.assign(target, written)
+        else:
+            self._launch(launch, buffers, scratch, like)
         return results
 
     def explain(self, operands: Sequence[Any], out: Sequence[Array | None]) -> Explanation:
@@ -118,6 +119,16 @@ class StridedPlan:
         return Explanation(
             self._kernels.name, copies, launch.source, launch.schedule, launch.scratch_bytes
         )
+
+    def _launch(
+        self, launch: Launch, buffers: list[Any], scratch: Spec | None, like: Array
+    ) -> None:
+        """Turn the arrays among `buffers`, which the caller keeps alive, into buffers, and run."""
+        buffer = self._memory.buffer
+        for slot in self._array_slots:
+            buffers[slot] = buffer(buffers[slot])
+        held = scratch and self._temporary(scratch, like)
+        launch(buffers, self._memory.stream(like), scratch and buffer(held))
 
     def _copied(self, operands: Sequence[Any], out: Sequence[Array | None]) -> frozenset[int]:
         """Return the slots of the operands that must be copied before this call."""

@@ -138,23 +138,20 @@ struct Tile {
   }
 };
 
+// Fills the input tiles. Blocks that wait, for each other or for their arithmetic, load in bursts;
+// asking the cache for the box AHEAD of this one keeps memory busy in between.
 DEVICE void load_inputs(const Box& box) {
-  const Place extent = box.extent(box.args.readable);
-#define LOAD(n, T) Tile<T, n>::load(box, extent);
+#define LOAD(n, T) Tile<T, n>::load(box, box.extent(box.args.readable));
   EACH_INPUT(LOAD)
 #undef LOAD
-}
-
-DEVICE void await_inputs() {
+  if (AHEAD && box.number + AHEAD < gridDim.x) {
+    const Box later(box.args, box.number + AHEAD);
+#define PREFETCH(n, T) Tile<T, n>::prefetch(later, later.extent(box.args.readable));
+    EACH_INPUT(PREFETCH)
+#undef PREFETCH
+  }
   await_fetches();
   __syncthreads();
-}
-
-DEVICE void prefetch_inputs(const Box& box) {
-  const Place extent = box.extent(box.args.readable);
-#define PREFETCH(n, T) Tile<T, n>::prefetch(box, extent);
-  EACH_INPUT(PREFETCH)
-#undef PREFETCH
 }
 
 // A thread reads and writes its run GROUP items at a time.

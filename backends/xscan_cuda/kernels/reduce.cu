@@ -30,8 +30,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) reduce(const Arg
   const Parameters& parameters = args.parameters;
   const Box box(args, blockIdx.x);
   load_inputs(box);
-  if (AHEAD && box.number + AHEAD < gridDim.x) prefetch_inputs(Box(args, box.number + AHEAD));
-  await_inputs();
 
   Place extent = box.extent(args.steps);
   const int left = extent.step - own_place().step;  // from the start of the run to the line's end

@@ -86,9 +86,6 @@ DEVICE void scan_run(const Box& box, const Prefix& before) {
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) scan(const Arguments args) {
   const Box box(args, SPLIT ? take_ticket(args) : blockIdx.x);
   load_inputs(box);
-  // Blocks that wait for each other load in bursts. Asking for a later box keeps memory busy.
-  if (AHEAD && box.number + AHEAD < gridDim.x) prefetch_inputs(Box(args, box.number + AHEAD));
-  await_inputs();
 
   const Place extent = box.extent(args.steps);
   const bool inside = own_place() < extent;
