@@ -1,191 +1,212 @@
 // What the SSD kernels share: arrays of any type and strides, and the layer's elementwise parts.
 //
-// The host defines REAL (float or double), and for each array name_TYPE and name_DENSE: either a
-// constant, or the field of its Layout, which lets one program serve every type.
+// The host defines CPU, REAL (float or double), and for each array name_TYPE and name_DENSE: either
+// a constant, or the field of its Layout, which lets one program serve every type.
 
-#ifdef cl_khr_fp64
-#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#pragma OPENCL FP_CONTRACT ON
+
+#define MIN(a, b) ((a) < (b) ? (a) : (b))  // The built-in can be a real call on a CPU.
+#if CPU
+#define STREAM _Pragma("unroll 1")
+#else
+#define STREAM _Pragma("unroll 8")  // So that a loop's loads are in flight together.
 #endif
-
-#define INLINE static inline __attribute__((always_inline))
 #define PASTE(a, b) a##b
 #define VECTOR(name, width) PASTE(name, width)
 
 typedef REAL real;
 typedef VECTOR(REAL, 4) quad;
-#define to_quad VECTOR(VECTOR(convert_, REAL), 4)
+#define EACH_LANE(type, f, v) (type)(f((v).x), f((v).y), f((v).z), f((v).w))
 
 enum { ABSENT, F16, BF16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64 };
 
 // Every array has four axes: (batch, token, head or group, element), or (row, head, p, n) for a
 // state. An axis that it lacks has stride zero.
 typedef struct {
-    long stride[4];
-    int type;
-    int dense;  // The last axis is made of whole, aligned, contiguous quads.
+  long stride[4];
+  int type;
+  int dense;  // The last axis is made of whole, aligned, contiguous quads.
 } Layout;
 
-#define EACH_ARRAY(DO)                                                                  \
-    DO(x) DO(dt) DO(A) DO(B) DO(C) DO(D) DO(z) DO(dt_bias) DO(log_decay) DO(initial) \
-    DO(indices) DO(y) DO(final)
+#define EACH_ARRAY(DO)                                                             \
+  DO(x) DO(dt) DO(A) DO(B) DO(C) DO(D) DO(z) DO(dt_bias) DO(log_decay) DO(initial) \
+  DO(indices) DO(y) DO(final)
 
 #define LAYOUT_FIELD(name) Layout name;
 typedef struct {
-    EACH_ARRAY(LAYOUT_FIELD)
-    long length, heads, head_size, heads_per_group, state_size, states;
-    long packed;  // The indices are the offsets of sequences, not slots of a pool.
-    long softplus;
-    real low, high;
+  EACH_ARRAY(LAYOUT_FIELD)
+  long length, heads, head_size, heads_per_group, state_size, states;
+  long packed;  // The indices are the offsets of sequences, not slots of a pool.
+  long softplus;
+  real low, high;
 } Problem;
 
 #define OFFSET_FIELD(name) long name;
 typedef struct {
-    EACH_ARRAY(OFFSET_FIELD)
+  EACH_ARRAY(OFFSET_FIELD)
 } Offsets;
 
 typedef struct {
-    global uchar *data;
-    long s0, s1, s2, s3;
-    int type;
-    bool dense;
+  global uchar* data;
+  long s0, s1, s2, s3;
+  int type;
+  bool dense;
 } Array;
 
 #define ARRAY_FIELD(name) Array name;
 typedef struct {
-    EACH_ARRAY(ARRAY_FIELD)
-    bool softplus;
-    real low, high;
+  EACH_ARRAY(ARRAY_FIELD)
+  bool softplus;
+  real low, high;
 } Layer;
 
-#define BUFFER(name) global uchar *name##_data,
+#define BUFFER(name) global uchar* name##_data,
 #define PARAMETERS EACH_ARRAY(BUFFER) Offsets offsets, Problem problem
 
-#define BIND(name)                                                                     \
-    {name##_data + offsets.name, problem.name.stride[0], problem.name.stride[1],       \
-     problem.name.stride[2], problem.name.stride[3], name##_TYPE, name##_DENSE},
+#define BIND(name)                                                             \
+  {name##_data + offsets.name, problem.name.stride[0], problem.name.stride[1], \
+   problem.name.stride[2], problem.name.stride[3], name##_TYPE, name##_DENSE},
 #define LAYER {EACH_ARRAY(BIND) problem.softplus, problem.low, problem.high}
 
 INLINE long place(Array a, long i, long j, long k, long l) {
-    return i * a.s0 + j * a.s1 + k * a.s2 + l * a.s3;
+  return i * a.s0 + j * a.s1 + k * a.s2 + l * a.s3;
 }
 
+// An absent array reads as zeros.
 INLINE real load(Array a, long at) {
-    if (a.type == F32) return ((global const float *)a.data)[at];
-    if (a.type == BF16) return as_float((uint)((global const ushort *)a.data)[at] << 16);
-    if (a.type == F16) return vload_half(0, (global const half *)a.data + at);
+  if (a.type == F32) return ((global const float*)a.data)[at];
+  if (a.type == BF16) return from_bfloat16(((global const ushort*)a.data)[at]);
+  if (a.type == F16) return vload_half(0, (global const half*)a.data + at);
 #ifdef cl_khr_fp64
-    if (a.type == F64) return ((global const double *)a.data)[at];
+  if (a.type == F64) return ((global const double*)a.data)[at];
 #endif
-    return 0;
-}
-
-INLINE ushort4 to_bfloat16(float4 value) {
-    const uint4 bits = as_uint4(value);
-    const uint4 nearest = (bits + 0x7FFFu + (bits >> 16 & 1u)) >> 16;
-    return convert_ushort4(select(nearest, (uint4)0x7FC0u, isnan(value)));
+  return 0;
 }
 
 INLINE void store(Array a, long at, real value) {
-    if (a.type == F32) ((global float *)a.data)[at] = value;
-    if (a.type == BF16) ((global ushort *)a.data)[at] = to_bfloat16((float)value).x;
-    if (a.type == F16) vstore_half((float)value, 0, (global half *)a.data + at);
+  if (a.type == F32) ((global float*)a.data)[at] = value;
+  if (a.type == BF16) ((global ushort*)a.data)[at] = to_bfloat16(value);
+  if (a.type == F16) vstore_half((float)value, 0, (global half*)a.data + at);
 #ifdef cl_khr_fp64
-    if (a.type == F64) ((global double *)a.data)[at] = value;
+  if (a.type == F64) ((global double*)a.data)[at] = value;
 #endif
 }
 
+#define QUAD_OF(type) *(global type##4*)((global type*)a.data + at)
+
 INLINE quad load_dense(Array a, long at) {
-    if (a.type == F32) return to_quad(*(global const float4 *)((global const float *)a.data + at));
-    if (a.type == BF16) {
-        const ushort4 bits = *(global const ushort4 *)((global const ushort *)a.data + at);
-        return to_quad(as_float4(convert_uint4(bits) << 16));
-    }
-    if (a.type == F16) return to_quad(vloada_half4(0, (global const half *)a.data + at));
+  if (a.type == F32) {
+    const float4 value = QUAD_OF(float);
+    return EACH_LANE(quad, (real), value);
+  }
+  if (a.type == BF16) {
+    const ushort4 bits = QUAD_OF(ushort);
+    return EACH_LANE(quad, from_bfloat16, bits);
+  }
+  if (a.type == F16) {
+    const float4 value = vloada_half4(0, (global const half*)a.data + at);
+    return EACH_LANE(quad, (real), value);
+  }
 #ifdef cl_khr_fp64
-    if (a.type == F64) return to_quad(vload4(0, (global const double *)a.data + at));
+  if (a.type == F64) {
+    const double4 value = vload4(0, (global const double*)a.data + at);
+    return EACH_LANE(quad, (real), value);
+  }
 #endif
-    return 0;
+  return 0;
 }
 
 INLINE void store_dense(Array a, long at, quad value) {
-    const float4 single = convert_float4(value);
-    if (a.type == F32) *(global float4 *)((global float *)a.data + at) = single;
-    if (a.type == BF16) *(global ushort4 *)((global ushort *)a.data + at) = to_bfloat16(single);
-    if (a.type == F16) vstorea_half4(single, 0, (global half *)a.data + at);
+  const float4 single = EACH_LANE(float4, (float), value);
+  if (a.type == F32) QUAD_OF(float) = single;
+  if (a.type == BF16) QUAD_OF(ushort) = EACH_LANE(ushort4, to_bfloat16, single);
+  if (a.type == F16) vstorea_half4(single, 0, (global half*)a.data + at);
 #ifdef cl_khr_fp64
-    if (a.type == F64) vstore4(convert_double4(value), 0, (global double *)a.data + at);
+  if (a.type == F64) vstore4(EACH_LANE(double4, (double), value), 0, (global double*)a.data + at);
 #endif
 }
 
-// Elements i to i + 3 of the line that starts at `line`, with zeros from `size` on. Indices are
-// clamped rather than branched around, so that a GPU can have many such loads in flight.
+// Elements i to i + 3 of the line that starts at `line`. Those from `size` on are copies of others:
+// indices are clamped rather than branched around, so that a GPU can have many loads in flight.
 INLINE quad load_quad(Array a, long line, int i, int size) {
-    if (a.dense) {
-        const quad value = load_dense(a, line + min(i, size - 4));
-        return i < size ? value : 0;
-    }
-    real value[4];
-    for (int k = 0; k < 4; k++) {
-        const real element = load(a, line + min(i + k, size - 1) * a.s3);
-        value[k] = i + k < size ? element : 0;
-    }
-    return (quad)(value[0], value[1], value[2], value[3]);
+  if (a.dense) return load_dense(a, line + MIN(i, size - 4));
+  real value[4];
+  STREAM for (int k = 0; k < 4; k++) value[k] = load(a, line + MIN(i + k, size - 1) * a.s3);
+  return (quad)(value[0], value[1], value[2], value[3]);
+}
+
+// Puts zeros in the place of such copies.
+INLINE quad trim(quad v, int i, int size) {
+  return (quad)(i < size ? v.x : 0, i + 1 < size ? v.y : 0, i + 2 < size ? v.z : 0,
+                i + 3 < size ? v.w : 0);
 }
 
 INLINE void store_quad(Array a, long line, int i, int size, quad value) {
-    if (a.dense) {
-        if (i < size) store_dense(a, line + i, value);
-        return;
-    }
-    for (int k = i; k < min(i + 4, size); k++, value = value.yzwx)
-        store(a, line + k * a.s3, value.x);
+  if (a.dense) {
+    if (i < size) store_dense(a, line + i, value);
+    return;
+  }
+  for (int k = i; k < MIN(i + 4, size); k++, value = value.yzwx)
+    store(a, line + k * a.s3, value.x);
 }
 
 INLINE long load_index(Array a, long i) {
-    const long at = i * a.s0;
-    switch (a.type) {
-        case I8: return ((global const char *)a.data)[at];
-        case U8: return a.data[at];
-        case I16: return ((global const short *)a.data)[at];
-        case U16: return ((global const ushort *)a.data)[at];
-        case I32: return ((global const int *)a.data)[at];
-        case U32: return ((global const uint *)a.data)[at];
-        default: return ((global const long *)a.data)[at];
-    }
+  const long at = i * a.s0;
+  switch (a.type) {
+    case I8: return ((global const char*)a.data)[at];
+    case U8: return a.data[at];
+    case I16: return ((global const short*)a.data)[at];
+    case U16: return ((global const ushort*)a.data)[at];
+    case I32: return ((global const int*)a.data)[at];
+    case U32: return ((global const uint*)a.data)[at];
+    default: return ((global const long*)a.data)[at];
+  }
 }
 
 typedef struct {
-    long batch, begin, end;  // Where its tokens are.
-    long row;                // Of the states. Negative if it has none.
+  long batch, begin, end;  // Where its tokens are.
+  long row;                // Of the states. Negative if it has none.
 } Sequence;
 
 // Whatever the indices hold, the tokens and the row are in bounds.
 INLINE Sequence find_sequence(Array indices, long number, bool packed, long length, long states) {
-    Sequence s = {number, 0, length, number};
-    if (packed) {
-        s.batch = 0;
-        s.begin = clamp(load_index(indices, number), 0L, length);
-        s.end = clamp(load_index(indices, number + 1), s.begin, length);
-    } else if (indices.type != ABSENT) {
-        const long slot = load_index(indices, number);
-        s.row = slot < states ? slot : -1;
-    }
-    return s;
+  Sequence s = {number, 0, length, number};
+  if (packed) {
+    s.batch = 0;
+    s.begin = clamp(load_index(indices, number), 0L, length);
+    s.end = clamp(load_index(indices, number + 1), s.begin, length);
+  } else if (indices.type != ABSENT) {
+    const long slot = load_index(indices, number);
+    s.row = slot < states ? slot : -1;
+  }
+  return s;
 }
 
 typedef struct {
-    real step, log_decay;
+  uint number, group;
+  real A, bias;
+} Head;
+
+INLINE Head find_head(const Layer* l, uint number, uint heads_per_group) {
+  const real A = load(l->A, number * l->A.s2), bias = load(l->dt_bias, number * l->dt_bias.s2);
+  return (Head){number, number / heads_per_group, A, bias};
+}
+
+typedef struct {
+  real step, log_decay;
 } Rates;
 
-INLINE Rates rates_of(const Layer *l, long batch, long token, long head) {
-    real step = load(l->dt, place(l->dt, batch, token, head, 0));
-    const real given = load(l->log_decay, place(l->log_decay, batch, token, head, 0));
-    const real A = load(l->A, head * l->A.s2);
-    step += load(l->dt_bias, head * l->dt_bias.s2);
-    if (l->softplus) step = (step > 0 ? step : 0) + log1p(exp(-fabs(step)));
-    step = step < l->low ? l->low : step > l->high ? l->high : step;  // Keeps a NaN.
-    const Rates rates = {step, l->log_decay.type == ABSENT ? step * A : given};
-    return rates;
+// Reads `dt` and `log_decay` as they were given.
+INLINE Rates load_rates(const Layer* l, long batch, long token, Head head) {
+  return (Rates){load(l->dt, place(l->dt, batch, token, head.number, 0)),
+                 load(l->log_decay, place(l->log_decay, batch, token, head.number, 0))};
+}
+
+INLINE Rates finish_rates(const Layer* l, Rates given, Head head) {
+  real step = given.step + head.bias;
+  if (l->softplus) step = (step > 0 ? step : 0) + log1p(exp(-fabs(step)));
+  step = step < l->low ? l->low : step > l->high ? l->high : step;  // Keeps a NaN.
+  return (Rates){step, l->log_decay.type == ABSENT ? step * head.A : given.log_decay};
 }
 
 #define SILU(z) ((z) / (1 + exp(-(z))))

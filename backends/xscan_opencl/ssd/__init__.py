@@ -6,14 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from xscan.contract import Launch, LayerProblem, SSDProblem, StepProblem
+from xscan.contract import Launch, SSDProblem, SSDSizes, StepProblem
 from xscan_opencl import runtime
-from xscan_opencl.device import Device
 from xscan_opencl.ssd import schedules
 from xscan_opencl.ssd.layer import Layer
-
-_STREAMED = ("x", "B", "C", "z", "y")
-"""A GPU overlaps the loads of these arrays only if it need not branch on their types."""
 
 
 @dataclass(frozen=True)
@@ -41,20 +37,19 @@ class _Launch:
 
 def forward(problem: SSDProblem) -> Launch:
     """Schedule a whole sequence."""
-    layer, sizes, device = Layer(problem), problem.sizes, _device(problem)
-    limits = device.limits
+    layer, sizes = Layer(problem), problem.sizes
+    device, limits = layer.device, layer.device.limits
     tiling = schedules.tiling(sizes, layer.itemsize, limits)
     if tiling is None:
-        return _by_rows(problem, sizes.states)
+        return _by_rows(layer, sizes, sizes.states)
     parts, blocks = schedules.parts(sizes, tiling, layer.itemsize, limits), tiling.blocks(sizes)
     source = layer.source(
-        "ssd_tiles.cl",
-        () if limits.cpu else _STREAMED,
-        SHARE_HINT='"unroll 1"' if limits.cpu else '"unroll 8"',
+        ("ssd_tile.cl", "ssd_walk.cl"),
+        ("x", "dt", "B", "C", "z", "log_decay", "y"),
         CUT=int(parts > 1),
         **{name.upper(): value for name, value in tiling._asdict().items()},
     )
-    groups = {"ssd_tiles": blocks * parts}
+    groups = {"ssd_walk": blocks * parts}
     head_elements = sizes.head_size * sizes.state_size
     if parts > 1:
         carries = -(-sizes.states * sizes.heads * head_elements // tiling.items)
@@ -72,22 +67,17 @@ def forward(problem: SSDProblem) -> Launch:
 
 def step(problem: StepProblem) -> Launch:
     """Schedule one token."""
-    return _by_rows(problem, problem.sizes.batch)
+    return _by_rows(Layer(problem), problem.sizes, problem.sizes.batch)
 
 
-def _by_rows(problem: LayerProblem, sequences: int) -> Launch:
-    layer, device = Layer(problem), _device(problem)
-    rows = schedules.rows(problem.sizes, device.limits)
-    source = layer.source("ssd_rows.cl", (), ITEMS=rows.items, LANES=rows.lanes)
-    groups = rows.blocks(problem.sizes, sequences)
+def _by_rows(layer: Layer, sizes: SSDSizes, sequences: int) -> Launch:
+    rows = schedules.rows(sizes, layer.device.limits)
+    streamed = ("B", "C", "initial", "final")
+    source = layer.source(["ssd_rows.cl"], streamed, ITEMS=rows.items, LANES=rows.lanes)
+    groups = rows.blocks(sizes, sequences)
     return _Launch(
         layer,
         source,
         f"state in global memory: {groups} work-groups of {rows.items}, {rows.lanes} to a row",
-        [(runtime.Kernel(source, "ssd_rows", device, rows.items), groups)],
+        [(runtime.Kernel(source, "ssd_rows", layer.device, rows.items), groups)],
     )
-
-
-def _device(problem: LayerProblem) -> Device:
-    assert isinstance(problem.device, Device)
-    return problem.device

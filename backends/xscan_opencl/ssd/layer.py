@@ -10,6 +10,7 @@ import numpy as np
 from xscan.contract import LayerProblem, Spec, StepProblem, element_strides
 from xscan.operators.dtypes import FLOATS, INTEGERS, ITEMSIZE
 from xscan_opencl import runtime
+from xscan_opencl.device import Device
 
 _TYPES = ("absent", *FLOATS, *INTEGERS)
 _AXES = {
@@ -37,6 +38,8 @@ class Layer:
     def __init__(self, problem: LayerProblem) -> None:
         sizes, is_step = problem.sizes, isinstance(problem, StepProblem)
         double = any(result.dtype == "float64" for result in problem.results)
+        assert isinstance(problem.device, Device)
+        self.device = problem.device
         self.itemsize = 8 if double else 4
         self._kinds: dict[str, tuple[int, bool]] = {}
         self._problem = b""
@@ -64,14 +67,20 @@ class Layer:
         with np.errstate(over="ignore"):
             self._problem += np.array(problem.limit or (-inf, inf), f"f{self.itemsize}").tobytes()
 
-    def source(self, file: str, fixed: Collection[str], **constants: object) -> str:
-        """Return a whole program. Only the `fixed` arrays have their types compiled in."""
+    def source(self, files: Sequence[str], streamed: Collection[str], **constants: object) -> str:
+        """Return a whole program.
+
+        A GPU overlaps loads only if it need not branch between them, so there the `streamed`
+        arrays have their types compiled in. On a CPU one program serves every type.
+        """
+        fixed = () if self.device.limits.cpu else streamed
+        constants["CPU"] = int(self.device.limits.cpu)
         constants["REAL"] = "double" if self.itemsize == 8 else "float"
         for name, (kind, dense) in self._kinds.items():
             constants[f"{name}_TYPE"] = kind if name in fixed else f"problem.{name}.type"
             constants[f"{name}_DENSE"] = int(dense) if name in fixed else f"problem.{name}.dense"
         definitions = "".join(f"#define {name} {value}\n" for name, value in constants.items())
-        return definitions + runtime.read("ssd_layer.cl", file)
+        return definitions + runtime.read("types.cl", "ssd_layer.cl", *files)
 
     def arguments(self, arrays: Sequence[Any]) -> list[Any]:
         """Return the `PARAMETERS` for the operands and results of one call."""

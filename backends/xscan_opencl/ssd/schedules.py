@@ -13,16 +13,18 @@ class Tuning(NamedTuple):
     columns: int
     group_rows: int
     tokens: int
-    groups_per_unit: int
-    """How many work-groups keep a compute unit busy."""
+    resident: int
+    """How many items a compute unit runs at once. On a GPU, their registers decide."""
+    granule: int = 16
+    """Sizes are padded to a multiple of this. A coarse one means fewer programs to build."""
 
 
 _TUNING = {
     # (on a CPU, bytes of a real)
-    (False, 4): Tuning(rows=4, columns=16, group_rows=64, tokens=8, groups_per_unit=4),
-    (False, 8): Tuning(rows=4, columns=8, group_rows=32, tokens=8, groups_per_unit=4),
-    (True, 4): Tuning(rows=16, columns=16, group_rows=64, tokens=32, groups_per_unit=1),
-    (True, 8): Tuning(rows=8, columns=16, group_rows=64, tokens=16, groups_per_unit=1),
+    (False, 4): Tuning(rows=4, columns=16, group_rows=64, tokens=8, resident=384),
+    (False, 8): Tuning(rows=4, columns=8, group_rows=32, tokens=8, resident=384),
+    (True, 4): Tuning(rows=16, columns=8, group_rows=64, tokens=16, resident=1, granule=32),
+    (True, 8): Tuning(rows=8, columns=8, group_rows=64, tokens=16, resident=1, granule=32),
 }
 _MOST_ITEMS = 256
 """A device may allow more, but not to a kernel with this many registers."""
@@ -32,7 +34,7 @@ _FEWEST_PARTS = 3
 
 
 class Tiling(NamedTuple):
-    """The geometry of ssd_tiles.cl, which explains it."""
+    """The geometry of ssd_tile.cl, which explains it."""
 
     rows: int
     columns: int
@@ -52,8 +54,8 @@ class Tiling(NamedTuple):
     def local_bytes(self, itemsize: int) -> int:
         """Return a bound on the size of the kernel's `Tile`."""
         lines = (1 + self.splits) * self.bands * self.rows
-        token = lines + 2 * self.splits * self.columns + 5
-        return (self.tokens * token + self.rows) * itemsize
+        token = lines + 2 * self.splits * self.columns + 6
+        return (self.tokens * token + (self.bands + 2) * self.rows) * itemsize
 
 
 class Rows(NamedTuple):
@@ -71,9 +73,13 @@ def tiling(sizes: SSDSizes, itemsize: int, limits: Limits) -> Tiling | None:
     """Fit a state into registers and local memory, or return `None` if its rows are too long."""
     tuning = _TUNING[limits.cpu, itemsize]
     most_items = min(limits.group_size, _MOST_ITEMS)
-    splits = max(1, -(-sizes.state_size // tuning.columns))
-    bands = min(tuning.group_rows, max(_power_of_two(sizes.head_size), 16)) // tuning.rows
-    found = Tiling(tuning.rows, tuning.columns, bands, splits, tuning.tokens)
+    P, N = (
+        max(size + -size % tuning.granule, tuning.granule)
+        for size in (sizes.head_size, sizes.state_size)
+    )
+    columns = min(tuning.columns, _power_of_two(N) // 4)
+    bands = min(tuning.group_rows, _power_of_two(P)) // tuning.rows
+    found = Tiling(tuning.rows, columns, bands, N // columns, tuning.tokens)
     while found.items > most_items and found.bands > 1:
         found = found._replace(bands=found.bands // 2)
     while found.local_bytes(itemsize) > limits.local_bytes and found.tokens > 1:
@@ -86,7 +92,7 @@ def parts(sizes: SSDSizes, tiling: Tiling, itemsize: int, limits: Limits) -> int
     """Return how many parts to cut each sequence into, so as to fill the device."""
     if not (tiling.blocks(sizes) and sizes.state_size):
         return 1
-    wanted = limits.compute_units * _TUNING[limits.cpu, itemsize].groups_per_unit
+    wanted = limits.compute_units * max(1, _TUNING[limits.cpu, itemsize].resident // tiling.items)
     mean_length = sizes.batch * sizes.length // sizes.states
     count = min(wanted // tiling.blocks(sizes), mean_length // _SHORTEST_PART)
     return count if count >= _FEWEST_PARTS else 1
