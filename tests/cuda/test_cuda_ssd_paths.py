@@ -14,7 +14,7 @@ OFFSETS = [0, 0, 5, 70, 71, 71, 128, 128, 900, 1000, 1000]
 
 def check(cuda, arguments, *words, slack=1):
     """Require a schedule that has these words, and right results that repeat."""
-    operands, options = layer.positional(arguments)
+    operands, options = layer.positional(cuda.put(arguments))
     schedule = cuda.explain("ssd", *operands, **options).schedule
     assert all(word in schedule for word in words), schedule
     assert all(map(same_bits, layer.check(cuda, arguments, slack), layer.run(cuda, arguments)))
@@ -35,6 +35,12 @@ def test_each_architecture(cuda, pretend, dtype, architecture, words):
 def test_a_spare_unit(cuda, pretend):
     pretend(architecture=90, multiprocessors=1)
     check(cuda, layer.sample(1, 200, 14, 48, 2, 64, dtype="bfloat16", extras="D[H,P]"), "of 2 x")
+
+
+def test_a_last_wave_of_half_blocks(cuda, pretend):
+    pretend(architecture=90, multiprocessors=8)
+    arguments = layer.sample(5, 60, 7, 64, 1, 64, dtype="bfloat16", extras=layer.EVERYTHING)
+    check(cuda, arguments, "of half that")
 
 
 def test_a_single_stage(cuda, pretend):

@@ -8,20 +8,20 @@ constexpr int CARRIER_REGISTERS = UNITS == 1 ? 248 : 176;
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 ssd_fused(const __grid_constant__ Parameters parameters) {
+  const Work work(parameters);
   if (threadIdx.x < STAGES) {
     Stage& stage = Ring{int(threadIdx.x)}.stage();
     for (Chunk& chunk : stage.chunk) chunk = {};
     stage.loaded.expect(COPY_ARRIVALS);
     stage.ready.expect(COPY_ARRIVALS + WARP_ARRIVALS);
-    stage.done.expect(UNITS * WARP_ARRIVALS);
+    stage.done.expect(work.units * WARP_ARRIVALS);
   }
   __syncthreads();
 
-  const Work work(parameters);
   const int team = uniform(threadIdx.x / TEAM);
   if (team < UNITS) {
     grow_registers<CARRIER_REGISTERS>();
-    Carrier{work, team}.run();
+    if (team < work.units) Carrier{work, team}.run();
   } else {
     shrink_registers<HELPER_REGISTERS>();
     if (team == UNITS) Mixer{work}.run();

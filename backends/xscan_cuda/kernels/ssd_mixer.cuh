@@ -108,18 +108,19 @@ struct Mixer {
         for (int k = 1; k < SLICES; ++k) matrix.tile().store(k, {});
   }
 
-  // Each warp has its own number of slices, and its own code with no branch in it.
-  template <int OWN = 0> static DEVICE void mix_units(Stage& stage, const Sums& products, int warp) {
+  // Each warp has its own number of slices, and its own unrolled code.
+  template <int OWN = 0> DEVICE void mix_units(Stage& stage, const Sums& products, int warp) const {
     if (warp == OWN || OWN == SLICES - 1) {
 #pragma unroll
       for (int number = 0; number < UNITS; ++number)
-        mix<OWN>(stage.mixing[number], products, stage.decays[number]);
+        if (number == 0 || number < work.units)
+          mix<OWN>(stage.mixing[number], products, stage.decays[number]);
     } else if constexpr (OWN < SLICES - 1) {
       mix_units<OWN + 1>(stage, products, warp);
     }
   }
 
-  static DEVICE void mix_chunk(Stage& stage, int warp) {
+  DEVICE void mix_chunk(Stage& stage, int warp) const {
     Sums products;
     begin_products();
 #pragma unroll
@@ -147,7 +148,7 @@ struct Mixer {
       Stage& stage = ring.stage();
       stage.loaded.await(ring.lap);
       publish_tiles();
-      if (warp < UNITS) {
+      if (warp < work.units) {
         const Entries& entries = stage.entries[warp];
         write_decays(stage.decays[warp], token(entries, head, h, chunk, 2 * lane_id()),
                      token(entries, head, h, chunk, 2 * lane_id() + 1));

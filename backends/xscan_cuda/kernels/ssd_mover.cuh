@@ -55,13 +55,13 @@ struct Mover {
   template <class Layout, class T>
   DEVICE void load_units(Matrix (&matrices)[UNITS], const Array<T>& array, Chunk chunk) const {
     const auto window = [&](int number) { return of_unit<Layout>(array, chunk, number); };
-    if constexpr (UNITS == 2) copy_two(window(0), matrices[0], window(1), matrices[UNITS - 1]);
+    if (UNITS == 2 && work.units == 2) copy_two(window(0), matrices[0], window(1), matrices[UNITS - 1]);
     else copy_one(window(0), matrices[0]);
   }
 
   DEVICE void load_entries(Stage& stage, Chunk chunk) const {
     const int number = team_rank() / TILE, t = team_rank() % TILE, time = chunk.start + t;
-    if (number >= UNITS || t >= chunk.count) return;
+    if (number >= work.units || t >= chunk.count) return;
     const int h = work.unit(number).head;
     stage.entries[number].dt.begin_copy(t, layer.dt.at(work.batch, time, h));
     stage.entries[number].log_decay.begin_copy(t, layer.log_decay.at(work.batch, time, h));
@@ -86,6 +86,7 @@ struct Mover {
     const Chunk chunk = stage.chunk[team_warp()];
 #pragma unroll
     for (int number = 0; number < UNITS; ++number) {
+      if (number > 0 && number == work.units) break;
       Matrix& matrix = stage.x[number];
       Piece<Types::y> pieces[PIECES];
 #pragma unroll

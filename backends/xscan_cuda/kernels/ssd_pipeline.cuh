@@ -27,6 +27,7 @@ struct Parameters {
   Layer layer;
   Summary* summaries;  // batch, span, unit
   i64 spans, span_length, blocks_per_group;
+  i64 whole_blocks;  // Later ones come in halves, which evens out a last, partial wave.
 };
 
 // One head's entries of a (batch, time, head) array for a chunk. The least that can be copied
@@ -106,7 +107,7 @@ struct Ring {
 
 struct Unit {
   int head, first_row;
-  int rows;  // zero for a spare unit, when UNITS does not divide a group's
+  int rows;  // zero for a spare unit
 };
 
 // The part of one sequence that lies in a span. It may be empty.
@@ -121,10 +122,15 @@ struct Work {
   const Parameters& parameters;
   const Layer& layer;
   int batch, span, group, first_unit, begin, end;
+  int units = UNITS;  // those that are not spare, but at least one
 
   DEVICE Work(const Parameters& parameters) : parameters(parameters), layer(parameters.layer) {
-    i64 index = blockIdx.x;  // Blocks that read the same B and C run together.
-    first_unit = UNITS * take(index, parameters.blocks_per_group);
+    const i64 half = blockIdx.x - parameters.whole_blocks;
+    const bool halved = UNITS == 2 && !SUMMARY && half >= 0;
+    i64 index = halved ? parameters.whole_blocks + half / 2 : blockIdx.x;
+    // Blocks that read the same B and C run together.
+    first_unit = UNITS * take(index, parameters.blocks_per_group) + (halved ? half % 2 : 0);
+    if (halved || first_unit + 1 == layer.heads_per_group * UNITS_PER_HEAD) units = 1;
     group = take(index, layer.groups);
     span = take(index, parameters.spans - SUMMARY);
     batch = index;
@@ -135,7 +141,7 @@ struct Work {
   DEVICE Unit unit(int number) const {
     const int head = (first_unit + number) / UNITS_PER_HEAD, heads = layer.heads_per_group;
     const int first_row = (first_unit + number) % UNITS_PER_HEAD * TILE;
-    const int rows = head < heads ? lesser(HEAD_SIZE - first_row, TILE) : 0;
+    const int rows = number < units && head < heads ? lesser(HEAD_SIZE - first_row, TILE) : 0;
     return {group * heads + lesser(head, heads - 1), first_row, rows};
   }
 

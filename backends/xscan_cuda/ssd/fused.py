@@ -25,9 +25,9 @@ _FILES = (
 )
 
 # Rough costs, in units of the time that a block of two units takes for one chunk.
-_CHUNK_COST = {1: 0.65, 2: 1.0}
-_SUMMARY_COST = 0.5
-_BLOCK_COST = 2.5
+_CHUNK_COST = {1: 0.62, 2: 1.0}
+_SUMMARY_COST = {1: 0.3, 2: 0.4}
+_BLOCK_COST = 2.0
 _CARRY_COST = 0.4
 
 
@@ -45,9 +45,11 @@ def launch(layer: Layer, device: Device, division: Division) -> LayerLaunch:
     sizes, (units, spans, span_length) = layer.sizes, division
     per_group = _blocks_per_group(layer, units)
     per_span = sizes.batch * sizes.groups * per_group
+    halved = _halved(per_span * spans, units, device)
+    blocks = per_span * spans + halved
     passes = [
         (_kernel(layer, device, units, summary=True), per_span * (spans - 1)),
-        (_kernel(layer, device, units, summary=False), per_span * spans),
+        (_kernel(layer, device, units, summary=False), blocks),
     ]
     summaries = sizes.batch * (spans - 1) * sizes.heads * ceil_div(sizes.head_size, _TILE)
     summary_bytes = 4 * _TILE * _TILE * _panels(layer) + 16
@@ -56,10 +58,11 @@ def launch(layer: Layer, device: Device, division: Division) -> LayerLaunch:
         f"fused: chunks of {_TILE} on tensor cores "
         f"({'wgmma' if device.architecture == 90 else 'mma.sync'}, "
         f"{half if parts == 1 else f'float32 as {parts} {half} parts'}), "
-        f"{per_span * spans:,} blocks of {units} x {_TILE} state rows"
+        f"{blocks:,} blocks of {units} x {_TILE} state rows"
+        + (f" (the last {2 * halved} of half that)" if halved else "")
         + (f", length split in {spans}" if spans > 1 else "")
     )
-    division_members = spans, span_length, per_group
+    division_members = spans, span_length, per_group, blocks - 2 * halved
     return LayerLaunch(layer, passes, schedule, summaries * summary_bytes, division_members)
 
 
@@ -92,12 +95,26 @@ def _cost(layer: Layer, device: Device, division: Division) -> float:
     sizes, (units, spans, span_length) = layer.sizes, division
     per_span = sizes.batch * sizes.groups * _blocks_per_group(layer, units)
     chunks, sequences = span_length / _TILE, sizes.states / sizes.batch / spans
-    full = (chunks + sequences) * _CHUNK_COST[units] + (spans - 1) * _CARRY_COST
-    summary = chunks / max(sequences, 1) * _CHUNK_COST[units] * _SUMMARY_COST
-    return sum(
-        ceil_div(per_span * count, device.multiprocessors) * (each + _BLOCK_COST)
-        for count, each in ((spans, full), (spans - 1, summary))
+
+    def full(units: int) -> float:
+        return (chunks + sequences) * _CHUNK_COST[units] + (spans - 1) * _CARRY_COST + _BLOCK_COST
+
+    def waves(blocks: int) -> int:
+        return ceil_div(blocks, device.multiprocessors)
+
+    summary = chunks / max(sequences, 1) * _SUMMARY_COST[units] + _BLOCK_COST
+    last_wave = full(1 if _halved(per_span * spans, units, device) else units)
+    return (
+        waves(per_span * (spans - 1)) * summary
+        + (waves(per_span * spans) - 1) * full(units)
+        + last_wave
     )
+
+
+def _halved(blocks: int, units: int, device: Device) -> int:
+    """Return how many blocks to cut in two, because their wave would leave half the GPU idle."""
+    last_wave = blocks % device.multiprocessors
+    return last_wave if units == 2 and 2 * last_wave <= device.multiprocessors else 0
 
 
 def _kernel(layer: Layer, device: Device, units: int, *, summary: bool) -> Kernel:
@@ -108,7 +125,8 @@ def _kernel(layer: Layer, device: Device, units: int, *, summary: bool) -> Kerne
     layouts = "".join(layer.describe(name) for name in ("x", "B", "C", "z", "y"))
     layouts += layer.describe("state", may_transpose=False)
     definitions = (
-        f"#define SUMMARY {summary:d}\n#define STAGED_GATE {_stages_gate(layer) and not summary:d}\n"
+        f"#define SUMMARY {summary:d}\n"
+        f"#define STAGED_GATE {_stages_gate(layer) and not summary:d}\n"
         f"typedef {half} Half;\nstruct Layouts {{\n{layouts}}};\n"
     ) + constants(
         HEAD_SIZE=sizes.head_size,
@@ -122,7 +140,7 @@ def _kernel(layer: Layer, device: Device, units: int, *, summary: bool) -> Kerne
         layer.source(definitions, *_FILES),
         "ssd_fused",
         device,
-        layout=layer.layout + "P3q",
+        layout=layer.layout + "P4q",
         threads=(2 + units) * _TEAM,
         shared_bytes=shared_bytes,
     )
