@@ -1,17 +1,20 @@
 """Vectors to and from memory, at any stride.
 
-A whole vector of neighbours moves with one instruction, in line. All else is a call to a function
-that looks at the stride, so one small kernel serves every layout.
+Neighbours move with one instruction, in either direction. Elements that lie apart are left to a
+function. The stride is looked at as the kernel runs, so one kernel serves every layout.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from xscan.operators import DType, dtypes
 from xscan.operators.lowering import real_parts
 from xscan_numpy import compiler
 from xscan_numpy.casts import cast
-from xscan_numpy.ir import Function, Type, Value
+from xscan_numpy.ir import FLAG, Function, Type, Value
+
+_Order: TypeAlias = Callable[[Value], Value]
 
 
 def stored(dtype: DType, count: int = 1) -> Type:
@@ -35,16 +38,22 @@ def store_one(pointer: Value, dtype: DType, values: Sequence[Value]) -> None:
 
 def load(pointer: Value, dtype: DType, stride: Value, count: Value, lanes: int) -> list[Value]:
     """Read `count` elements into the first lanes of a vector for each part."""
-    f, kind, reals = pointer.function, stored(dtype, lanes), real_parts([dtype])
-    gather = functools.partial(_gather, dtype, lanes)
-    (raw,) = f.either(
-        stride.equals(1) & count.equals(lanes),
-        lambda: [pointer.load(kind)],
-        lambda: f.call(f"gather.{dtype}", gather, pointer, stride, count, inline=False),
-    )
+    f, kind, element = pointer.function, stored(dtype, lanes), stored(dtype)
+
+    def neighbours(start: Value, mask: Value | None, order: _Order) -> list[Value]:
+        if mask is None:
+            return [order(start.load(kind))]
+        name, zeros = f"llvm.masked.load.{kind.suffix}.p0", f.constant(kind, 0)
+        return [order(f.external(name, kind, start, _unaligned(f), mask, zeros))]
+
+    def apart() -> list[Value]:
+        gather = functools.partial(_gather, dtype, lanes)
+        return f.call(f"gather.{dtype}", gather, pointer, stride, count, inline=False)
+
+    (raw,) = _by_layout(pointer, element, stride, count, lanes, neighbours, apart)
     return [
-        cast(raw.shuffle(range(number, kind.lanes, len(reals))), part)
-        for number, part in enumerate(reals)
+        cast(raw.shuffle(range(number, kind.lanes, element.lanes)), part)
+        for number, part in enumerate(real_parts([dtype]))
     ]
 
 
@@ -52,68 +61,108 @@ def store(
     pointer: Value, dtype: DType, stride: Value, count: Value, values: Sequence[Value]
 ) -> None:
     """Write the first `count` lanes, given a vector for each part."""
-    f, lanes = pointer.function, values[0].lanes
+    f, lanes, element = pointer.function, values[0].lanes, stored(dtype)
     order = [part * lanes + lane for lane in range(lanes) for part in range(len(values))]
-    raw = cast(values[0].shuffle(order, values[-1]), stored(dtype).dtype)
-    scatter = functools.partial(_scatter, dtype, lanes)
+    raw = cast(values[0].shuffle(order, values[-1]), element.dtype)
 
-    def whole() -> list[Value]:
-        pointer.store(raw)
+    def neighbours(start: Value, mask: Value | None, order: _Order) -> list[Value]:
+        if mask is None:
+            start.store(order(raw))
+        else:
+            name = f"llvm.masked.store.{raw.type.suffix}.p0"
+            f.external(name, None, order(raw), start, _unaligned(f), mask)
         return []
 
-    f.either(
-        stride.equals(1) & count.equals(lanes),
-        whole,
-        lambda: f.call(f"scatter.{dtype}", scatter, pointer, stride, count, raw, inline=False),
+    def apart() -> list[Value]:
+        scatter = functools.partial(_scatter, dtype, lanes)
+        return f.call(f"scatter.{dtype}", scatter, pointer, stride, count, raw, inline=False)
+
+    _by_layout(pointer, element, stride, count, lanes, neighbours, apart)
+
+
+def prefetch(pointer: Value) -> None:
+    """Start to bring a line into the second cache. Any address will do."""
+    reading, level, data = (pointer.function.constant(Type("int32"), n) for n in (0, 2, 1))
+    pointer.function.external("llvm.prefetch.p0", None, pointer, reading, level, data)
+
+
+def first_lanes(count: Value, lanes: int) -> Value:
+    """Return the mask of the first `count` lanes."""
+    return count.function.vector("int32", range(lanes)) < cast(count, "int32")
+
+
+def _by_layout(
+    pointer: Value,
+    element: Type,
+    stride: Value,
+    count: Value,
+    lanes: int,
+    neighbours: Callable[[Value, Value | None, _Order], list[Value]],
+    apart: Callable[[], list[Value]],
+) -> list[Value]:
+    """Branch to `neighbours(lowest address, mask, order of the lanes)`, or else to `apart`."""
+    f, width = pointer.function, element.lanes
+    can_mask = compiler.target().has("avx512bw" if dtypes.ITEMSIZE[element.dtype] < 4 else "avx")
+
+    def reverse(vector: Value) -> Value:
+        starts = range(vector.lanes - width, -1, -width)
+        return vector.shuffle(start + part for start in starts for part in range(width))
+
+    def adjacent(start: Value, order: _Order) -> list[Value]:
+        if not can_mask:
+            return neighbours(start, None, order)
+        return f.either(
+            count.equals(lanes),
+            lambda: neighbours(start, None, order),
+            lambda: neighbours(start, _first_parts(count, lanes, width, order), order),
+        )
+
+    movable = f.constant(FLAG, True) if can_mask else count.equals(lanes)
+    return f.either(
+        stride.equals(1) & movable,
+        lambda: adjacent(pointer, lambda vector: vector),
+        lambda: f.either(
+            stride.equals(-1) & movable,
+            lambda: adjacent(pointer.offset(1 - lanes, element), reverse),
+            apart,
+        ),
     )
 
 
-def first_lanes(count: Value, lanes: int, repeat: int = 1) -> Value:
-    """Return the mask of the first `count` lanes, with each lane `repeat` times over."""
-    numbers = count.function.vector("int32", (lane // repeat for lane in range(lanes * repeat)))
-    return numbers < cast(count, "int32")
+def _first_parts(count: Value, lanes: int, width: int, order: _Order) -> Value:
+    numbers = count.function.vector("int32", (part // width for part in range(lanes * width)))
+    return order(numbers) < cast(count, "int32")
 
 
 def _gather(
     dtype: DType, lanes: int, f: Function, pointer: Value, stride: Value, count: Value
 ) -> list[Value]:
     kind, element = stored(dtype, lanes), stored(dtype)
-    width = element.lanes
-
-    def backwards() -> list[Value]:
-        return [_reversed(pointer.offset(1 - lanes, element).load(kind), width)]
+    width, scalar = element.lanes, Type(kind.dtype)
 
     def repeated() -> list[Value]:
         return [pointer.load(element).shuffle([*range(width)] * lanes)]
 
-    def apart() -> list[Value]:
-        raw, scalar = f.constant(kind, 0), Type(kind.dtype)
+    def unrolled() -> list[Value]:
+        raw = f.constant(kind, 0)
         for lane in range(lanes):
             place = pointer.offset(stride * lane, element)
             for part in range(width):
                 raw = raw.with_lane(lane * width + part, place.offset(part, scalar).load(scalar))
         return [raw]
 
-    def masked() -> list[Value]:
-        mask, name = first_lanes(count, lanes, width), f"llvm.masked.load.{kind.suffix}.p0"
-        return [f.external(name, kind, pointer, _unaligned(f), mask, f.constant(kind, 0))]
-
-    def one_by_one() -> list[Value]:
+    def staged() -> list[Value]:
         staging = f.stack(kind)
         staging.store(f.constant(kind, 0))
         with f.loop(0, count) as lane:
-            staging.offset(lane, element).store(
-                pointer.offset(stride * lane, element).load(element)
-            )
+            one = pointer.offset(stride * lane, element).load(element)
+            staging.offset(lane, element).store(one)
         return [staging.load(kind)]
 
-    return f.either(
-        count.equals(lanes),
-        lambda: f.either(
-            stride.equals(-1), backwards, lambda: f.either(stride.equals(0), repeated, apart)
-        ),
-        lambda: f.either(stride.equals(1), masked, one_by_one) if _masks(kind) else one_by_one(),
-    )
+    def distinct() -> list[Value]:
+        return f.either(count.equals(lanes), unrolled, staged)
+
+    return f.either(stride.differs(0) | count.equals(0), distinct, repeated)
 
 
 def _scatter(
@@ -121,42 +170,22 @@ def _scatter(
 ) -> list[Value]:
     element = stored(dtype)
 
-    def backwards() -> list[Value]:
-        pointer.offset(1 - lanes, element).store(_reversed(raw, element.lanes))
+    def unrolled() -> list[Value]:
+        for lane in range(lanes):
+            one = raw.shuffle(range(lane * element.lanes, (lane + 1) * element.lanes))
+            pointer.offset(stride * lane, element).store(one)
         return []
 
-    def masked() -> list[Value]:
-        mask, name = first_lanes(count, lanes, element.lanes), "llvm.masked.store"
-        f.external(f"{name}.{raw.type.suffix}.p0", None, raw, pointer, _unaligned(f), mask)
-        return []
-
-    def one_by_one() -> list[Value]:
+    def staged() -> list[Value]:
         staging = f.stack(raw.type)
         staging.store(raw)
         with f.loop(0, count) as lane:
-            pointer.offset(stride * lane, element).store(
-                staging.offset(lane, element).load(element)
-            )
+            one = staging.offset(lane, element).load(element)
+            pointer.offset(stride * lane, element).store(one)
         return []
 
-    return f.either(
-        stride.equals(-1) & count.equals(lanes),
-        backwards,
-        lambda: (
-            f.either(stride.equals(1), masked, one_by_one) if _masks(raw.type) else one_by_one()
-        ),
-    )
-
-
-def _reversed(raw: Value, width: int) -> Value:
-    starts = range(raw.lanes - width, -1, -width)
-    return raw.shuffle(start + part for start in starts for part in range(width))
+    return f.either(count.equals(lanes), unrolled, staged)
 
 
 def _unaligned(f: Function) -> Value:
     return f.constant(Type("int32"), 1)
-
-
-def _masks(kind: Type) -> bool:
-    """Return whether the processor can move some lanes of such a vector and leave the others."""
-    return compiler.target().has("avx512bw" if dtypes.ITEMSIZE[kind.dtype] < 4 else "avx")

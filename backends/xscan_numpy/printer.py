@@ -26,15 +26,15 @@ _INTRINSICS = frozenset({"fma", "floor", "copysign", "sqrt"})
 
 
 def _maximum(a: Value, b: Value) -> Value:
-    return _keeping_nan(a, (a > b).where(a, b))
+    return _keeping_nan(b, (b > a).where(b, a))
 
 
 def _minimum(a: Value, b: Value) -> Value:
-    return _keeping_nan(a, (a < b).where(a, b))
+    return _keeping_nan(b, (b < a).where(b, a))
 
 
-def _keeping_nan(a: Value, result: Value) -> Value:
-    return a.differs(a).where(a, result) if a.dtype in dtypes.FLOATS else result
+def _keeping_nan(x: Value, result: Value) -> Value:
+    return x.differs(x).where(x, result) if x.dtype in dtypes.FLOATS else result
 
 
 def _abs(x: Value) -> Value:

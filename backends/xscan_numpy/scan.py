@@ -1,8 +1,8 @@
 """The scan engine: what a kernel does with one tile."""
 
 from xscan_numpy.ir import FLAG, Value, Variable
-from xscan_numpy.states import Algebra, Shelf, State, lane_of
-from xscan_numpy.tiles import Cursor, Tile
+from xscan_numpy.states import Algebra, Shelf, State, choose, lane_of
+from xscan_numpy.tiles import VECTORS_AHEAD, Cursor, Tile
 
 
 def along(algebra: Algebra, tile: Tile) -> None:
@@ -15,10 +15,9 @@ def along(algebra: Algebra, tile: Tile) -> None:
             here, started = start.moved(tile.axis, at), _has_prefix(algebra, tile, at)
             count = (tile.axis.size - at).at_most(lanes)
             readable = count.at_most(tile.readable - at) if algebra.variant.exclusive else count
-            own = algebra.apply(
-                "lift", here.read(algebra.inputs, tile.axis, readable, lanes), lanes
-            )
-            local = algebra.running(own)
+            here.prefetch(tile.axis, VECTORS_AHEAD * lanes)
+            own = algebra.lifted(here, tile.axis, readable)
+            local = _running(algebra, own)
             prefix = [member.spread(lanes) for member in algebra.narrowed(total.get())]
             state = _after(algebra, prefix, started, local)
             if algebra.variant.exclusive:
@@ -33,26 +32,37 @@ def along(algebra: Algebra, tile: Tile) -> None:
 
 def across(algebra: Algebra, tile: Tile) -> None:
     """Walk down the axis with a line in each lane, so that an element costs one `combine`."""
-    f, lanes, shelf = algebra.f, algebra.lanes, Shelf(algebra)
+    f, lanes, shelf = algebra.f, algebra.lanes, Shelf.of_totals(algebra)
+    ahead = tile.rows_ahead(lanes)
     with f.loop(0, tile.lines.size, lanes) as line:
         start, count = tile.corner.moved(tile.lines, line), (tile.lines.size - line).at_most(lanes)
         shelf.put(line, _carried_in(algebra, tile, start, count, lanes))
-    with f.loop(0, tile.axis.size) as at:
-        row, started = tile.corner.moved(tile.axis, at), _has_prefix(algebra, tile, at)
-        with f.loop(0, tile.lines.size, lanes) as line:
-            here, count = row.moved(tile.lines, line), (tile.lines.size - line).at_most(lanes)
+    # The totals of a single vector of lines stay in registers all the way down.
+    block = (tile.lines.size <= lanes).where(tile.axis.size, 1)
+    with f.loop(0, tile.axis.size, block) as top, f.loop(0, tile.lines.size, lanes) as line:
+        column, count = tile.corner.moved(tile.lines, line), (tile.lines.size - line).at_most(lanes)
+        total = Variable(*shelf.get(line))
+        with f.loop(top, top + block) as at:
+            here, started = column.moved(tile.axis, at), _has_prefix(algebra, tile, at)
+            here.prefetch(tile.axis, ahead)
             readable = (at < tile.readable).where(count, 0) if algebra.variant.exclusive else count
-            own = algebra.apply(
-                "lift", here.read(algebra.inputs, tile.lines, readable, lanes), lanes
-            )
-            earlier = shelf.get(line)
-            total = algebra.extended(earlier, started, own)
-            shelf.put(line, total)
-            state = algebra.narrowed(earlier if algebra.variant.exclusive else total)
-            first = f.constant(FLAG, True)
-            here.write(
-                algebra.outputs, tile.lines, count, _outputs(algebra, state, own, started, first)
-            )
+            own, earlier = algebra.lifted(here, tile.lines, readable), total.get()
+            total.set(*algebra.extended(earlier, started, own))
+            state = algebra.narrowed(earlier if algebra.variant.exclusive else total.get())
+            outputs = _outputs(algebra, state, own, started, f.constant(FLAG, True))
+            here.write(algebra.outputs, tile.lines, count, outputs)
+        shelf.put(line, total.get())
+
+
+def _running(algebra: Algebra, state: State) -> State:
+    """Return the inclusive scan of a vector's lanes."""
+    distance, lanes = 1, range(algebra.lanes)
+    while distance < algebra.lanes:
+        earlier = [member.shuffle((i - distance) % len(lanes) for i in lanes) for member in state]
+        reached = algebra.f.vector("bool", (i >= distance for i in lanes))
+        state = choose(reached, algebra.combine(earlier, state), state)
+        distance *= 2
+    return state
 
 
 def _has_prefix(algebra: Algebra, tile: Tile, at: Value) -> Value:

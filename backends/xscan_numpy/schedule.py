@@ -179,13 +179,15 @@ def _pass(
     arrays = [at for at, track in enumerate(geometry.tracks[:own]) if track.slot is not None]
     grid.sort(key=lambda loop: -sum(abs(loop.strides[at]) for at in arrays))
     positions = tuple(track.slot is None for track in geometry.tracks)
-    variant = Variant(geometry.operator, False, tiling.across, tiling.lanes, positions)
+    variant = Variant(geometry.operator, False, tiling.across, tiling.lanes, positions, False)
     readable = axis.size
     if isinstance(geometry, ScanGeometry):
         variant = variant._replace(scans=True, exclusive=geometry.exclusive, carried=totals > 0)
         readable = geometry.readable
+    lying = lines if tiling.across else axis
+    dense = lying.size == 1 or all(lying.strides[track] == 1 for track in variant.streams)
     moving = tuple(loop for loop in grid if loop.size > 1)
-    return Pass(variant, geometry.tracks, cuts, moving, readable)
+    return Pass(variant._replace(dense=dense), geometry.tracks, cuts, moving, readable)
 
 
 def _of_states(operator: Operator, finished: bool) -> Operator:

@@ -4,7 +4,7 @@ Short runs are combined in the operator's own precision. A *total* is a state in
 `operator.wide`, so its error does not grow with the length.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from xscan.operators import DType, Graph, Operator
@@ -13,7 +13,7 @@ from xscan.operators.lowering import lower, real_parts
 from xscan_numpy import access, printer
 from xscan_numpy.casts import cast
 from xscan_numpy.ir import Function, Type, Value
-from xscan_numpy.tiles import Variant
+from xscan_numpy.tiles import Cursor, Span, Variant
 
 State: TypeAlias = list[Value]
 
@@ -55,6 +55,10 @@ class Algebra:
         """Evaluate the operator's graph of that name."""
         return self._evaluate(name, getattr(self.operator, name), arguments, lanes)
 
+    def lifted(self, here: Cursor, span: Span, count: Value) -> State:
+        """Read `count` elements along a loop, as a vector of states."""
+        return self.apply("lift", here.read(self.inputs, span, count, self.lanes), self.lanes)
+
     def combine(self, earlier: State, later: State) -> State:
         """Join two states."""
         return self.apply("combine", earlier + later, later[0].lanes)
@@ -80,18 +84,6 @@ class Algebra:
 
         return self.f.either(started, joined, lambda: later)
 
-    def running(self, state: State) -> State:
-        """Return the inclusive scan of a vector's lanes."""
-        distance, lanes = 1, range(self.lanes)
-        while distance < self.lanes:
-            earlier = [
-                member.shuffle((i - distance) % self.lanes for i in lanes) for member in state
-            ]
-            reached = self.f.vector("bool", (i >= distance for i in lanes))
-            state = choose(reached, self.combine(earlier, state), state)
-            distance *= 2
-        return state
-
     def _evaluate(
         self, name: str, graph: Graph, arguments: Sequence[Value], lanes: int
     ) -> list[Value]:
@@ -100,33 +92,45 @@ class Algebra:
 
 
 class Shelf:
-    """The total of each line of a tile, on the stack.
+    """A row of states or totals on the stack."""
 
-    Members that no output can depend on are not kept, so they are not computed either: the product
-    of a recurrence's factors, say, which would linger among the slow subnormal numbers.
-    """
-
-    def __init__(self, algebra: Algebra) -> None:
-        lines, needed = shelf_lines(algebra.operator, algebra.lanes), _needed(algebra.operator)
-        self._algebra = algebra
+    def __init__(
+        self, algebra: Algebra, dtypes: Sequence[DType], places: int, kept: Iterable[int]
+    ) -> None:
+        self._f, self._lanes, self._dtypes = algebra.f, algebra.lanes, dtypes
         self._rows: dict[int, tuple[Value, DType]] = {}
-        for member, dtype in enumerate(algebra.total_dtypes):
-            if member in needed:
-                kind = access.stored(dtype, algebra.lanes)
-                self._rows[member] = algebra.f.stack(kind, lines // algebra.lanes), kind.dtype
+        for member in sorted(kept):
+            kind = access.stored(dtypes[member], algebra.lanes)
+            self._rows[member] = algebra.f.stack(kind, places // algebra.lanes), kind.dtype
 
-    def get(self, line: Value) -> State:
-        """Return the totals of a vector's worth of lines."""
-        total = self._algebra.blank_total(self._algebra.lanes)
-        for member, (row, dtype) in self._rows.items():
-            raw = row.offset(line, Type(dtype)).load(Type(dtype, self._algebra.lanes))
-            total[member] = cast(raw, total[member].dtype)
-        return total
+    @classmethod
+    def of_totals(cls, algebra: Algebra) -> "Shelf":
+        """Return room for the total of each line of a tile.
 
-    def put(self, line: Value, total: State) -> None:
-        """Replace them."""
+        Members that no output can depend on are not kept, so they are not computed either: the
+        product of a recurrence's factors, say, which would linger among the slow subnormals.
+        """
+        lines = shelf_lines(algebra.operator, algebra.lanes)
+        return cls(algebra, algebra.total_dtypes, lines, _needed(algebra.operator))
+
+    @classmethod
+    def of_states(cls, algebra: Algebra, vectors: int) -> "Shelf":
+        """Return room for some vectors of states."""
+        dtypes = real_parts(algebra.operator.state)
+        return cls(algebra, dtypes, vectors * algebra.lanes, range(len(dtypes)))
+
+    def get(self, place: Value) -> State:
+        """Return a vector's worth."""
+        state = [self._f.constant(Type(dtype, self._lanes), 0) for dtype in self._dtypes]
         for member, (row, dtype) in self._rows.items():
-            row.offset(line, Type(dtype)).store(cast(total[member], dtype))
+            raw = row.offset(place, Type(dtype)).load(Type(dtype, self._lanes))
+            state[member] = cast(raw, state[member].dtype)
+        return state
+
+    def put(self, place: Value, state: State) -> None:
+        """Replace a vector's worth."""
+        for member, (row, dtype) in self._rows.items():
+            row.offset(place, Type(dtype)).store(cast(state[member], dtype))
 
 
 def _needed(operator: Operator) -> set[int]:

@@ -20,10 +20,12 @@ from xscan_numpy.ir import POINTER, WORD, Function, Type, Value, Variable
 
 SCRATCH = -1
 """The slot of the tracks that lie in scratch memory."""
+VECTORS_AHEAD = 32
+"""How far a kernel prefetches."""
 
 
 class Variant(NamedTuple):
-    """All that a kernel's code depends on: no size and no stride.
+    """All that a kernel's code depends on: no size, and of the strides only `dense`.
 
     The tracks are the inputs, the outputs and the seeds, and then the carries if there are any.
     """
@@ -35,6 +37,8 @@ class Variant(NamedTuple):
     lanes: int
     positions: tuple[bool, ...]
     """For each track, whether it is a `Position`."""
+    dense: bool
+    """Whether the lanes of a vector are neighbours in memory, in every array that it moves."""
     exclusive: bool = False
     carried: bool = False
     """Whether pieces after the first start from a state that an earlier pass has stored."""
@@ -45,6 +49,12 @@ class Variant(NamedTuple):
         operator = self.operator
         seeds = operator.seed.arguments if operator.seed else ()
         return operator.inputs + operator.outputs + seeds + operator.state * self.carried
+
+    @property
+    def streams(self) -> list[int]:
+        """The arrays that are read or written at every element."""
+        count = len(self.operator.inputs) + len(self.operator.outputs) * self.scans
+        return [track for track in range(count) if not self.positions[track]]
 
 
 class Cut(NamedTuple):
@@ -132,6 +142,12 @@ class Cursor(NamedTuple):
             else:
                 access.store_one(self._pointer(track), dtype, own)
 
+    def prefetch(self, span: Span, turns: Value | int) -> None:
+        """Ask for what lies some turns further along a loop."""
+        ahead = self.moved(span, span.size.function.word(turns))
+        for track in self.variant.streams:
+            access.prefetch(ahead._pointer(track))
+
     def _pointer(self, track: int) -> Value:
         element = access.stored(self.variant.dtypes[track])
         return self.buffers[track].offset(self.offsets[track], element)
@@ -147,6 +163,10 @@ class Tile(NamedTuple):
     readable: Value
     """How many positions of the inputs exist from the tile's start on."""
 
+    def rows_ahead(self, lanes: int) -> Value:
+        """Return how far along the axis to prefetch, when the lanes lie across the lines."""
+        return (self.lines.size + (VECTORS_AHEAD * lanes - 1)) / self.lines.size
+
 
 class Arguments:
     """Reads a kernel's arguments."""
@@ -161,6 +181,9 @@ class Arguments:
             self._next = self._next.offset(-(-ITEMSIZE[dtype] // 8), WORD)
         self._offsets = self._take(tracks)
         self._cuts = [self._take(2 + tracks) for _ in range(3)]
+        if variant.dense:
+            for track in variant.streams:
+                self._cuts[0 if variant.across else 1][2 + track] = f.word(1)
         self._readable, self._rank = self._take(2)
 
     def tile(self, task: Value) -> Tile:

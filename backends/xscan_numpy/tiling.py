@@ -111,10 +111,12 @@ def _lanes(operator: Operator, vector_bytes: int) -> int:
 def _direction(geometry: Geometry, axis: Loop, lanes: int) -> tuple[bool, int]:
     """Lay the vectors on the densest loop that is long enough for them, or else on the longest."""
     batch = sorted(range(len(geometry.batch)), key=lambda at: _pitch(geometry, geometry.batch[at]))
-    # Along the axis, every line also pays for joining the lanes.
-    enough = lanes if isinstance(geometry, ScanGeometry) else 4 * lanes
-    options = [(axis, axis.size / enough, False, batch[0])]
-    options += [(geometry.batch[at], 2 * geometry.batch[at].size / lanes, True, at) for at in batch]
+    # A scan along the axis takes several `combine`s for a vector, so across it may waste more lanes.
+    scans = isinstance(geometry, ScanGeometry)
+    length = 3 * lanes / 4 if scans or geometry.operator.commutes else 4 * lanes
+    width = lanes / 4 if scans else lanes / 2
+    options = [(axis, axis.size / length, False, batch[0])]
+    options += [(geometry.batch[at], geometry.batch[at].size / width, True, at) for at in batch]
     _, _, across, leader = min(
         options, key=lambda option: (-min(option[1], 1), _pitch(geometry, option[0]))
     )
