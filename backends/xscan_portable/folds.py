@@ -1,7 +1,7 @@
 """Scans and reductions of any operator."""
 
 from collections.abc import Sequence
-from math import inf, prod
+from math import prod
 from typing import Any
 
 from xscan.contract import Array, FoldProblem, Position, ReduceProblem, ScanProblem, Shape, View
@@ -80,12 +80,7 @@ class _Fold:
         """Return an input at the problem's rank."""
         space, xp, shape = self._space, self._space.xp, self._problem.shape
         if isinstance(source, View):
-            x = xp.reshape(self._operands[source.slot], source.shape)
-            if self._problem.function.endswith("logsumexp") and xp.isdtype(
-                x.dtype, "real floating"
-            ):
-                return xp.where(x == -inf, -inf, x)  # No gradient, even if all are -inf.
-            return x
+            return xp.reshape(self._operands[source.slot], source.shape)
         position = space.full((1,) * len(shape), source.start, "int64")
         for axis, weight in enumerate(source.weights):
             if weight:

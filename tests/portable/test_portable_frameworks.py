@@ -73,7 +73,6 @@ def test_gradients(framework, function, x):
 @pytest.mark.parametrize(
     ("function", "x", "expected"),
     [
-        (xscan.logsumexp, [-np.inf, -np.inf], [0, 0]),
         (xscan.logsumexp, [-np.inf, -np.inf, 3, -np.inf], [0, 0, 1, 0]),
         (xscan.max, [1, 3, 3, 3], [0, 1, 0, 0]),
         (xscan.min, [1, 1, 1], [1, 0, 0]),

@@ -72,7 +72,7 @@ class Target:
         if isinstance(result, tuple):
             return tuple(map(self.get, result))
         assert self.backend.owns(result), f"{type(result)} is not an array of {self.name}"
-        return np.array(self.backend.to_numpy(result))
+        return np.array(result) if self.name == "numpy" else self.backend.to_numpy(result)
 
     def call(self, function: str, *arguments: Any, **options: Any) -> Any:
         """Call a function on arrays of the device, and leave its results there."""
@@ -97,4 +97,6 @@ class Target:
 
 def same_bits(x: NDArray[Any], y: NDArray[Any]) -> bool:
     """Return whether two host arrays are identical, signs of zeros and NaNs included."""
-    return x.dtype == y.dtype and x.shape == y.shape and x.tobytes() == y.tobytes()
+    if x.dtype != y.dtype or x.shape != y.shape:
+        return False
+    return np.array_equal(x.ravel().view(np.uint8), y.ravel().view(np.uint8))
