@@ -25,6 +25,12 @@ template <class Half> DEVICE u32 pack(float first, float second) {
   return pair;
 }
 
+// a * b + c for each half of the words, rounded once.
+DEVICE u32 fma_bfloat16(u32 a, u32 b, u32 c) {
+  asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+  return c;
+}
+
 // Writes 16 bytes, without a branch.
 DEVICE void store_if(bool wanted, void* target, const u32* words) {
   asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %0, 0;\n"
