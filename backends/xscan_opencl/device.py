@@ -77,7 +77,7 @@ def usable_devices() -> list[Any]:
     import pyopencl as cl
 
     _claim_driver()
-    advice = "install your GPU's OpenCL driver, or `pip install 'pyopencl[pocl]'` for the CPU"
+    advice = "install your GPU's OpenCL driver, or `pip install 'xscan[pocl]'` for the CPU"
     try:
         platforms = cl.get_platforms()
     except cl.Error as error:
@@ -107,7 +107,13 @@ if hasattr(os, "register_at_fork"):
 @cache
 def _default_queue() -> Any:
     _replace_unwritable_caches()
-    import pyopencl as cl
+    try:
+        import pyopencl as cl
+    except ImportError as error:
+        raise ImportError(
+            "the opencl backend needs PyOpenCL: pip install 'xscan[opencl]', "
+            "or 'xscan[pocl]' to get a CPU device with it"
+        ) from error
 
     devices = usable_devices()
     if os.environ.get("PYOPENCL_CTX"):

@@ -129,7 +129,10 @@ def test_kernels_are_not_keyed_on_a_length():
     assert sources(scan((5000, 3000), 1)) == sources(scan((7001, 3571), 1))
 
 
-@pytest.mark.parametrize("case", CASES)
+# Oclgrind runs every case. These two take PoCL longest to compile.
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if case not in ("segments", "few columns")]
+)
 def test_gpu_schedule(case):
     with pretending(TOY_GPU, **TOY_TUNING) as queue:
         CASES[case](queue)
