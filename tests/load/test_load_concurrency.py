@@ -1,0 +1,24 @@
+"""Threads, child processes and Ctrl-C."""
+
+import multiprocessing
+
+import load_jobs as jobs
+import pytest
+
+
+def test_sixteen_threads_from_a_cold_start(target, tmp_path):
+    jobs.finish(jobs.start(jobs.sixteen_threads, target.name, XSCAN_CACHE_DIR=tmp_path))
+
+
+def test_spawn_after_use(target):
+    target.needs_compiled()
+    jobs.finish(jobs.start(jobs.children, target.name, "spawn"))
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+def test_fork_after_use(tmp_path):
+    jobs.finish(jobs.start(jobs.children, "numpy", "fork", XSCAN_CACHE_DIR=tmp_path))
+
+
+def test_ctrl_c_ends_a_long_call_and_the_next_call_works():
+    jobs.finish(jobs.start(jobs.interrupted))
