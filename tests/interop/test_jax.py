@@ -81,7 +81,7 @@ def test_second_derivatives(name):
     slope = jax.jit(jax.grad(loss))
     expected = (slope(0.9 + 1e-6) - slope(0.9 - 1e-6)) / 2e-6
     for outer, first in ((jax.jacfwd, jax.grad), (jax.grad, jax.grad), (jax.grad, jax.jacfwd)):
-        assert jax.jit(outer(first(loss)))(0.9) == pytest.approx(expected, rel=1e-5)
+        assert_close(jax.jit(outer(first(loss)))(0.9), expected, 1e-5)
 
 
 def test_eager_calls_run_the_kernels(platform):

@@ -148,7 +148,7 @@ class TestAgainstThePackage:
 
     @pytest.fixture
     def floats(self):
-        sizes = {"batch": 1, "length": 768, "heads": 16, "size": 64, "groups": 1, "state": 128}
+        sizes = {"batch": 1, "length": 4096, "heads": 32, "size": 64, "groups": 1, "state": 128}
         floats = sequence(lambda x: torch.tensor(x, device="cuda", dtype=torch.float32), **sizes)
         floats["dt_bias"] -= 3
         return floats | {name: floats[name].bfloat16() for name in ("x", "B", "C", "z")}
@@ -165,7 +165,7 @@ class TestAgainstThePackage:
 
     def test_sequences(self, floats):
         package = pytest.importorskip("mamba_ssm.ops.triton.ssd_combined")
-        offsets = torch.tensor([0, 300, 310, 768], device="cuda", dtype=torch.int32)
+        offsets = torch.tensor([0, 300, 310, 4096], device="cuda", dtype=torch.int32)
         seq_idx = torch.repeat_interleave(offsets.diff())[None].int()
         options = {"seq_idx": seq_idx, "cu_seqlens": offsets, "dt_softplus": True}
         options |= {"return_final_states": True, "return_varlen_states": True}

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import xscan
-from xscan.bench import chunked, folds, layers, report, startup
+from xscan.bench import chunked, folds, layers, models, report, startup
 from xscan.bench.cases import Case, Row, Suite
 from xscan.bench.devices import DEVICES, Device
 from xscan.bench.peers import PEERS
@@ -22,6 +22,7 @@ SUITES: dict[str, Suite] = {
     "ssd": layers.forward,
     "step": layers.step,
     "backward": layers.backward,
+    "model": models.cases,
     "sweep": folds.sweep,
     "growth": layers.growth,
     "dask": chunked.cases,

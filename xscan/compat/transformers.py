@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from math import inf
 from types import ModuleType
@@ -116,9 +117,14 @@ def _require_same_parameters(module: ModuleType, name: str) -> None:
     theirs, ours = getattr(module, name, None), _REPLACEMENTS[name]
     if not callable(theirs):
         raise _unsupported(f"{module.__name__} has no {name}")
-    parameters = [list(inspect.signature(each).parameters) for each in (theirs, ours)]
-    if ours is not _decline and parameters[0] != parameters[1]:
-        raise _unsupported(f"{name} takes ({', '.join(parameters[0])})")
+    if ours is not _decline and _parameters(theirs) != _parameters(ours):
+        raise _unsupported(f"its {name} takes ({_parameters(theirs)})")
+
+
+@cache
+def _parameters(function: Callable[..., Any]) -> str:
+    # Where the `kernels` package is installed, transformers' functions are torch modules.
+    return ", ".join(inspect.signature(getattr(function, "forward", function)).parameters)
 
 
 def _unsupported(reason: str) -> RuntimeError:

@@ -59,7 +59,7 @@ def needs_derivative(operands: Sequence[Any]) -> bool:
     """Return whether reverse or forward mode is following any of the operands."""
     if torch.is_grad_enabled():
         for x in operands:
-            if isinstance(x, _Tensor) and x.requires_grad:
+            if x is not None and isinstance(x, _Tensor) and x.requires_grad:
                 return True
     return forward_ad._current_level >= 0 and any(
         isinstance(x, _Tensor) and _has_tangent(x) for x in operands
