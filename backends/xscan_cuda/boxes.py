@@ -117,12 +117,14 @@ class Box(NamedTuple):
 def choose_box(lines: Lines, shared_bytes: int = 0) -> Box:
     """Fit a box to the lines: as much of the axis as leaves memory accesses wide enough.
 
-    If the lines do not fit, and three boxes of twice the size would fit in `shared_bytes`, those
-    halve the waiting between boxes. That pays unless arithmetic is what limits the speed.
+    Where three boxes of twice the size fit in `shared_bytes`, they halve the work between threads
+    and between boxes. That pays for long columns and wide states, unless arithmetic is the limit.
     """
     box = _fit(lines, TILE_BYTES)
+    split = box.steps.boxes > 1
+    pays = split or box.items < 32 if lines.state_words > 1 else split and box.lanes > 1
     slow = any(node.op in _SLOW for node in lines.operator.combine.nodes)
-    if box.steps.boxes > 1 and shared_bytes >= 6 * TILE_BYTES and not slow:
+    if pays and not slow and shared_bytes >= 6 * TILE_BYTES:
         return _fit(lines, 2 * TILE_BYTES)
     return box
 

@@ -36,9 +36,8 @@ def scan(geometry: ScanGeometry, device: Device) -> "Fold":
         exclusive=geometry.exclusive,
     )
     box = choose_box(lines, device.shared_bytes)
-    tree_bytes = (
-        _COUNTER_BYTES + box.blocks * box.lanes * lines.handed_on if box.steps.boxes > 1 else 0
-    )
+    nodes = box.blocks // box.steps.boxes * (box.steps.boxes - 1) * box.lanes
+    tree_bytes = nodes and _COUNTER_BYTES + nodes * lines.handed_on
     return Fold([_Pass(lines, box, device, tree_bytes)], geometry.parameters, tree_bytes)
 
 

@@ -56,11 +56,12 @@ struct Arguments {
 // Boxes are numbered in memory order: across, then along the axis, then over the other loops.
 struct Box {
   const Arguments& args;
-  u32 number, across, along, over, rest[RANK + 1];
+  u32 number, across, along, beyond, over, rest[RANK + 1];
 
   DEVICE Box(const Arguments& args, u32 number) : args(args), number(number) {
     across = INNER > 1 ? take(number, args.inner_boxes) : 0;
     along = SPLIT ? take(number, args.step_boxes) : 0;
+    beyond = number;
     over = RANK ? take(number, args.outer_boxes) : number;
 #pragma unroll
     for (int loop = 0; loop < RANK; ++loop) rest[loop] = take(number, args.rest[loop]);

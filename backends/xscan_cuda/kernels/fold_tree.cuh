@@ -43,9 +43,10 @@ DEVICE Packet poll(const Packet* address) {
   return bit_cast<Packet>(bits);
 }
 
-// The first packet of a lane's node, `back` boxes before this one. The counter comes first.
+// The first packet of a lane's node, `back` boxes before this one. The counter comes first, and the
+// last box of a line has no node.
 DEVICE Packet* node_of(const Box& box, u32 back, int lane) {
-  const u32 number = box.number - back * (INNER > 1 ? box.args.inner_boxes : 1);
+  const u32 number = box.number - (back + box.beyond) * (INNER > 1 ? box.args.inner_boxes : 1);
   return reinterpret_cast<Packet*>(box.args.scratch + 128) + u64(number) * PACKETS * LANES + lane;
 }
 
