@@ -7,28 +7,81 @@
 //
 // Given S before a chunk of 64 tokens and G after it, the chunk's gradients need nothing else. So:
 //
-//   ssd_checkpoints  walks both through each sequence, and saves them at every second chunk
+//   ssd_decays       sums the log decays of each chunk and head
+//   ssd_checkpoints  walks S and G through each sequence, and saves them at every second chunk
 //   ssd_gradients    takes each chunk on its own, through the heads of a group in their order
-//   ssd_totals       adds up what several blocks have found, in a fixed order
+//   ssd_totals       finishes the gradients that are sums, always in the same order
 //
 // Two chunks make a *slot*, which has S at its start and G at its end. A *unit* is up to 64 rows of
-// one head's state, and a *panel* 64 of its columns. The first two kernels take PANELS panels at a
+// one head's state, and a *panel* 64 of its columns. The middle kernels take PANELS panels at a
 // time: a wider state takes several *rounds*, whose gradients add up.
 
 constexpr int SLOT = 2 * TILE;
+constexpr int WARPS = TEAM / WARP;
 constexpr int UNITS_PER_HEAD = (HEAD_SIZE + TILE - 1) / TILE;
+constexpr bool ONE_ROUND = STATE_SIZE <= PANELS * TILE;
 constexpr bool PACKED = GIVEN<Types::indices>;
 
-// The gradient of D is found in shares: one for each element in a unit and chunk, or for each warp.
-constexpr int SKIP_SHARES = SKIP_BY_ROW ? 1 : UNITS_PER_HEAD * TEAM / WARP;
+// Two weights, to multiply a pair of halves by with one rounding.
+template <class Half> struct Scale {
+  Pair weights;
 
-// A panel of a state, as 8 x 8 matrices in the order that a team stores them without gaps.
+  static DEVICE Scale by(Pair weights) { return {weights}; }
+
+  DEVICE u32 operator()(u32 halves) const {
+    const Pair product = weights * unpack<Half>(halves);
+    return pack<Half>(product.first, product.second);
+  }
+};
+
+// bfloat16 has the range of a float, so two parts of it serve, and the pair need not be unpacked.
+template <> struct alignas(8) Scale<bfloat16> {
+  u32 high, low;
+
+  static DEVICE Scale by(Pair weights) {
+    return {take_part<bfloat16>(weights), take_part<bfloat16>(weights)};
+  }
+
+  DEVICE u32 operator()(u32 halves) const {
+    return fma_bfloat16(halves, high, fma_bfloat16(halves, low, 0));
+  }
+};
+
+// What is left, once S or G has passed a chunk, of each token's gain and of the matrix itself.
+struct alignas(16) Weights {
+  Scale<Half> of_tokens[TILE / 2];
+  float of_state;
+};
+
+// `level` sums the log2 decays of a chunk, up to and including each token's own.
+struct alignas(16) Levels { float level[TILE], step[TILE]; };
+
+// The gradient of a token's log decay is the sum of all the terms of the loss that *cross* it: they
+// start at an earlier token's input, and end at its own output or a later one.
+struct alignas(16) Findings {
+  float dstep[TILE];
+  float change[TILE];  // from what crosses a token to what crosses the next
+  float entering;      // what crosses the first token
+  float dD[SKIP_BY_ROW ? HEAD_SIZE : 1];
+};
+
+// One head's numbers for one chunk. In the caller's arrays they lie a cache line or more apart.
+struct Record {
+  Levels levels;
+  Weights weights[2];  // for G, for S
+  Findings findings;
+};
+
+static_assert(sizeof(Record) == RECORD_BYTES);
+
+// A panel of S or G, as 8 x 8 matrices in the order that lets a team store them without gaps.
 struct Checkpoint {
-  u32 word[TEAM / WARP][SLICES][4][WARP];
+  u32 word[WARPS][SLICES][4][WARP];
 
   DEVICE void store(const Sums& panel) {
     each_pair([&](int k, int i) {
-      word[team_warp()][k][i][lane_id()] = pack<Half>(panel.get(k, i).first, panel.get(k, i).second);
+      const Pair pair = panel.get(k, i);
+      word[team_warp()][k][i][lane_id()] = pack<Half>(pair.first, pair.second);
     });
   }
 
@@ -45,23 +98,21 @@ struct Sequence {
 
   DEVICE int slots() const { return (end - begin + SLOT - 1) / SLOT; }
 
-  // One outside the sequence is empty.
+  // Chunks are numbered through all the slots. One that lies outside the sequence is empty.
   DEVICE Chunk chunk(int number) const {
-    const int start = begin + number * TILE;
-    return {start, number < 0 ? 0 : clamp(end - start, 0, TILE)};
+    const int start = begin + clamp(number - 2 * first_slot, 0, 2 * slots()) * TILE;
+    return {start, clamp(end - start, 0, TILE)};
   }
 };
 
 struct Unit { int head, first_row, rows; };
 
 // Units are numbered through all the heads.
-DEVICE Unit unit_of(int number) {
+DEVICE Unit unit_of(u32 number) {
   const int first_row = number % UNITS_PER_HEAD * TILE;
-  return {number / UNITS_PER_HEAD, first_row, lesser(HEAD_SIZE - first_row, TILE)};
+  const int rows = HEAD_SIZE % TILE ? lesser(HEAD_SIZE - first_row, TILE) : TILE;
+  return {int(number / UNITS_PER_HEAD), first_row, rows};
 }
-
-// A lane's two tokens of a chunk. Those past its end neither decay nor add.
-struct Tokens { Pair step, log_decay; };
 
 struct Backward {
   Array<Types::x> x;                      // batch, time, head, row
@@ -82,11 +133,11 @@ struct Backward {
   Array<Types::dD> dD;
   Array<Types::dinitial> dinitial;
   Checkpoint* checkpoints;                // slot, unit, direction, panel
-  float* group_shares;                    // of dB, then of dC: split, batch, time, group, column
-  float* skip_shares;                     // element of D, chunk, share
+  Record* records;                        // chunk, head
+  float* shares;                          // of dB, then of dC: split, batch, time, group, column
   int batch, length, heads, groups, sequences, slots;
   int splits;                             // how many blocks share a group's heads
-  int first_column;                       // of this round
+  int round;
 
   // Where a packed sequence starts. Within the length, whatever `cu_seqlens` holds.
   DEVICE int offset(int number) const {
@@ -101,78 +152,81 @@ struct Backward {
     return {0, begin, greater(offset(number + 1), begin), begin / SLOT + number};
   }
 
-  DEVICE Sequence sequence_holding(int slot) const {
-    if constexpr (!PACKED) return sequence(slot / (slots / batch));
+  DEVICE Sequence sequence_of_chunk(int number) const {
+    if constexpr (!PACKED) return sequence(number / 2 / (slots / batch));
     int low = 0;
     for (int stride = 1 << (31 - __clz(sequences)); stride > 0; stride /= 2)
-      if (low + stride < sequences && sequence(low + stride).first_slot <= slot) low += stride;
+      if (low + stride < sequences && sequence(low + stride).first_slot <= number / 2) low += stride;
     return sequence(low);
   }
 
-  DEVICE Checkpoint* checkpoint(int slot, int unit, bool forward) const {
-    return checkpoints + ((i64(slot) * heads * UNITS_PER_HEAD + unit) * 2 + forward) * PANELS;
+  DEVICE Record& record(u32 chunk, u32 head) const { return records[chunk * heads + head]; }
+
+  DEVICE Checkpoint* checkpoint(u32 slot, u32 unit, bool forward) const {
+    return checkpoints + u64((slot * heads * UNITS_PER_HEAD + unit) * 2 + forward) * PANELS;
   }
 
-  DEVICE int column_of(int panel) const { return first_column + panel * TILE; }
+  DEVICE bool is_first_round() const { return ONE_ROUND || round == 0; }
+  DEVICE int column_of(int panel) const { return ((ONE_ROUND ? 0 : round) * PANELS + panel) * TILE; }
+
+  // How many of a panel's columns exist. May be negative.
+  DEVICE int columns_of(int panel) const {
+    return STATE_SIZE % (PANELS * TILE) ? lesser(STATE_SIZE - column_of(panel), TILE) : TILE;
+  }
 
   DEVICE i64 group_elements() const { return i64(batch) * length * groups * STATE_SIZE; }
+};
 
-  DEVICE Tokens tokens(int b, Chunk chunk, int head) const {
-    const auto pair = [&](const Array<float>& array) {
-      const int t = 2 * lane_id();
-      return Pair{t < chunk.count ? *array.at(b, chunk.start + t, head) : 0,
-                  t + 1 < chunk.count ? *array.at(b, chunk.start + t + 1, head) : 0};
-    };
-    return {pair(step), pair(log_decay)};
+// Copies tiles of one array, paying for the address of the first one only.
+template <class Layout> struct Source {
+  const Array<Half>& array;
+  Half* const origin;
+
+  DEVICE Source(const Array<Half>& array, int batch, int time, int head, int column)
+      : array(array), origin(Window<Half, Layout>(array, batch, {time}, head, column, 0).first) {}
+
+  // The place is relative to the first.
+  DEVICE void copy_to(Matrix& matrix, Chunk chunk, u32 head, u32 column, int columns) const {
+    Window<Half, Layout> window(array, 0, chunk, 0, 0, columns);
+    window.first = origin + u32(chunk.start) * array.stride[1] + head * array.stride[2] +
+                   column * (Layout::CONTIGUOUS && !Layout::BY_TIME ? 1 : array.stride[3]);
+    window.begin_copy();
+    window.end_copy(matrix);
   }
 };
 
-// What is left to add to a state of each token of a chunk, and of the state itself.
-struct alignas(8) Weights {
-  float of_token[TILE];
-  float of_state;
-};
+// Copies a small struct, by one warp.
+template <class T> DEVICE void copy_struct(T& target, const T& source) {
+  const int offset = 16 * lane_id();
+  if (offset < sizeof(T)) copy_async(shared_address(&target) + offset, (const u8*)&source + offset);
+}
 
 template <bool FIRST, class A, class B> struct Choice { typedef B Type; };
 template <class A, class B> struct Choice<true, A, B> { typedef A Type; };
 
-// One of the two recurrences. They differ only in what they read.
+// One of the two recurrences. Its *rows* are x or dy, and its *columns* B or C.
 template <bool FORWARD> struct Direction {
   typedef typename Choice<FORWARD, Layouts::x, Layouts::dy>::Type RowLayout;
   typedef typename Choice<FORWARD, Layouts::B, Layouts::C>::Type ColumnLayout;
 
-  // x or dy, and B or C, with a row for each token.
+  // As matrices with a row for each token.
   static DEVICE auto rows(const Matrix& matrix) { return matrix.tile<RowLayout::BY_TIME>(); }
   static DEVICE auto columns(const Matrix& matrix) { return matrix.tile<ColumnLayout::BY_TIME>(); }
 
-  static DEVICE void copy_rows(Matrix& matrix, const Backward& pass, int b, Chunk chunk, Unit unit) {
-    Window<Half, RowLayout> window(FORWARD ? pass.x : pass.dy, b, chunk, unit.head, unit.first_row,
-                                   unit.rows);
-    window.begin_copy();
-    window.end_copy(matrix);
+  static DEVICE auto row_source(const Backward& pass, int batch, int time, int head, int row) {
+    return Source<RowLayout>(FORWARD ? pass.x : pass.dy, batch, time, head, row);
   }
 
-  static DEVICE void copy_columns(Matrix& matrix, const Backward& pass, int b, Chunk chunk,
-                                  int group, int panel) {
-    const int column = pass.column_of(panel);
-    Window<Half, ColumnLayout> window(FORWARD ? pass.B : pass.C, b, chunk, group, column,
-                                      lesser(STATE_SIZE - column, TILE));
-    window.begin_copy();
-    window.end_copy(matrix);
+  static DEVICE auto column_source(const Backward& pass, int batch, int group, int panel) {
+    return Source<ColumnLayout>(FORWARD ? pass.B : pass.C, batch, 0, group, pass.column_of(panel));
   }
 
-  // By one warp.
-  static DEVICE void weigh(Weights& weights, Tokens tokens) {
-    const LaneDecays decays = decays_of(tokens.step, tokens.log_decay);
-    pair_at(weights.of_token, 2 * lane_id()) = FORWARD ? decays.to_end : decays.from_start;
-    if (lane_id() == WARP - 1) weights.of_state = decays.from_start.second;
-  }
-
-  // A state passes a chunk as `of_state * state + shares @ columns`.
-  static DEVICE void find_shares(Factor<Half>& shares, const Matrix& matrix, Weights& weights) {
-    rows(matrix).transposed().load(shares);
+  // S or G passes a chunk as `of_state * itself + gains @ columns`.
+  static DEVICE void find_gains(Factor<Half>& gains, const Matrix& matrix, const Weights& weights) {
+    rows(matrix).transposed().load(gains);
     each_pair([&](int k, int i) {
-      shares.set(k, i, shares.get(k, i) * pair_at(weights.of_token, pair_column(k, i)));
+      u32& word = gains.word[0][k][i];
+      word = weights.of_tokens[pair_column(k, i) / 2](word);
     });
   }
 };
@@ -180,13 +234,10 @@ template <bool FORWARD> struct Direction {
 typedef Direction<true> Forward;
 typedef Direction<false> Reverse;
 
-// Sums over the lanes whose numbers differ only in bits FIRST up to, but without, LAST.
-template <int FIRST, int LAST> DEVICE float sum_over_lanes(float value) {
+// Sums over each run of LANES lanes.
+template <int LANES = WARP> DEVICE float sum_over_lanes(float value) {
 #pragma unroll
-  for (int distance = FIRST; distance < LAST; distance *= 2)
+  for (int distance = 1; distance < LANES; distance *= 2)
     value += __shfl_xor_sync(ALL_LANES, value, distance);
   return value;
 }
-
-DEVICE float sum_over_row(float value) { return sum_over_lanes<1, 4>(value); }
-DEVICE float sum_over_warp(float value) { return sum_over_lanes<1, WARP>(value); }

@@ -1,7 +1,7 @@
 // The gatherer: the gradients that a group's units have in common.
 //
-//   dB = dscores @ C  + the sum over the units of step * to_end * (x @ G)
-//   dC = dscores' @ B + the sum over the units of from_start * (dy @ S)
+//   dB = dscores @ C  + the sum over the units of (step * to_end * x) @ G
+//   dC = dscores' @ B + the sum over the units of (from_start * dy) @ S
 
 struct Gatherer {
   const Work& work;
@@ -12,7 +12,8 @@ struct Gatherer {
   static DEVICE void gather(Sums (&total)[PANELS], Factor<Half>& rows, Pair weight,
                             const Matrix (&state)[PANELS]) {
     each_pair([&](int k, int i) {
-      rows.set(k, i, (i % 2 ? weight.second : weight.first) * rows.get(k, i));
+      u32& word = rows.word[0][k][i];
+      word = Scale<Half>::by(both(in_row(weight, i)))(word);
     });
     begin_products(total, rows);
 #pragma unroll
@@ -22,7 +23,6 @@ struct Gatherer {
   }
 
   DEVICE void take_unit(Stage& stage, Notes& notes, Unit unit) {
-    Decays& decays = notes.decays;
     Sums readout;
     Factor<Half> x, dy;
     begin_products();
@@ -32,54 +32,37 @@ struct Gatherer {
     commit_products();
     Reverse::rows(stage.dy).load(dy);
     await_products(readout);
-    note_rows(notes.from_state, of_rows(decays.from_start) * row_dots(readout, dy));
+    note_rows(notes.from_state, from_start(notes.levels) * row_dots(readout, dy));
 
     Forward::rows(stage.x).load(x);
-    if (GIVEN<Types::D> && !SKIP_BY_ROW) share_skip(row_dots(x, dy), unit);
-    gather(dC, dy, of_rows(decays.from_start), stage.state);
-    gather(dB, x, of_rows(decays.step) * of_rows(decays.to_end), stage.adjoint);
+    note_rows(notes.overlap, row_dots(x, dy));
+    gather(dC, dy, from_start(notes.levels), stage.state);
+    gather(dB, x, of_rows(notes.levels.step) * to_end(notes.levels), stage.adjoint);
     await_products(dB, dC, x, dy);
-    if constexpr (SKIP_BY_ROW) {
+
+    if (SKIP_BY_ROW && pass.is_first_round()) {
       Forward::rows(stage.x).transposed().load(x);
       Reverse::rows(stage.dy).transposed().load(dy);
-      share_skip(row_dots(x, dy), unit);
-    }
-  }
-
-  // Leaves this chunk's share of the gradient of D, which is the sum of x * dy.
-  DEVICE void share_skip(Pair dots, Unit unit) const {
-    const auto shares = [&](i64 element) {
-      return pass.skip_shares + (2 * (element * pass.slots + work.slot) + work.is_second) * SKIP_SHARES;
-    };
-    if constexpr (SKIP_BY_ROW) {
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        const float sum = sum_over_row(i ? dots.second : dots.first);
-        if (lane_id() % 4 == 0 && pair_row(i) < unit.rows)
-          *shares(i64(unit.head) * HEAD_SIZE + unit.first_row + pair_row(i)) = sum;
-      }
-    } else {
-      const float sum = sum_over_warp(dots.first + dots.second);
-      if (lane_id() == 0) shares(unit.head)[unit.first_row / TILE * WARPS + team_warp()] = sum;
+      float* const dD = pass.record(work.number, unit.head).findings.dD + unit.first_row;
+      note_rows(dD, row_dots(x, dy), unit.rows);
     }
   }
 
   // To an array that is laid out like dB.
   template <class T> DEVICE void write(T* array, const Sums (&total)[PANELS]) const {
     const i64 token = i64(work.batch) * pass.length + work.chunk.start + pair_row(0);
-    T* const upper = array + (token * pass.groups + work.group) * STATE_SIZE + pass.first_column;
+    T* const upper = array + (token * pass.groups + work.group) * STATE_SIZE + pass.column_of(0);
     T* const lower = upper + i64(8 * STATE_SIZE) * pass.groups;
-    const int columns = STATE_SIZE % (PANELS * TILE) ? STATE_SIZE - pass.first_column : STATE_SIZE;
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel)
       each_pair([&](int k, int i) {
-        const int column = panel * TILE + pair_column(k, i);
-        if (pair_row(i) >= work.chunk.count || column >= columns) return;
-        T* const target = (i % 2 ? lower : upper) + column;
+        const int spare = pass.columns_of(panel) - pair_column(k, i);
+        if (pair_row(i) >= work.chunk.count || spare <= 0) return;
+        T* const target = (i % 2 ? lower : upper) + panel * TILE + pair_column(k, i);
         const Pair pair = total[panel].get(k, i);
         if constexpr (STATE_SIZE % 2) {
           target[0] = cast<T>(pair.first);
-          if (column + 1 < columns) target[1] = cast<T>(pair.second);
+          if (spare > 1) target[1] = cast<T>(pair.second);
         } else if constexpr (SAME<T, float>) {
           pair_at(target, 0) = pair;
         } else {
@@ -89,18 +72,21 @@ struct Gatherer {
   }
 
   DEVICE void run() {
-    for (int turn = 0; turn < work.units; ++turn) {
-      work.await_ready(turn);
-      take_unit(work.stage(turn), work.notes(turn), work.unit(turn));
-      arrive_as_warp(work.notes(turn).done);
+    for (u32 number = 0; number < work.units; ++number) {
+      const Turn turn{number};
+      turn.await_ready();
+      take_unit(turn.stage(), turn.notes(), work.unit(turn));
+      arrive_as_warp(turn.notes().done);
     }
     sync_threads(HANDOVER_BARRIER, 2 * TEAM);
     const auto dscores = shared().neighbour[0].tile();
     begin_products(dB, dC);
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel) {
-      multiply(dB[panel], dscores, Reverse::columns(shared().C[panel]).transposed(), true);
-      multiply(dC[panel], dscores.transposed(), Forward::columns(shared().B[panel]).transposed(), true);
+      const auto B = Forward::columns(shared().B[panel]).transposed();
+      const auto C = Reverse::columns(shared().C[panel]).transposed();
+      multiply(dB[panel], dscores, C, true);
+      multiply(dC[panel], dscores.transposed(), B, true);
     }
     commit_products();
     await_products(dB, dC);
@@ -108,8 +94,8 @@ struct Gatherer {
       write(pass.dB.data, dB);
       write(pass.dC.data, dC);
     } else {
-      write(pass.group_shares + work.split * pass.group_elements(), dB);
-      write(pass.group_shares + (pass.splits + work.split) * pass.group_elements(), dC);
+      write(pass.shares + work.split * pass.group_elements(), dB);
+      write(pass.shares + (pass.splits + work.split) * pass.group_elements(), dC);
     }
   }
 };

@@ -4,14 +4,14 @@
 // in one of STAGES slots of shared memory:
 //
 //   supplier  copies in the operands, brings S and G to the chunk's two ends, and afterwards
-//             finishes dstep and dlog_decay                                   (ssd_supplier.cuh)
+//             records what the others have noted                              (ssd_supplier.cuh)
 //   pairer    takes each pair of tokens within the chunk, and writes dx       (ssd_pairer.cuh)
 //   gatherer  keeps dB and dC in registers, and adds every unit to them       (ssd_gatherer.cuh)
 //
 // One of the slot's two checkpoints lies at an end of the chunk already. The other must first pass
 // the slot's other chunk, the *neighbour*.
-
-constexpr int WARPS = TEAM / WARP;
+//
+// The three loops must fit in the instruction cache together: about 2,000 instructions.
 
 struct Stage {
   Matrix x, dy;
@@ -19,17 +19,15 @@ struct Stage {
   Matrix state[PANELS], adjoint[PANELS];
 };
 
-// log_decay[t] scales whatever passes from before token t to token t or later. Its gradient is the
-// sum of all those terms of the loss, which the teams note by where they start and end.
+// The terms of the loss, by the token where they start or end.
 struct Notes {
-  Decays decays;                  // `to_end` is without the step
+  Levels levels;
   Weights neighbour;
-  float from_state[TILE];         // from S to each token
-  float to_adjoint[TILE];         // from each token to G, without its step
-  float to_later[TILE];           // from each token to later ones, without its step
-  float to_itself[TILE];          // likewise; only dstep has a use for it
-  float from_earlier[WARPS][TILE];
-  float through[WARPS];           // from S to G, without the decay
+  float leaving[TILE];              // from each token to later ones and to G, without its step
+  float from_earlier[WARPS][TILE];  // to each token from earlier ones
+  float from_state[TILE];           // to each token from S
+  float overlap[TILE];              // x . dy of each token
+  float through[WARPS];             // from S to G, without the decay
   Barrier ready, done;
 };
 
@@ -38,6 +36,7 @@ struct Shared {
   Matrix neighbour[PANELS];  // its B or C; in the end, the gradient of B @ C'
   Stage stages[STAGES];
   Notes notes[STAGES];
+  float own_score[TILE];     // B . C of each token
 };
 
 static_assert(sizeof(Shared) == SHARED_BYTES);
@@ -46,56 +45,88 @@ DEVICE Shared& shared() { return *reinterpret_cast<Shared*>(shared_memory); }
 
 enum HardwareBarrier { SUPPLIER_BARRIER = 1, PAIRER_BARRIER, HANDOVER_BARRIER };
 
+// A unit's turn in a block.
+struct Turn {
+  u32 number;
+  int index = uniform(number % STAGES);
+
+  DEVICE Stage& stage() const { return shared().stages[index]; }
+  DEVICE Notes& notes() const { return shared().notes[index]; }
+  DEVICE void await_ready() const { notes().ready.await(number / STAGES % 2); }
+  DEVICE void await_done() const { notes().done.await(number / STAGES % 2); }
+};
+
 // One block's share.
 struct Work {
   const Backward& pass;
-  int slot, group, split, batch, first_unit, units;
-  bool is_second;  // whether the chunk is the later one of its slot
+  int number;  // of the chunk
+  int group, split, batch, first_unit;
+  u32 units;
   Chunk chunk, neighbour;
 
   DEVICE Work(const Backward& pass) : pass(pass) {
     i64 index = blockIdx.x;  // A slot's two blocks run together, so that L2 serves one of them.
-    is_second = take(index, 2);
+    number = take(index, 2);
     split = take(index, pass.splits);
     group = take(index, pass.groups);
-    slot = index;
-    const i64 heads = pass.heads / pass.groups;
-    const int first = heads * split / pass.splits, last = heads * (split + 1) / pass.splits;
-    first_unit = (group * heads + first) * UNITS_PER_HEAD;
-    units = (last - first) * UNITS_PER_HEAD;
-    const Sequence sequence = pass.sequence_holding(slot);
-    const int number = 2 * lesser(slot - sequence.first_slot, sequence.slots());
+    number += 2 * index;
+    const int heads = pass.heads / pass.groups, least = heads / pass.splits, rest = heads % pass.splits;
+    first_unit = (group * heads + split * least + lesser(split, rest)) * UNITS_PER_HEAD;
+    units = (least + (split < rest)) * UNITS_PER_HEAD;
+    const Sequence sequence = pass.sequence_of_chunk(number);
     batch = sequence.batch;
-    chunk = sequence.chunk(number + is_second);
-    neighbour = sequence.chunk(number + !is_second);
+    chunk = sequence.chunk(number);
+    neighbour = sequence.chunk(number ^ 1);
   }
 
-  DEVICE Unit unit(int turn) const { return unit_of(first_unit + turn); }
-  DEVICE Stage& stage(int turn) const { return shared().stages[turn % STAGES]; }
-  DEVICE Notes& notes(int turn) const { return shared().notes[turn % STAGES]; }
-  DEVICE void await_ready(int turn) const { notes(turn).ready.await(turn / STAGES % 2); }
-  DEVICE void await_done(int turn) const { notes(turn).done.await(turn / STAGES % 2); }
+  DEVICE Unit unit(Turn turn) const { return unit_of(first_unit + turn.number); }
 };
 
 // A thread holds parts of two rows of each matrix, so a `Pair` also serves for one value a row.
 
 DEVICE Pair of_rows(const float (&values)[TILE]) { return {values[pair_row(0)], values[pair_row(1)]}; }
+DEVICE float in_row(Pair values, int i) { return i % 2 ? values.second : values.first; }
+
+DEVICE Pair from_start(const Levels& levels) { return fast_exp2(of_rows(levels.level)); }
+
+DEVICE Pair to_end(const Levels& levels) {
+  return fast_exp2(both(levels.level[TILE - 1]) - of_rows(levels.level));
+}
 
 // This thread's parts of the dot products of two matrices' rows.
-template <class Left, class Right> DEVICE Pair row_dots(const Left& left, const Right& right) {
+DEVICE Pair row_dots(const Sums& left, const Factor<Half>& right) {
   Pair parts[2] = {};
   each_pair([&](int k, int i) { parts[i % 2] = parts[i % 2] + left.get(k, i) * right.get(k, i); });
   return {parts[0].first + parts[0].second, parts[1].first + parts[1].second};
 }
 
-DEVICE void note_rows(float (&note)[TILE], Pair parts) {
-  const Pair sums{sum_over_row(parts.first), sum_over_row(parts.second)};
-  if (lane_id() % 4 == 0) note[pair_row(0)] = sums.first, note[pair_row(1)] = sums.second;
+// The same as the diagonal of a product, which saves unpacking the halves.
+DEVICE Pair row_dots(const Factor<Half>& left, const Factor<Half>& right) {
+  float upper[4] = {}, lower[4] = {};
+#pragma unroll
+  for (int k = 0; k < SLICES; ++k) {
+    const u32(&words)[4] = right.word[0][k];
+    mma<Half>(upper, left.word[0][k], words[0], words[2]);
+    mma<Half>(lower, left.word[0][k], words[1], words[3]);
+  }
+  const int place = lane_id() / 4 - pair_column(0, 0);
+  return place == 0 ? Pair{upper[0], lower[2]} : place == 1 ? Pair{upper[1], lower[3]} : Pair{};
 }
 
-DEVICE void store_rounded(Matrix& matrix, const Sums& sums) {
+// Adds up the threads' parts of the first `rows` rows.
+DEVICE void note_rows(float* note, Pair parts, int rows = TILE) {
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    const float sum = sum_over_lanes<4>(in_row(parts, i));
+    if (lane_id() % 4 == 0 && pair_row(i) < rows) note[pair_row(i)] = sum;
+  }
+}
+
+// Returns the matrix as it was stored.
+DEVICE Factor<Half> store_rounded(Matrix& matrix, const Sums& sums) {
   Factor<Half> rounded;
   each_pair([&](int k, int i) { rounded.set(k, i, sums.get(k, i)); });
 #pragma unroll
   for (int k = 0; k < SLICES; ++k) matrix.tile().store(k, rounded);
+  return rounded;
 }

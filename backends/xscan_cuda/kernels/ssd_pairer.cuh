@@ -1,138 +1,33 @@
-// The pairer: the terms that lead from a token s to a token t >= s of the same chunk. With
-// fade[s][t] the decay between them, and rows for s throughout,
+// The pairer: the terms that lead from a token s to a later token t of the same chunk. With
+// fade[s][t] the decay between them, and a row for each s throughout,
 //
 //   mixing  = (B @ C') * fade
-//   dx      = step * (mixing @ dy + to_end * (B @ G')) + D * dy
-//   dscores = the sum over the units of (x @ dy') * fade * step      the gradient of B @ C'
+//   dx      = step * (mixing @ dy + to_end * (B @ G')) + (step * (B . C) + D) * dy
+//   dscores = the sum over the units of step * (x @ dy') * fade       the gradient of B @ C'
+//
+// Masks cost nothing per unit: `scores` is zero unless s < t, and `dscores` is masked in the end.
 
 struct Pairer {
   const Work& work;
   const Backward& pass = work.pass;
-  const int warp = uniform(team_warp());
   Sums scores, dscores;
 
   // This thread's parts of the sums that go into `Notes`.
   struct Terms {
-    float to_later[2], to_itself[2];
-    float from_earlier[4 * SLICES];  // in the order of their columns
+    Pair leaving[2];                 // by row
+    Pair from_earlier[2 * SLICES];   // by column
   };
 
-  // Columns 16 * k onwards of this warp's rows, given x @ dy'.
-  template <bool DIAGONAL>
-  DEVICE void pair_up(int k, const Sums& products, Decays& decays, Factor<Half>& mixing,
-                      Terms& terms) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      if (DIAGONAL && i == 1) continue;  // wholly below the diagonal
-      const int s = pair_row(i), t = pair_column(k, i);
-      const bool straddles = DIAGONAL && i != 2;
-      Pair fade = fast_exp2((pair_at(decays.level, t) - both(decays.level[s])) +
-                            (pair_at(decays.level_rest, t) - both(decays.level_rest[s])));
-      if (straddles) fade = {s <= t ? fade.first : 0, s <= t + 1 ? fade.second : 0};
-      const Pair faded = products.get(k, i) * fade;
-      mixing.set(k, i, scores.get(k, i) * fade);
-      dscores.set(k, i, dscores.get(k, i) + decays.step[s] * faded);
-      Pair term = faded * scores.get(k, i);
-      if (straddles) {
-        terms.to_itself[i % 2] = s == t ? term.first : s == t + 1 ? term.second : 0;
-        term = {s < t ? term.first : 0, s <= t ? term.second : 0};
-      }
-      terms.to_later[i % 2] += term.first + term.second;
-      terms.from_earlier[4 * k + i / 2 * 2] += decays.step[s] * term.first;
-      terms.from_earlier[4 * k + i / 2 * 2 + 1] += decays.step[s] * term.second;
-    }
-  }
-
-  // Sums the columns over this warp's rows. Each exchange halves what a lane holds.
-  DEVICE void note_columns(float (&note)[TILE], float (&parts)[4 * SLICES]) const {
-#pragma unroll
-    for (int distance = WARP / 2; distance >= 4; distance /= 2) {
-      const bool upper = lane_id() & distance;
-#pragma unroll
-      for (int i = 0; i < 2 * SLICES; ++i) {
-        if (i >= distance / 2) continue;
-        const float low = parts[i], high = parts[i + distance / 2];
-        parts[i] = (upper ? high : low) + __shfl_xor_sync(ALL_LANES, upper ? low : high, distance);
-      }
-    }
-    pair_at(note, 2 * lane_id()) = {parts[0], parts[1]};
-  }
-
-  DEVICE void write_dx(Matrix& matrix, const Sums& dx, Unit unit) const {
-    store_rounded(matrix, dx);
-    sync_threads(PAIRER_BARRIER, TEAM);
-    Window<Half, Layouts::dx> window(pass.dx, work.batch, work.chunk, unit.head, unit.first_row,
-                                     unit.rows);
-    const bool adds = STATE_SIZE > PANELS * TILE && pass.first_column > 0;
-    if (adds) window.fetch();
-#pragma unroll
-    for (int j = 0; j < PIECES; ++j) {
-      Piece<Half> piece = shared_at<Piece<Half>>(piece_address(matrix, 0, j));
-      if (adds) {
-        const Piece<Half> before = window.fetched(j);
-#pragma unroll
-        for (int i = 0; i < PIECE; ++i)
-          piece.item[i] = cast<Half>(cast<float>(piece.item[i]) + cast<float>(before.item[i]));
-      }
-      window.write(j, piece);
-    }
-  }
-
-  DEVICE float skip(Unit unit, int row) const {
-    if (pass.first_column > 0 || (SKIP_BY_ROW && row >= unit.rows)) return 0;
-    return pass.D.get<float>(unit.head, SKIP_BY_ROW ? unit.first_row + row : 0);
-  }
-
-  DEVICE void take_unit(Stage& stage, Notes& notes, Unit unit) {
-    Decays& decays = notes.decays;
-    const auto dy = Reverse::rows(stage.dy);
-    const float head_skip = skip(unit, 0);
-    Sums products, dx;
-    begin_products();
-    multiply(products, Forward::rows(stage.x), dy, false);
-    commit_products();
-    await_products(products);
-
-    Factor<Half> mixing = {};
-    Terms terms = {};
-#pragma unroll
-    for (int k = 0; k < SLICES; ++k) {
-      if (k > warp) pair_up<false>(k, products, decays, mixing, terms);
-      else if (k == warp) pair_up<true>(k, products, decays, mixing, terms);
-    }
-
-    begin_products();
-#pragma unroll
-    for (int panel = 0; panel < PANELS; ++panel)
-      multiply(dx, Forward::columns(shared().B[panel]), stage.adjoint[panel].tile(), panel > 0);
-    commit_products();
-    note_rows(notes.to_later, {terms.to_later[0], terms.to_later[1]});
-    note_rows(notes.to_itself, {terms.to_itself[0], terms.to_itself[1]});
-    note_columns(notes.from_earlier[warp], terms.from_earlier);
-    Factor<Half> x;
-    Forward::rows(stage.x).load(x);
-    await_products(dx);
-
-    each_pair([&](int k, int i) { dx.set(k, i, decays.to_end[pair_row(i)] * dx.get(k, i)); });
-    const Pair to_adjoint = row_dots(dx, x);
-    begin_products(dx, mixing);
-    multiply(dx, mixing, dy.transposed(), true);
-    commit_products();
-    note_rows(notes.to_adjoint, to_adjoint);
-    Factor<Half> skipped;
-    if constexpr (GIVEN<Types::D>) dy.load(skipped);
-    await_products(dx, mixing);
+  // Zeroes what lies left of the diagonal that is `shift` columns to the right of the main one.
+  static DEVICE void keep_upper(Sums& sums, int shift) {
     each_pair([&](int k, int i) {
-      Pair pair = decays.step[pair_row(i)] * dx.get(k, i);
-      const int row = pair_column(k, i);
-      const Pair D = SKIP_BY_ROW ? Pair{skip(unit, row), skip(unit, row + 1)} : both(head_skip);
-      dx.set(k, i, GIVEN<Types::D> ? pair + D * skipped.get(k, i) : pair);
+      const int gap = pair_column(k, i) - pair_row(i);
+      const Pair pair = sums.get(k, i);
+      sums.set(k, i, {gap >= shift ? pair.first : 0, gap + 1 >= shift ? pair.second : 0});
     });
-    write_dx(stage.neighbour, dx, unit);
   }
 
-  DEVICE void run() {
-    work.await_ready(0);
+  DEVICE void find_scores() {
     begin_products();
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel)
@@ -140,11 +35,121 @@ struct Pairer {
                panel > 0);
     commit_products();
     await_products(scores);
-    for (int turn = 0; turn < work.units; ++turn) {
-      work.await_ready(turn);
-      take_unit(work.stage(turn), work.notes(turn), work.unit(turn));
-      arrive_as_warp(work.notes(turn).done);
+    each_pair([&](int k, int i) {
+      const int gap = pair_row(i) - pair_column(k, i);
+      if (gap == 0 || gap == 1) shared().own_score[pair_row(i)] = in_row(scores.get(k, i), gap);
+    });
+    __syncwarp();
+    keep_upper(scores, 1);
+  }
+
+  // Given x @ dy'.
+  DEVICE void pair_up(const Sums& products, Levels& levels, Factor<Half>& mixing, Terms& terms) {
+    const Pair own_level = of_rows(levels.level), step = of_rows(levels.step);
+    each_pair([&](int k, int i) {
+      // Where t < s the gap is positive. Its power must stay finite for a score of zero to mask it.
+      const Pair gap = pair_at(levels.level, pair_column(k, i)) - both(in_row(own_level, i));
+      const Pair fade = fast_exp2(Pair{lesser(gap.first, 127.f), lesser(gap.second, 127.f)});
+      const Pair mixed = scores.get(k, i) * fade, stepped = in_row(step, i) * products.get(k, i);
+      mixing.set(k, i, mixed);
+      dscores.set(k, i, dscores.get(k, i) + stepped * fade);
+      terms.leaving[i % 2] = terms.leaving[i % 2] + mixed * products.get(k, i);
+      terms.from_earlier[2 * k + i / 2] = terms.from_earlier[2 * k + i / 2] + mixed * stepped;
+    });
+  }
+
+  // Sums the columns over this warp's rows. Each exchange halves what a lane holds.
+  static DEVICE void note_columns(float (&note)[TILE], Pair (&parts)[2 * SLICES]) {
+#pragma unroll
+    for (int kept = SLICES; kept > 0; kept /= 2) {
+      const bool upper = lane_id() & 4 * kept;
+#pragma unroll
+      for (int i = 0; i < SLICES; ++i) {
+        if (i >= kept) continue;
+        const Pair low = parts[i], high = parts[i + kept], given = upper ? low : high;
+        parts[i] = (upper ? high : low) + Pair{__shfl_xor_sync(ALL_LANES, given.first, 4 * kept),
+                                               __shfl_xor_sync(ALL_LANES, given.second, 4 * kept)};
+      }
     }
+    pair_at(note, 2 * lane_id()) = parts[0];
+  }
+
+  DEVICE void write_dx(Matrix& matrix, const Sums& dx, Unit unit) const {
+    store_rounded(matrix, dx);
+    sync_threads(PAIRER_BARRIER, TEAM);
+    Window<Half, Layouts::dx> window(pass.dx, work.batch, work.chunk, 0, 0, unit.rows);
+    window.first += i64(unit.head) * HEAD_SIZE + unit.first_row;
+    if (!pass.is_first_round()) window.fetch();
+#pragma unroll
+    for (int j = 0; j < PIECES; ++j) {
+      Piece<Half> piece = shared_at<Piece<Half>>(piece_address(matrix, 0, j));
+      if (!pass.is_first_round()) {
+        const Piece<Half> before = window.fetched(j);
+#pragma unroll
+        for (int i = 0; i < PIECE; i += 2) {
+          const Pair sum = pair_of(piece, i) + pair_of(before, i);
+          *reinterpret_cast<u32*>(piece.item + i) = pack<Half>(sum.first, sum.second);
+        }
+      }
+      window.write(j, piece);
+    }
+  }
+
+  DEVICE float skip(Unit unit, int row) const {
+    if (!pass.is_first_round() || (SKIP_BY_ROW && row >= unit.rows)) return 0;
+    return pass.D.get<float>(unit.head, SKIP_BY_ROW ? unit.first_row + row : 0);
+  }
+
+  DEVICE void take_unit(Stage& stage, Notes& notes, Unit unit) {
+    const auto dy = Reverse::rows(stage.dy);
+    const float head_skip = skip(unit, 0);
+    Sums products, dx;
+    begin_products();
+    multiply(products, Forward::rows(stage.x), dy, false);
+    commit_products();
+    await_products(products);
+    Factor<Half> mixing, rows;
+    Terms terms = {};
+    pair_up(products, notes.levels, mixing, terms);
+
+    begin_products();
+#pragma unroll
+    for (int panel = 0; panel < PANELS; ++panel)
+      multiply(dx, Forward::columns(shared().B[panel]), stage.adjoint[panel].tile(), panel > 0);
+    commit_products();
+    note_columns(notes.from_earlier[team_warp()], terms.from_earlier);
+    Forward::rows(stage.x).load(rows);
+    const Pair fade = to_end(notes.levels), step = of_rows(notes.levels.step);
+    await_products(dx);
+    each_pair([&](int k, int i) { dx.set(k, i, in_row(fade, i) * dx.get(k, i)); });
+    const Pair to_adjoint = row_dots(dx, rows);
+
+    begin_products(dx, mixing);
+    multiply(dx, mixing, dy.transposed(), true);
+    commit_products();
+    const auto [upper, lower] = terms.leaving;
+    note_rows(notes.leaving, to_adjoint + Pair{upper.first + upper.second, lower.first + lower.second});
+    dy.load(rows);
+    const Pair own = step * of_rows(shared().own_score);
+    await_products(dx, mixing);
+    each_pair([&](int k, int i) {
+      const int row = pair_column(k, i);
+      const Pair D = SKIP_BY_ROW ? Pair{skip(unit, row), skip(unit, row + 1)} : both(head_skip);
+      dx.set(k, i, in_row(step, i) * dx.get(k, i) + (both(in_row(own, i)) + D) * rows.get(k, i));
+    });
+    write_dx(stage.neighbour, dx, unit);
+  }
+
+  DEVICE void run() {
+    Turn{0}.await_ready();
+    find_scores();
+    for (u32 number = 0; number < work.units; ++number) {
+      const Turn turn{number};
+      turn.await_ready();
+      take_unit(turn.stage(), turn.notes(), work.unit(turn));
+      arrive_as_warp(turn.notes().done);
+    }
+    keep_upper(dscores, 0);
     store_rounded(shared().neighbour[0], dscores);
     publish_tiles();
     sync_threads(HANDOVER_BARRIER, 2 * TEAM);

@@ -1,4 +1,4 @@
-// The supplier: gets each unit ready for the other teams, and finishes its per-token gradients.
+// The supplier: gets each unit ready for the other teams, and records their notes on it.
 
 // FORWARD says which checkpoint must pass the neighbour: the state, if that chunk comes first.
 template <bool FORWARD> struct Supplier {
@@ -6,140 +6,114 @@ template <bool FORWARD> struct Supplier {
   const Work& work;
   const Backward& pass = work.pass;
   const int warp = uniform(team_warp());
+  const Source<Layouts::x> x = Forward::row_source(pass, work.batch, work.chunk.start, 0, 0);
+  const Source<Layouts::dy> dy = Reverse::row_source(pass, work.batch, work.chunk.start, 0, 0);
+  const Source<typename Passing::RowLayout> neighbour =
+      Passing::row_source(pass, work.batch, work.neighbour.start, 0, 0);
 
-  // Three of the warps each have a job of their own.
-  enum Job { OWN_DECAYS, NEIGHBOURS_WEIGHTS, FINISHING };
+  // One warp alone reads a stage's old levels and asks for its new ones, so needs no barrier.
+  static constexpr int RECORDER = 0, WEIGHER = 1;
 
-  DEVICE void request_shared() const {
+  template <class Way> DEVICE void request_columns(Matrix (&panels)[PANELS], Chunk chunk) const {
+    const auto source = Way::column_source(pass, work.batch, work.group, 0);
+#pragma unroll
+    for (int panel = 0; panel < PANELS; ++panel)
+      source.copy_to(panels[panel], chunk, 0, panel * TILE, pass.columns_of(panel));
+  }
+
+  DEVICE void request(Turn turn) const {
+    Stage& stage = turn.stage();
+    const auto [head, first_row, rows] = work.unit(turn);
+    x.copy_to(stage.x, {0, work.chunk.count}, head, first_row, rows);
+    dy.copy_to(stage.dy, {0, work.chunk.count}, head, first_row, rows);
+    neighbour.copy_to(stage.neighbour, {0, work.neighbour.count}, head, first_row, rows);
+    const Checkpoint* saved = pass.checkpoint(work.number / 2, work.first_unit + turn.number, false);
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel) {
-      Forward::copy_columns(shared().B[panel], pass, work.batch, work.chunk, work.group, panel);
-      Reverse::copy_columns(shared().C[panel], pass, work.batch, work.chunk, work.group, panel);
-      Passing::copy_columns(shared().neighbour[panel], pass, work.batch, work.neighbour, work.group,
-                            panel);
+      saved[panel].copy_to(stage.adjoint[panel]);
+      saved[PANELS + panel].copy_to(stage.state[panel]);
     }
-  }
-
-  DEVICE void request(int turn) const {
-    Stage& stage = work.stage(turn);
-    const Unit unit = work.unit(turn);
-    Forward::copy_rows(stage.x, pass, work.batch, work.chunk, unit);
-    Reverse::copy_rows(stage.dy, pass, work.batch, work.chunk, unit);
-    Passing::copy_rows(stage.neighbour, pass, work.batch, work.neighbour, unit);
-#pragma unroll
-    for (int panel = 0; panel < PANELS; ++panel) {
-      pass.checkpoint(work.slot, work.first_unit + turn, true)[panel].copy_to(stage.state[panel]);
-      pass.checkpoint(work.slot, work.first_unit + turn, false)[panel].copy_to(stage.adjoint[panel]);
-    }
-  }
-
-  DEVICE Tokens fetch(int turn) const {
-    if (warp >= FINISHING || turn >= work.units) return {};
-    const Chunk chunk = warp == OWN_DECAYS ? work.chunk : work.neighbour;
-    return pass.tokens(work.batch, chunk, work.unit(turn).head);
-  }
-
-  DEVICE void weigh(Notes& notes, Tokens tokens) const {
-    if (warp == OWN_DECAYS) {
-      LaneDecays decays = decays_of(both(1), tokens.log_decay);
-      decays.step = tokens.step;
-      decays.store(notes.decays);
-    } else if (warp == NEIGHBOURS_WEIGHTS) {
-      Passing::weigh(notes.neighbour, tokens);
-    }
+    if (warp == RECORDER) copy_struct(turn.notes().levels, pass.record(work.number, head).levels);
+    if (warp == WEIGHER)
+      copy_struct(turn.notes().neighbour, pass.record(work.number ^ 1, head).weights[FORWARD]);
   }
 
   // Takes a checkpoint past the neighbour, in place, and notes its dot product with the other.
   DEVICE void pass_neighbour(Stage& stage, Notes& notes) const {
-    Factor<Half> shares, saved;
-    Passing::find_shares(shares, stage.neighbour, notes.neighbour);
+    Factor<Half> gains, saved;
+    Passing::find_gains(gains, stage.neighbour, notes.neighbour);
+    const float decay = notes.neighbour.of_state;
     Pair through = {};
-#pragma unroll
+#pragma unroll 1
     for (int panel = 0; panel < PANELS; ++panel) {
       Matrix& moving = FORWARD ? stage.state[panel] : stage.adjoint[panel];
       Matrix& resting = FORWARD ? stage.adjoint[panel] : stage.state[panel];
       Sums sums;
       moving.tile().load(saved);
-      each_pair([&](int k, int i) { sums.set(k, i, notes.neighbour.of_state * saved.get(k, i)); });
-      begin_products(sums, shares);
-      multiply(sums, shares, Passing::columns(shared().neighbour[panel]).transposed(), true);
+      each_pair([&](int k, int i) { sums.set(k, i, decay * saved.get(k, i)); });
+      begin_products(sums, gains);
+      multiply(sums, gains, Passing::columns(shared().neighbour[panel]).transposed(), true);
       commit_products();
       resting.tile().load(saved);
-      await_products(sums, shares);
-      store_rounded(moving, sums);
-      through = through + row_dots(sums, saved);
+      await_products(sums, gains);
+      through = through + row_dots(store_rounded(moving, sums), saved);
     }
-    const float sum = sum_over_warp(through.first + through.second);
+    const float sum = sum_over_lanes(through.first + through.second);
     if (lane_id() == 0) notes.through[warp] = sum;
   }
 
   // What crosses the first token is all that starts at S. From one token to the next, that gains
   // what starts at the token and loses what ends there.
-  DEVICE void finish(int turn) const {
-    work.await_done(turn);
-    if (warp != FINISHING) return;
-    Notes& notes = work.notes(turn);
-    Decays& decays = notes.decays;
+  DEVICE void record(Notes& notes, Unit unit) const {
     const int t = 2 * lane_id();
-    const Pair starting = pair_at(notes.to_later, t) + pair_at(notes.to_adjoint, t);
-    const Pair from_state = pair_at(notes.from_state, t);
-    Pair change = pair_at(decays.step, t) * starting - from_state;
-    float crossing = sum_over_warp(from_state.first + from_state.second);
+    const Pair leaving = pair_at(notes.leaving, t), from_state = pair_at(notes.from_state, t);
+    const Pair overlap = pair_at(notes.overlap, t);
+    Pair dstep = leaving + pair_at(shared().own_score, t) * overlap;
+    Pair change = pair_at(notes.levels.step, t) * leaving - from_state;
+    float through = 0;
 #pragma unroll
     for (int other = 0; other < WARPS; ++other) {
       change = change - pair_at(notes.from_earlier[other], t);
-      crossing += decays.from_start[TILE - 1] * notes.through[other];
+      through += notes.through[other];
     }
-    float running = change.first + change.second;
-#pragma unroll
-    for (int distance = 1; distance < WARP; distance *= 2) {
-      const float earlier = __shfl_up_sync(ALL_LANES, running, distance);
-      if (lane_id() >= distance) running += earlier;
+    const float entering = fast_exp2(notes.levels.level[TILE - 1]) * through +
+                           sum_over_lanes(from_state.first + from_state.second);
+    const float dD = sum_over_lanes(overlap.first + overlap.second);
+
+    Findings& findings = pass.record(work.number, unit.head).findings;
+    const bool adds = unit.first_row > 0 || !pass.is_first_round();
+    pair_at(findings.dstep, t) = adds ? pair_at(findings.dstep, t) + dstep : dstep;
+    pair_at(findings.change, t) = adds ? pair_at(findings.change, t) + change : change;
+    if (lane_id() == 0) {
+      findings.entering = adds ? findings.entering + entering : entering;
+      if (!SKIP_BY_ROW && pass.is_first_round()) findings.dD[0] = adds ? findings.dD[0] + dD : dD;
     }
-    running = __shfl_up_sync(ALL_LANES, running, 1);
-    if (lane_id() > 0) crossing += running;
-
-    const Pair dstep = starting + pair_at(notes.to_itself, t);
-    write(turn, t, dstep.first, crossing);
-    write(turn, t + 1, dstep.second, crossing + change.first);
-  }
-
-  DEVICE void write(int turn, int t, float dstep, float dlog_decay) const {
-    if (t >= work.chunk.count) return;
-    // Nothing crosses a decay of zero, so what the running sum has left there is rounding.
-    const float* level = work.notes(turn).decays.level;
-    if (fast_exp2(level[t] - (t ? level[t - 1] : 0)) == 0) dlog_decay = 0;
-    const Unit unit = work.unit(turn);
-    const bool adds = unit.first_row > 0 || pass.first_column > 0;
-    const auto put = [&](const Array<float>& array, float value) {
-      float& target = *array.at(work.batch, work.chunk.start + t, unit.head);
-      target = adds ? target + value : value;
-    };
-    put(pass.dstep, dstep);
-    put(pass.dlog_decay, dlog_decay);
+    __syncwarp();
   }
 
   // With three stages, one is being filled, one prepared and one used.
   DEVICE void run() const {
     constexpr int AHEAD = STAGES > 1;
-    Tokens tokens = fetch(0);
-    request_shared();
+    request_columns<Forward>(shared().B, work.chunk);
+    request_columns<Reverse>(shared().C, work.chunk);
+    request_columns<Passing>(shared().neighbour, work.neighbour);
 #pragma unroll 1
-    for (int next = 0; next < work.units + STAGES; ++next) {
-      if (next >= STAGES) finish(next - STAGES);
-      if (next < work.units) request(next);
+    for (u32 next = 0; next < work.units + STAGES; ++next) {
+      if (next >= STAGES) {
+        const Turn old{next - STAGES};
+        old.await_done();
+        if (warp == RECORDER) record(old.notes(), work.unit(old));
+      }
+      if (next < work.units) request(Turn{next});
       commit_copies();
-      const int turn = next - AHEAD;
-      if (turn < 0 || turn >= work.units) continue;
-      if constexpr (!AHEAD) sync_threads(SUPPLIER_BARRIER, TEAM);
-      weigh(work.notes(turn), tokens);
+      if (next < AHEAD || next - AHEAD >= work.units) continue;
+      const Turn turn{next - AHEAD};
       await_copies<AHEAD>();
-      publish_tiles();
-      tokens = fetch(turn + 1);
+      if (turn.number == 0) publish_tiles();
       sync_threads(SUPPLIER_BARRIER, TEAM);
-      pass_neighbour(work.stage(turn), work.notes(turn));
+      pass_neighbour(turn.stage(), turn.notes());
       publish_tiles();
-      arrive_as_warp(work.notes(turn).ready);
+      arrive_as_warp(turn.notes().ready);
     }
   }
 };

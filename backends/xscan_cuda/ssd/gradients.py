@@ -3,21 +3,17 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from xscan.contract import BackwardProblem, SSDSizes, UnsupportedError
+from xscan.contract import BackwardProblem, UnsupportedError
 from xscan.operators.dtypes import HALVES
 from xscan_cuda import compiler
 from xscan_cuda.runtime import Device, Kernel
 from xscan_cuda.ssd.layer import Arrays, ceil_div, constants
 
-_TILE = 64
-_SLOT = 2 * _TILE
+_WARP, _TEAM, _SHEET_THREADS = 32, 128, 256
+_TILE, _SLOT = 64, 128
 _TILE_BYTES = 2 * _TILE * _TILE
-_TEAM = 128
-_TOTAL_THREADS = 256
-_WALKER_STAGES = 3
-_NOTES_BYTES = 3624
 _SMALLEST_SIZE, _LARGEST_COUNT = 16, 1 << 30
-_HEADERS = ("ptx.cuh", "tiles.cuh", "ssd_window.cuh", "ssd_decays.cuh", "ssd_backward.cuh")
+_HEADERS = ("ptx.cuh", "tiles.cuh", "ssd_window.cuh", "ssd_backward.cuh")
 _TEAMS = ("ssd_gradients.cuh", "ssd_supplier.cuh", "ssd_pairer.cuh", "ssd_gatherer.cuh")
 
 # (panels, stages) of `ssd_gradients`, the fastest first.
@@ -34,63 +30,62 @@ class Division(NamedTuple):
     panels: int
     """Of a round."""
     stages: int
-    walked: int
-    """The panels of one block of `ssd_checkpoints`."""
     splits: int
     """How many blocks of `ssd_gradients` share a group's heads."""
+    walked: int
+    """The panels of one block of `ssd_checkpoints`."""
+    walker_stages: int
 
 
 class BackwardLaunch:
-    """Rounds of checkpoints and gradients, and then the totals."""
+    """The decays, rounds of checkpoints and gradients, and the totals."""
 
     def __init__(self, problem: BackwardProblem, device: Device, division: Division) -> None:
-        sizes, specs, (panels, _, walked, splits) = problem.sizes, problem.specs, division
+        sizes, specs, (panels, _, splits, walked, _) = problem.sizes, problem.specs, division
         results = iter(problem.results)
         gradients = {name: next(results) for name in ("dx", "dstep", "dlog_decay", "dB", "dC")}
         optional = {"dD": specs.D and next(results), "dinitial": specs.state and next(results)}
         self._arrays = Arrays({**specs._asdict(), **gradients, **optional})
-        by_row = specs.D is not None and len(specs.D.shape) == 2
-        self.kernels = _kernels(self._arrays, sizes, by_row, device, division)
+        self.kernels = _kernels(problem, self._arrays, device, division)
+        decays, checkpoints, finder, totals = self.kernels
 
-        slots, units = _slots(problem), sizes.heads * ceil_div(sizes.head_size, _TILE)
-        skips = 0 if specs.D is None else sizes.heads * (sizes.head_size if by_row else 1)
+        slots, units = _slots(problem), _units(problem)
+        sheets, finders = (
+            2 * slots * ceil_div(sizes.heads, _WARP),
+            2 * slots * sizes.groups * splits,
+        )
+        skips = 0 if specs.D is None else sizes.heads * _skip_rows(problem)
         shared = sizes.batch * sizes.length * sizes.groups * sizes.state_size if splits > 1 else 0
-        self._walkers = 2 * sizes.states * units * (panels // walked)
-        self._finders = 2 * slots * sizes.groups * splits
-        self._totallers = skips + ceil_div(shared, _TOTAL_THREADS)
-        self._columns = range(0, sizes.state_size, panels * _TILE)
+        rounds = ceil_div(sizes.state_size, panels * _TILE)
+        self._passes = [(decays, sheets, 0)]
+        for number in range(rounds):
+            self._passes.append((checkpoints, 2 * sizes.states * units * panels // walked, number))
+            self._passes.append((finder, finders, number))
+        self._passes.append((totals, sheets + skips + ceil_div(shared, _SHEET_THREADS), 0))
         self._counts = (*sizes[:3], sizes.groups, sizes.states, slots, splits)
 
-        # The scratch holds the checkpoints, the shares of dB and dC, and those of dD.
-        self._group_shares = 2 * slots * units * panels * _TILE_BYTES
-        self._skip_shares = self._group_shares + 4 * 2 * splits * shared
-        skip_bytes = 4 * 2 * slots * (skips if by_row or not skips else 4 * units)
-        self.scratch_bytes = self._skip_shares + skip_bytes
-        self.source = "\n".join(each.source for each in self.kernels)
+        # The scratch holds the checkpoints, the records, and any shares of dB and dC.
+        self._records = 2 * slots * units * panels * _TILE_BYTES
+        self._shares = self._records + 2 * slots * sizes.heads * _record_bytes(problem)
+        self.scratch_bytes = self._shares + 4 * 2 * splits * shared
+        self.source = "\n".join(kernel.source for kernel in (decays, checkpoints, finder))
         self.schedule = (
-            f"fused backward: checkpoints every {_SLOT} tokens, then {self._finders:,} blocks of "
+            f"fused backward: checkpoints every {_SLOT} tokens, then {finders:,} blocks of "
             f"{_TILE} tokens on tensor cores"
             + (f", heads split in {splits}" if splits > 1 else "")
-            + (f", in {len(self._columns)} rounds" if len(self._columns) > 1 else "")
+            + (f", in {rounds} rounds" if rounds > 1 else "")
         )
 
     def __call__(self, buffers: Sequence[Any], stream: int, scratch: int | None) -> None:
         """Enqueue the kernels."""
         assert scratch is not None
-        walk, find, total = self.kernels
         addresses = list(buffers)
         if "dD" not in self._arrays.specs and "dinitial" in self._arrays.specs:
             addresses.insert(-1, None)
-        skip_shares = scratch + self._skip_shares
         members = self._arrays.members(addresses)
-        members += (scratch, scratch + self._group_shares, skip_shares, *self._counts)
-        for column in self._columns:
-            # Empty chunks leave no share of dD.
-            zero = (skip_shares, 0 if column else self.scratch_bytes - self._skip_shares)
-            walk.launch(self._walkers, stream, *members, column, zero=zero)
-            find.launch(self._finders, stream, *members, column)
-        if self._totallers:
-            total.launch(self._totallers, stream, *members, 0)
+        members += (scratch, scratch + self._records, scratch + self._shares, *self._counts)
+        for kernel, blocks, number in self._passes:
+            kernel.launch(blocks, stream, *members, number)
 
 
 def divide(problem: BackwardProblem, device: Device) -> Division:
@@ -99,7 +94,7 @@ def divide(problem: BackwardProblem, device: Device) -> Division:
     dtype, *others = {spec.dtype for spec in (specs.x, specs.B, specs.C, specs.dy) if spec}
     if device.architecture < 80 or dtype not in HALVES or others:
         raise UnsupportedError("the fused backward pass takes one half type, on sm_80 or later")
-    slots, units = _slots(problem), sizes.heads * ceil_div(sizes.head_size, _TILE)
+    slots, units = _slots(problem), _units(problem)
     if min(sizes.head_size, sizes.state_size) < _SMALLEST_SIZE or not all(
         0 < count < _LARGEST_COUNT for count in (*sizes, 2 * slots * units)
     ):
@@ -110,60 +105,65 @@ def divide(problem: BackwardProblem, device: Device) -> Division:
     panels, stages = next(
         shape
         for shape in _SHAPES
-        if shape[0] <= most and _shared_bytes(*shape) <= device.shared_bytes
+        if shape[0] <= most and _finder_bytes(*shape) <= device.shared_bytes
     )
-    walked = panels if 2 * sizes.states * units >= device.multiprocessors else 1
     heads = sizes.heads // sizes.groups
 
     def cost(splits: int) -> float:
         waves = ceil_div(2 * slots * sizes.groups * splits, device.multiprocessors)
         return waves * (ceil_div(heads, splits) + _BLOCK_COST + _SHARE_COST * (splits > 1))
 
-    return Division(panels, stages, walked, min(range(1, heads + 1), key=cost))
+    # Walkers that are few are made more and lighter, and each reads further ahead.
+    crowded = 2 * sizes.states * units >= device.multiprocessors
+    walker = (panels, 3) if crowded else (1, 6)
+    return Division(panels, stages, min(range(1, heads + 1), key=cost), *walker)
 
 
 def _kernels(
-    arrays: Arrays, sizes: SSDSizes, by_row: bool, device: Device, division: Division
-) -> tuple[Kernel, Kernel, Kernel]:
-    panels, stages, walked, _ = division
-    layouts = "".join(arrays.describe(name) for name in ("x", "B", "C", "dy", "dx"))
+    problem: BackwardProblem, arrays: Arrays, device: Device, division: Division
+) -> list[Kernel]:
+    """Return the four kernels, in the order that they first run."""
+    panels, stages, _, walked, walker_stages = division
+    layouts = "".join(arrays.describe(name) for name in ("x", "B", "C", "dy"))
+    layouts += arrays.describe("dx", may_transpose=False)
     definitions = f"typedef Types::x Half;\nstruct Layouts {{\n{layouts}}};\n" + constants(
-        HEAD_SIZE=sizes.head_size,
-        STATE_SIZE=sizes.state_size,
+        HEAD_SIZE=problem.sizes.head_size,
+        STATE_SIZE=problem.sizes.state_size,
         PARTS=1,
         PANELS=panels,
-        SKIP_BY_ROW=by_row,
+        SKIP_BY_ROW=_skip_rows(problem) > 1,
+        RECORD_BYTES=_record_bytes(problem),
     )
 
-    def kernel(name: str, threads: int, *files: str, **more: int) -> Kernel:
+    def kernel(name: str, threads: int, shared_bytes: int, *files: str, **more: int) -> Kernel:
+        own = constants(THREADS=threads, SHARED_BYTES=shared_bytes, **more)
         parts = (
             compiler.read("common.cuh", "arrays.cuh"),
-            arrays.types + definitions + constants(**more),
-            compiler.read(*_HEADERS, *files, f"{name}.cu"),
+            arrays.types + definitions + own,
+            compiler.read(*_HEADERS, *files),
         )
-        layout, shared_bytes = arrays.layout + "3P8i", more.get("SHARED_BYTES", 0)
+        source, layout = "\n".join(parts), arrays.layout + "3P8i"
         return Kernel(
-            "\n".join(parts),
-            name,
-            device,
-            layout=layout,
-            threads=threads,
-            shared_bytes=shared_bytes,
+            source, name, device, layout=layout, threads=threads, shared_bytes=shared_bytes
         )
 
-    walker_bytes = _WALKER_STAGES * (1 + walked) * _TILE_BYTES + 1024
-    finder_bytes = _shared_bytes(panels, stages)
-    return (
+    walker_bytes = walker_stages * (1 + walked) * _TILE_BYTES + 1024 * ceil_div(walker_stages, 3)
+    finder_bytes = _finder_bytes(panels, stages)
+    return [
+        kernel("ssd_decays", _SHEET_THREADS, 0, "ssd_records.cu"),
         kernel(
             "ssd_checkpoints",
             _TEAM,
+            walker_bytes,
+            "ssd_checkpoints.cu",
             WALKED=walked,
-            STAGES=_WALKER_STAGES,
-            SHARED_BYTES=walker_bytes,
+            STAGES=walker_stages,
         ),
-        kernel("ssd_gradients", 3 * _TEAM, *_TEAMS, STAGES=stages, SHARED_BYTES=finder_bytes),
-        kernel("ssd_totals", _TOTAL_THREADS, TOTAL_THREADS=_TOTAL_THREADS),
-    )
+        kernel(
+            "ssd_gradients", 3 * _TEAM, finder_bytes, *_TEAMS, "ssd_gradients.cu", STAGES=stages
+        ),
+        kernel("ssd_totals", _SHEET_THREADS, 0, "ssd_records.cu"),
+    ]
 
 
 def _slots(problem: BackwardProblem) -> int:
@@ -173,7 +173,24 @@ def _slots(problem: BackwardProblem) -> int:
     return sizes.batch * ceil_div(sizes.length, _SLOT)
 
 
-def _shared_bytes(panels: int, stages: int) -> int:
-    """Return `sizeof(Shared)` in `ssd_gradients`, which the kernel checks."""
-    matrices = 3 * panels + stages * (3 + 2 * panels)
-    return matrices * _TILE_BYTES + 1024 * ceil_div(stages * _NOTES_BYTES, 1024)
+def _units(problem: BackwardProblem) -> int:
+    return problem.sizes.heads * ceil_div(problem.sizes.head_size, _TILE)
+
+
+def _skip_rows(problem: BackwardProblem) -> int:
+    """Return how many elements of `D` a head has."""
+    D = problem.specs.D
+    return problem.sizes.head_size if D is not None and len(D.shape) == 2 else 1
+
+
+# The kernels check these two sizes.
+
+
+def _record_bytes(problem: BackwardProblem) -> int:
+    """Return `sizeof(Record)`."""
+    return 6 * 4 * _TILE + 32 + 16 * ceil_div(1 + _skip_rows(problem), 4)
+
+
+def _finder_bytes(panels: int, stages: int) -> int:
+    """Return `sizeof(Shared)` in `ssd_gradients`."""
+    return (3 * panels + stages * (3 + 2 * panels)) * _TILE_BYTES + 1024 * ceil_div(8 * stages, 3)
