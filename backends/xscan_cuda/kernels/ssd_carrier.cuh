@@ -171,7 +171,7 @@ struct Carrier {
   // Leaves y in place of x, with a row for each token.
   DEVICE void leave(Stage& stage, const Sums& y) const {
     Matrix& matrix = stage.x[number];
-    // Only in the plainest case does each warp overwrite just the part of x that it has read itself.
+    // Only in the plainest case does a warp overwrite just the part of x that it has read itself.
     if constexpr (PARTS > 1 || Layouts::x::BY_TIME) sync_threads(CARRIER_BARRIERS + number, TEAM);
     if constexpr (PARTS == 1) {
       Factor<Half, PARTS> rounded;
@@ -241,7 +241,7 @@ struct Carrier {
         Stage& stage = ring.stage();
         stage.ready.await(ring.lap);
         decay *= advance(stage, {start, lesser(run.end - start, TILE)}, skip);
-        arrive_as_warp(stage.done);
+        stage.done.arrive();
       }
       if (SUMMARY && unit.rows) write_summary(decay);
       if (!SUMMARY && run.last) write_state(run);

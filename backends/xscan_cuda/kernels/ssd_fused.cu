@@ -12,9 +12,9 @@ ssd_fused(const __grid_constant__ Parameters parameters) {
   if (threadIdx.x < STAGES) {
     Stage& stage = Ring{int(threadIdx.x)}.stage();
     for (Chunk& chunk : stage.chunk) chunk = {};
-    stage.loaded.expect(COPY_ARRIVALS);
-    stage.ready.expect(COPY_ARRIVALS + WARP_ARRIVALS);
-    stage.done.expect(work.units * WARP_ARRIVALS);
+    stage.loaded.expect(2 * TEAM);  // A thread of the mover arrives twice.
+    stage.ready.expect(3 * TEAM);
+    stage.done.expect(work.units * TEAM);
   }
   __syncthreads();
 

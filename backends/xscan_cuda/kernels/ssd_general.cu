@@ -6,7 +6,7 @@
 
 constexpr int TOKENS = WARP / ROWS;
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 16 / sizeof(Real))
 ssd_general(const __grid_constant__ Layer layer) {
   const int lane = threadIdx.x % WARP;
   i64 sequence = i64(blockIdx.x) * (THREADS / WARP) + threadIdx.x / WARP;

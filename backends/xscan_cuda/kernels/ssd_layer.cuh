@@ -80,7 +80,7 @@ struct Layer {
 
 constexpr bool PACKED = GIVEN<Types::indices>;
 
-// Sums each of COUNT values over LANES lanes. A lane gets the sum of value `lane / (LANES / COUNT)`.
+// Sums each of COUNT values over LANES lanes. A lane gets that of value `lane * COUNT / LANES`.
 template <int LANES, int COUNT> DEVICE Real sum_over_lanes(Real (&values)[COUNT], u32 lanes) {
 #pragma unroll
   for (int distance = LANES / 2; distance > 0; distance /= 2) {

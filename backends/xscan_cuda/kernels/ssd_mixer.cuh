@@ -47,7 +47,8 @@ DEVICE void write_decays(Decays& decays, Token first, Token second) {
     if (k > slice) after *= whole;
   }
   if constexpr (!SUMMARY) {
-    if (lane_id() % SLICE_LANES == SLICE_LANES - 1) decays.over_slice[slice] = from_slice_start.second;
+    if (lane_id() % SLICE_LANES == SLICE_LANES - 1)
+      decays.over_slice[slice] = from_slice_start.second;
     if constexpr (PARTS > 1)
       pair_at(decays.level_rest, t) = {float(early - level.first), float(late - level.second)};
     pair_at(decays.level, t) = level;
@@ -66,7 +67,8 @@ template <int OWN> DEVICE void mix(Matrix& matrix, const Sums& products, Decays&
   for (int i = 0; i < 4; ++i) {
     const int t = pair_row(i, OWN), s = pair_column(OWN, i);
     Pair gap = both(decays.level[t]) - pair_at(decays.level, s);
-    if constexpr (PARTS > 1) gap = gap + (both(decays.level_rest[t]) - pair_at(decays.level_rest, s));
+    if constexpr (PARTS > 1)
+      gap = gap + (both(decays.level_rest[t]) - pair_at(decays.level_rest, s));
     Pair pair = products.get(OWN, i) * fast_exp2(gap);
     if constexpr (!STEP_IN_X) pair = pair * pair_at(decays.step, s);
     if (i == 0 || i == 3) pair = {s <= t ? pair.first : 0, s < t ? pair.second : 0};
@@ -111,10 +113,9 @@ struct Mixer {
   // Each warp has its own number of slices, and its own unrolled code.
   template <int OWN = 0> DEVICE void mix_units(Stage& stage, const Sums& products, int warp) const {
     if (warp == OWN || OWN == SLICES - 1) {
-#pragma unroll
-      for (int number = 0; number < UNITS; ++number)
-        if (number == 0 || number < work.units)
-          mix<OWN>(stage.mixing[number], products, stage.decays[number]);
+#pragma unroll 1
+      for (int number = 0; number < work.units; ++number)
+        mix<OWN>(stage.mixing[number], products, stage.decays[number]);
     } else if constexpr (OWN < SLICES - 1) {
       mix_units<OWN + 1>(stage, products, warp);
     }
@@ -156,7 +157,7 @@ struct Mixer {
 #if !SUMMARY
       mix_chunk(stage, warp);
 #endif
-      arrive_as_warp(stage.ready);
+      stage.ready.arrive();
       ring.advance();
     });
   }

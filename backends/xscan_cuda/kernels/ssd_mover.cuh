@@ -37,11 +37,12 @@ struct Mover {
   template <class Layout, class T>
   DEVICE Window<T, Layout> of_panel(const Array<T>& array, Chunk chunk, int panel) const {
     const int column = panel * TILE;
-    return {array, work.batch, chunk, work.group, column, lesser(STATE_SIZE - column, TILE)};
+    const int columns = STATE_SIZE % TILE ? lesser(STATE_SIZE - column, TILE) : TILE;
+    return {array, work.batch, chunk, work.group, column, columns};
   }
 
   DEVICE void load_B_and_C(Stage& stage, Chunk chunk) const {
-#pragma unroll
+#pragma unroll (PARTS == 1 ? PANELS : 1)  // Splitting floats takes much code.
     for (int panel = 0; panel < PANELS; ++panel) {
       const auto B = of_panel<Layouts::B>(layer.B, chunk, panel);
 #if SUMMARY
@@ -55,8 +56,13 @@ struct Mover {
   template <class Layout, class T>
   DEVICE void load_units(Matrix (&matrices)[UNITS], const Array<T>& array, Chunk chunk) const {
     const auto window = [&](int number) { return of_unit<Layout>(array, chunk, number); };
-    if (UNITS == 2 && work.units == 2) copy_two(window(0), matrices[0], window(1), matrices[UNITS - 1]);
-    else copy_one(window(0), matrices[0]);
+    if (UNITS == 2 && PARTS == 1 && work.units == 2) {
+      copy_two(window(0), matrices[0], window(1), matrices[UNITS - 1]);
+    } else {
+#pragma unroll 1
+      for (int number = 0; number < (PARTS == 1 ? 1 : work.units); ++number)
+        copy_one(window(number), matrices[number]);
+    }
   }
 
   DEVICE void load_entries(Stage& stage, Chunk chunk) const {
@@ -104,9 +110,10 @@ struct Mover {
     else __syncwarp();
   }
 
+  // Arrives for what was copied asynchronously, and for what was stored.
   static DEVICE void announce(Barrier& barrier) {
     barrier.arrive_after_copies();
-    arrive_as_warp(barrier);
+    barrier.arrive();
   }
 
   // On the first lap each stage counts as done, and holds an empty chunk.

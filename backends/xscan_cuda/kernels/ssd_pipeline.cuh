@@ -4,7 +4,7 @@
 // *span* of the length, in *chunks* of 64 tokens. A chunk passes through three kinds of team, in
 // one of STAGES slots of shared memory:
 //
-//   mover    copies in B, C and x; later copies out y                       (ssd_mover.cuh)
+//   mover    copies in the operands; later copies out y                     (ssd_mover.cuh)
 //   mixer    makes the decays and the mixing matrix, which need no state    (ssd_mixer.cuh)
 //   carrier  one for each unit: keeps its state in registers, and makes y   (ssd_carrier.cuh)
 //
@@ -59,7 +59,7 @@ typedef LevelType<(PARTS > 1)>::type Level;
 // For each token of a chunk. The chunk is cut into slices of 16 tokens.
 struct alignas(16) Decays {
   float from_start[TILE];    // what is left, after this token, of the state that entered the chunk
-  float to_end[TILE];        // step * the decay after this token: its share in the state that leaves
+  float to_end[TILE];        // step * the decay after this token: its share in the next state
   float step[TILE];
   float level[TILE];         // the sum of the log2 decays of its slice, up to and including its own
   float level_rest[TILE];    // what a float cannot hold of a wider `Level`
@@ -89,9 +89,6 @@ struct Stage {
 static_assert(STAGES * sizeof(Stage) <= SHARED_BYTES);
 
 enum HardwareBarrier { MOVER_BARRIER = 1, MIXER_BARRIER, CARRIER_BARRIERS };
-
-constexpr int WARP_ARRIVALS = TEAM / WARP;
-constexpr int COPY_ARRIVALS = TEAM + WARP_ARRIVALS;
 
 // A team's place in the cycle of stages.
 struct Ring {

@@ -1,8 +1,8 @@
 // Moving a tile's worth of a strided array between global and shared memory.
 //
 // An array's `Layout` says whether time is its fast axis (BY_TIME: its tiles are then stored
-// transposed), whether that axis is CONTIGUOUS, whether its lines also start at multiples of 16 bytes
-// (ALIGNED), and whether they hold only WHOLE pieces.
+// transposed), whether that axis is CONTIGUOUS, whether its lines also start at multiples of 16
+// bytes (ALIGNED), and whether they then hold only WHOLE pieces.
 
 struct alignas(1024) Matrix {
   u8 bytes[PARTS * TILE_BYTES];
@@ -30,7 +30,8 @@ DEVICE int piece_index() { return team_rank() % (TILE / PIECE); }
 DEVICE int piece_line(int j) { return team_rank() / (TILE / PIECE) + j * PIECE_SPACING; }
 
 DEVICE u32 piece_address(const Matrix& matrix, int part, int j) {
-  return matrix.tile().piece(part, piece_line(0), piece_index()) + j * PIECE_SPACING * TILE_ROW_BYTES;
+  const u32 first = matrix.tile().piece(part, piece_line(0), piece_index());
+  return first + j * PIECE_SPACING * TILE_ROW_BYTES;
 }
 
 template <class T> DEVICE Pair pair_of(const Piece<T>& piece, int i) {
@@ -38,8 +39,8 @@ template <class T> DEVICE Pair pair_of(const Piece<T>& piece, int i) {
   else return {cast<float>(piece.item[i]), cast<float>(piece.item[i + 1])};
 }
 
-// A piece of halves that starts `skipped` bytes into an aligned 8-byte word. It is read as the words
-// that its `count` elements lie in.
+// A piece of halves that starts `skipped` bytes into an aligned 8-byte word. It is read as the
+// words that its `count` elements lie in.
 struct StraddlingPiece {
   Vector<u32, 2> words[3];
 
@@ -68,7 +69,7 @@ struct StraddlingPiece {
 
 // One thread's pieces of up to 64 tokens and 64 columns of an array.
 template <class T, class Layout> struct Window {
-  static constexpr bool VECTORS = Layout::ALIGNED && Layout::WHOLE;
+  static constexpr bool VECTORS = Layout::WHOLE;
   static constexpr bool STRADDLES = sizeof(T) == 2 && Layout::CONTIGUOUS && !VECTORS;
 
   i64 line_stride, item_stride;
@@ -85,7 +86,10 @@ template <class T, class Layout> struct Window {
         lines(Layout::BY_TIME ? columns : chunk.count),
         items(clamp((Layout::BY_TIME ? chunk.count : columns) - PIECE * piece_index(), 0, PIECE)) {}
 
-  DEVICE T* start(int j) const { return (T*)((u8*)first + j * PIECE_SPACING * sizeof(T) * line_stride); }
+  DEVICE T* start(int j) const {
+    return (T*)((u8*)first + j * PIECE_SPACING * sizeof(T) * line_stride);
+  }
+
   DEVICE int count(int j) const { return piece_line(j) < lines ? items : 0; }
 
   // The same for all of a thread's pieces, since they are a multiple of four lines apart.
@@ -133,7 +137,7 @@ template <class T, class Layout> struct Window {
   // Aligned halves need no registers, and may still be on their way after `end_copy`.
   static constexpr bool DIRECT = PARTS == 1 && Layout::ALIGNED;
 
-  // Asks L2 for a window that will be waited for. Together the threads name two places in each line.
+  // Asks L2 for a window that will be waited for. The threads name two places in each line.
   DEVICE void prepare_copy() const {
     const int j = piece_index() % PIECES;
     if (!DIRECT && count(j)) prefetch(start(j));

@@ -103,8 +103,8 @@ template <class Half, int PARTS = 1> struct Factor {
 };
 
 // A matrix in shared memory, aligned to 1,024 bytes, with its parts one after the other. It is
-// stored as lines of 128 bytes, which are its rows, or its columns if TRANSPOSED. The 16-byte pieces
-// of a line are permuted so that eight lines never meet in one bank.
+// stored as lines of 128 bytes, which are its rows, or its columns if TRANSPOSED. The 16-byte
+// pieces of a line are permuted so that eight lines never meet in one bank.
 template <class Half, int PARTS = 1, bool TRANSPOSED = false> struct Tile {
   u32 address;
 
@@ -214,7 +214,8 @@ template <class Half, int PARTS, bool TRANSPOSED_A, bool TRANSPOSED_B>
 DEVICE void multiply(Sums& sums, Tile<Half, PARTS, TRANSPOSED_A> a,
                      Tile<Half, PARTS, TRANSPOSED_B> b, bool add) {
   each_term<PARTS>(add, [&](int i, int j, int k, bool add) {
-    wgmma<Half, TRANSPOSED_A, TRANSPOSED_B>(sums.value, a.descriptor(i, k), b.descriptor(j, k), add);
+    wgmma<Half, TRANSPOSED_A, TRANSPOSED_B>(sums.value, a.descriptor(i, k), b.descriptor(j, k),
+                                            add);
   });
 }
 

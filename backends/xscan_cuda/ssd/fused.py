@@ -29,6 +29,7 @@ _CHUNK_COST = {1: 0.62, 2: 1.0}
 _SUMMARY_COST = {1: 0.3, 2: 0.4}
 _BLOCK_COST = 2.0
 _CARRY_COST = 0.4
+_LAUNCH_COST = 3.0
 
 
 class Division(NamedTuple):
@@ -108,6 +109,7 @@ def _cost(layer: Layer, device: Device, division: Division) -> float:
         waves(per_span * (spans - 1)) * summary
         + (waves(per_span * spans) - 1) * full(units)
         + last_wave
+        + (spans > 1) * _LAUNCH_COST
     )
 
 

@@ -61,11 +61,12 @@ class Arrays:
         by_time = may_transpose and 0 < abs(time) < abs(column)
         axis, spec = 1 if by_time else 3, self.specs.get(name)
         starts_anywhere = by_time and "indices" in self.specs
+        aligned = spec and self.is_aligned(name, axis, _PIECE) and not starts_anywhere
         flags = {
             "BY_TIME": by_time,
             "CONTIGUOUS": self.strides[name][axis] == 1,
-            "ALIGNED": spec and self.is_aligned(name, axis, _PIECE) and not starts_anywhere,
-            "WHOLE": spec and spec.shape[axis] % _PIECE == 0,
+            "ALIGNED": aligned,
+            "WHOLE": spec and aligned and spec.shape[axis] % _PIECE == 0,
         }
         values = ", ".join(f"{flag} = {bool(value):d}" for flag, value in flags.items())
         return f"  struct {name} {{ static constexpr bool {values}; }};\n"
