@@ -19,6 +19,8 @@ SCRATCH_RATIO = 128
 GROUP_SIZE = 128
 ITEMS = 16
 """The most elements that a work-item holds."""
+SMALL_BOX = (256, 4)
+"""The same two for small problems, whose kernel should be quick to compile."""
 ITEM_BYTES = 256
 """What a work-item's elements, or their states, may take in registers."""
 ITEM_OPERATIONS = 4096
@@ -87,10 +89,11 @@ def ceil_div(dividend: int, divisor: int) -> int:
 
 
 def _boxes(sweep: Sweep, limits: Limits, span: int | None) -> Tiling:
-    group_size, items = _capacity(sweep, limits)
-    volume, length, lines = group_size * items, span or sweep.shape[-1], prod(sweep.shape[:-1])
-    filling = ITEMS_TO_FILL * limits.compute_units // group_size
-    small = prod(sweep.shape) <= SMALL and lines <= filling
+    length, lines = span or sweep.shape[-1], prod(sweep.shape[:-1])
+    filling = ITEMS_TO_FILL * limits.compute_units // GROUP_SIZE
+    small = prod(sweep.shape) <= SMALL and lines <= filling and length <= CHAIN * prod(SMALL_BOX)
+    group_size, items = _capacity(sweep, limits, *(SMALL_BOX if small else (GROUP_SIZE, ITEMS)))
+    volume = group_size * items
     outside, inside = sweep.lines()
     if small:
         outside, inside = outside + inside, ()
@@ -130,18 +133,18 @@ def _chain(sweep: Sweep, limits: Limits, steps: int, groups: int, enough: bool) 
     return ceil_div(boxes, ceil_div(boxes, chain))
 
 
-def _capacity(sweep: Sweep, limits: Limits) -> tuple[int, int]:
-    """Return the size of a group, and how many elements each work-item holds."""
+def _capacity(sweep: Sweep, limits: Limits, group_size: int, items: int) -> tuple[int, int]:
+    """Shrink a group, and the elements that each work-item holds, until they fit."""
     operator = sweep.operator
     state = _held_bytes(operator.state)
     slot = max(_held_bytes(_stored_inputs(sweep)), sweep.scans * _held_bytes(operator.outputs))
     operations = sum(len(graph.nodes) for graph in (operator.lift, operator.combine))
     held = max(slot, state) if sweep.scans else slot
-    items = _power_below(min(ITEMS, ITEM_BYTES // held, ITEM_OPERATIONS // operations))
+    items = _power_below(min(items, ITEM_BYTES // held, ITEM_OPERATIONS // operations))
     # The gaps in the stage add at most a quarter, and a little is left to the compiler.
     local = items * slot * 5 // 4 + state
     fitting = limits.local_bytes * 7 // 8 // local
-    return _power_below(min(GROUP_SIZE, limits.group_size, fitting)), items
+    return _power_below(min(group_size, limits.group_size, fitting)), items
 
 
 def _serial(sweep: Sweep, limits: Limits, span: int | None) -> Tiling:

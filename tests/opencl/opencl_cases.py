@@ -20,7 +20,7 @@ H100 = Limits(cpu=False, compute_units=132, group_size=1024, local_bytes=48 << 1
 TOY_GPU = H100._replace(compute_units=1, group_size=8)
 TOY_CPU = H100._replace(cpu=True, compute_units=8)
 TOY_TUNING = {"SMALL": 64, "ITEMS": 4, "COLUMNS": 4, "COALESCED": 4, "CHAIN": 3, "SCRATCH_RATIO": 2}
-TOY_TUNING |= {"ITEMS_TO_FILL": 24, "SHORT_CHAIN": 2}
+TOY_TUNING |= {"GROUP_SIZE": 8, "ITEMS_TO_FILL": 24, "SHORT_CHAIN": 2}
 TOY_TUNING |= {"RUN": 4, "LANE_BYTES": 32, "INTERLEAVED_LANES": 4, "DEPTH": 5}
 
 
@@ -160,7 +160,7 @@ def run_all(limits, cases, **tuning):
 SUITES = {
     "gpu": partial(run_all, TOY_GPU, CASES, **TOY_TUNING),
     "cpu": partial(run_all, TOY_CPU, CASES, **TOY_TUNING),
-    "full-size": partial(run_all, H100, FULL_SIZE_CASES),
+    "full-size": partial(run_all, H100, FULL_SIZE_CASES, SMALL=0),
     "ssd-gpu": partial(run_all, H100, opencl_ssd_cases.CASES),
     "ssd-cpu": partial(run_all, TOY_CPU, opencl_ssd_cases.CASES),
 }

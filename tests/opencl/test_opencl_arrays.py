@@ -133,7 +133,8 @@ def test_events_order_the_work(queue, unordered, writer):
     x.add_event(cl.enqueue_copy(writing, x.base_data, source.base_data, wait_for=[gate]))
     writing.flush()
     try:
-        result = xscan.cumulative_sum(xscan.cumulative_sum(x, axis=0), axis=1)
+        halfway = xscan.cumulative_sum(x, axis=0)  # Kept: freeing it may wait for the queue.
+        result = xscan.cumulative_sum(halfway, axis=1)
         xscan.cumulative_sum(source.with_queue(writing), axis=1, out=x)
         assert result.events[-1].command_execution_status != cl.command_execution_status.COMPLETE
     finally:

@@ -121,7 +121,7 @@ def test_a_free_reduction_takes_a_long_axis_first():
 
 @pytest.mark.parametrize("limits", [H100, WORKSTATION], ids=["GPU", "CPU"])
 def test_small_problems_share_one_kernel(limits):
-    shapes = [((1,), 0), ((1024,), 0), ((5, 7), 0), ((5, 7), 1), ((3, 900, 4), 1), ((60000,), 0)]
+    shapes = [((1,), 0), ((1024,), 0), ((5, 7), 0), ((5, 7), 1), ((3, 900, 4), 1), ((16000,), 0)]
     assert len(set().union(*(sources(scan(*case, limits)) for case in shapes))) == 1
 
 
@@ -140,7 +140,7 @@ def test_gpu_schedule(case):
 
 @pytest.mark.parametrize("case", FULL_SIZE_CASES)
 def test_gpu_schedule_at_full_size(case):
-    with pretending(H100) as queue:
+    with pretending(H100, SMALL=0) as queue:
         FULL_SIZE_CASES[case](queue)
 
 
