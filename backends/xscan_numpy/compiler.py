@@ -1,10 +1,12 @@
-"""From LLVM IR or a Numba function to machine code, by way of the disk cache.
+"""From LLVM IR to machine code, by way of the disk cache.
 
-What is cached is the object file, so a process that finds its kernels there never imports Numba.
+The compiler is Numba's own LLVM, reached through llvmlite. Numba's front end is passed by: it
+takes longer to import than a kernel takes to compile, and cannot promise to vectorise.
 """
 
 import ctypes
 import functools
+import hashlib
 import os
 import threading
 from collections.abc import Callable
@@ -30,8 +32,8 @@ _PASSES = (
 )
 
 _lock = threading.RLock()
-_engines: dict[str, tuple[Any, bytes]] = {}
-"""By key. An engine owns its machine code, so none is ever dropped."""
+_engines: dict[bytes, tuple[Any, bytes]] = {}
+"""By the digest of their key. An engine owns its machine code, so none is ever dropped."""
 
 if hasattr(os, "register_at_fork"):
     # A child must not inherit LLVM in the middle of another thread's compile.
@@ -81,74 +83,30 @@ def from_ir(source: str) -> Kernel:
 
 def address_in(source: str, name: str) -> int:
     """Compile a module of LLVM IR, and return the address of one of its functions."""
-    return _address(source, name, lambda: _optimised(source))
-
-
-def from_numba(key: str, define: Callable[[], Callable[..., None]], **options: Any) -> Kernel:
-    """Compile a Python function with Numba.
-
-    Args:
-        key: All that the code depends on: the text of its source files, and what it closes over.
-        define: Returns the plain function `(arguments, start, stop, worker)`, whose first
-            parameter is a pointer to int64. It is called only if the cache has no entry. The
-            function may call jitted ones, but it may neither allocate nor raise.
-        options: For `numba.cfunc`.
-    """
-
-    def translate() -> Any:
-        import numba
-
-        word = numba.types.int64
-        signature = numba.types.void(numba.types.CPointer(word), word, word, word)
-        compiled = numba.cfunc(signature, error_model="numpy", **options)(define())
-        module = _llvm().parse_assembly(compiled.inspect_llvm())
-        module.get_function(compiled.native_name).name = "kernel"
-        for symbol in (*module.functions, *module.global_variables):
-            if symbol.name != "kernel" and not symbol.is_declaration:
-                symbol.linkage = "internal"
-        # What reports exceptions falls away here, if none can be raised.
-        _run_passes(module, ("ipsccp", "simplify_cfg", "global_dead_code_eliminate"))
-        needs = [f.name for f in module.functions if f.name.startswith(("numba_", "NRT_", "Py"))]
-        if needs:
-            raise TypeError(f"a kernel may neither allocate nor raise, but this one calls {needs}")
-        return module
-
-    from importlib.metadata import version
-
-    return _KERNEL(_address(f"{version('numba')} {options} {key}", "kernel", translate))
-
-
-def _address(key: str, name: str, translate: Callable[[], Any]) -> int:
     with _lock:
-        if key not in _engines:
-            llvm = _llvm()
-            code = cache.cached(
-                "o",
-                f"{llvm.llvm_version_info} {target()} {_PASSES} {key}",
-                lambda: _machine().emit_object(translate()),
-            )
+        llvm = _llvm()
+        key = f"{llvm.llvm_version_info} {target()} {_PASSES} {source}"
+        digest = hashlib.sha256(key.encode()).digest()
+        if digest not in _engines:
+            code = cache.cached("o", key, lambda: object_code(source))
             engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
-            _engines[key] = engine, code  # LLVM reads the object file where it lies.
-        return int(_engines[key][0].get_function_address(name))
+            _engines[digest] = engine, code  # LLVM reads the object file where it lies.
+        return int(_engines[digest][0].get_function_address(name))
 
 
-def _optimised(source: str) -> Any:
-    module = _llvm().parse_assembly(source)
-    module.triple = target().triple
-    module.data_layout = str(_machine().target_data)
-    module.verify()
-    _run_passes(module, _PASSES)
-    return module
-
-
-def _run_passes(module: Any, names: tuple[str, ...]) -> None:
+def object_code(source: str) -> bytes:
+    """Compile a module of LLVM IR to an object file."""
     llvm, machine = _llvm(), _machine()
+    module = llvm.parse_assembly(source, llvm.create_context())
+    module.triple, module.data_layout = target().triple, str(machine.target_data)
+    module.verify()
     manager = llvm.create_new_module_pass_manager()
-    for name in names:
+    for name in _PASSES:
         getattr(manager, f"add_{name}_pass")()
     manager.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return bytes(machine.emit_object(module))
 
 
 def _machine() -> Any:

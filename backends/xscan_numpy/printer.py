@@ -1,6 +1,7 @@
 """Operator graphs as LLVM IR, on scalars or on vectors."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 
@@ -20,7 +21,9 @@ _POLYNOMIALS: dict[str, Callable[[Value], Value]] = {
     "log1p": elementary.log1p,
 }
 _LIBRARY = frozenset({"pow", "fmod", "hypot", "sin", "cos", "atan2"})
-"""What the C library computes, a lane at a time."""
+"""What the C library computes."""
+_SERIAL = _LIBRARY | {"c_divide"}
+"""What is computed a lane at a time."""
 
 _INTRINSICS = frozenset({"fma", "floor", "copysign", "sqrt"})
 
@@ -34,7 +37,8 @@ def _minimum(a: Value, b: Value) -> Value:
 
 
 def _keeping_nan(x: Value, result: Value) -> Value:
-    return x.differs(x).where(x, result) if x.dtype in dtypes.FLOATS else result
+    # Choosing `x` itself would have LLVM merge the two choices, and miss its `max` instruction.
+    return x.differs(x).where(math.nan, result) if x.dtype in dtypes.FLOATS else result
 
 
 def _abs(x: Value) -> Value:
@@ -46,7 +50,6 @@ _SIMPLE: dict[str, Callable[..., Value]] = {
     "subtract": operator.sub,
     "multiply": operator.mul,
     "divide": operator.truediv,
-    "c_divide": operator.truediv,
     "negative": operator.neg,
     "abs": _abs,
     "maximum": _maximum,
@@ -68,7 +71,7 @@ _SIMPLE: dict[str, Callable[..., Value]] = {
 def cost(graph: Graph) -> int:
     """Estimate the instructions that one evaluation takes."""
     return sum(
-        200 if node.op in _LIBRARY else 20 if node.op in _POLYNOMIALS else bool(node.operands)
+        200 if node.op in _SERIAL else 20 if node.op in _POLYNOMIALS else bool(node.operands)
         for node in graph.nodes
     )
 
@@ -114,16 +117,17 @@ def _operation(node: Node, operands: list[Value], inline: bool) -> Value:
         return _SIMPLE[op](*operands)
     if op in _INTRINSICS:
         return first.intrinsic(op, *operands[1:])
-    f, name = first.function, f"{op}.{first.type.suffix}"
-    if op in _LIBRARY:
+    f, name = first.function, f"{op}.{first.dtype}.{first.lanes}"
+    if op in _SERIAL:
         return f.call(name, functools.partial(_lane_by_lane, op), *operands, inline=False)[0]
     return f.call(name, lambda _, x: [_POLYNOMIALS[op](x)], first, inline=inline)[0]
 
 
 def _lane_by_lane(name: str, f: Function, *operands: Value) -> list[Value]:
-    """Call the C library in double precision: not every one has the single-precision functions."""
-
     def call(scalars: Sequence[Value]) -> Value:
+        if name == "c_divide":
+            return scalars[0] / scalars[1]
+        # Not every C library has the single-precision functions.
         doubles = [cast(scalar, "float64") for scalar in scalars]
         return cast(f.external(name, Type("float64"), *doubles), first.dtype)
 

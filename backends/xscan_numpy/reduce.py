@@ -5,10 +5,8 @@ from collections.abc import Callable
 from xscan_numpy.access import first_lanes
 from xscan_numpy.ir import FLAG, WORD, Value, Variable
 from xscan_numpy.states import Algebra, Shelf, State, choose, lane_of
-from xscan_numpy.tiles import VECTORS_AHEAD, Cursor, Span, Tile
+from xscan_numpy.tiles import RUN, Cursor, Span, Tile
 
-RUN = 8
-"""The vectors that are combined before the result joins a total. Runs overlap in the processor."""
 _BLOCK = 16
 """The vectors that are joined as one tree, where they must stay in order."""
 
@@ -21,13 +19,12 @@ def along(algebra: Algebra, tile: Tile) -> None:
 def across(algebra: Algebra, tile: Tile) -> None:
     """Walk down the axis with a line in each lane."""
     f, lanes, shelf = algebra.f, algebra.lanes, Shelf.of_totals(algebra)
-    ahead = tile.rows_ahead(lanes).at_least(RUN)
     with f.loop(0, tile.repeats.size) as repeat, f.loop(0, tile.axis.size, RUN) as at:
         row = tile.corner.moved(tile.repeats, repeat).moved(tile.axis, at)
         steps = (tile.axis.size - at).at_most(RUN)
         with f.loop(0, tile.lines.size, lanes) as line:
             here, count = row.moved(tile.lines, line), (tile.lines.size - line).at_most(lanes)
-            run = _run(algebra, here, tile.axis, (steps, 1, ahead), tile.lines, count)
+            run = _run(algebra, here, tile.axis, steps, 1, tile.lines, count)
             shelf.put(line, algebra.extended(shelf.get(line), repeat + at > 0, run))
     with f.loop(0, tile.lines.size, lanes) as line:
         _finish(algebra, tile, line, algebra.narrowed(shelf.get(line)))
@@ -60,7 +57,6 @@ def _in_order(algebra: Algebra, tile: Tile) -> None:
             size = (axis.size - at).at_most(_BLOCK * lanes)
             with f.loop(0, size, lanes) as place:
                 here = block.moved(axis, place)
-                here.prefetch(axis, VECTORS_AHEAD * lanes)
                 shelf.put(place, algebra.lifted(here, axis, (size - place).at_most(lanes)))
             end = size.convert("trunc", "int32")
             joined = lane_of(_tree(algebra, shelf, size, size, lambda place: place < end), 0)
@@ -72,11 +68,8 @@ def _in_order(algebra: Algebra, tile: Tile) -> None:
 def _short_line(algebra: Algebra, tile: Tile, start: Cursor) -> State:
     """Fold a line of one run, lane by lane. It needs no total."""
     f, lanes, axis = algebra.f, algebra.lanes, tile.axis
-    later = start.moved(tile.lines, f.word(VECTORS_AHEAD))
-    later.prefetch(axis, 0)
     run = Variable(*algebra.lifted(start, axis, axis.size.at_most(lanes)))
     with f.loop(lanes, axis.size, lanes) as at:
-        later.prefetch(axis, at)
         count, earlier = (axis.size - at).at_most(lanes), run.get()
         joined = algebra.combine(earlier, algebra.lifted(start.moved(axis, at), axis, count))
         run.set(*choose(first_lanes(count, lanes), joined, earlier))
@@ -86,13 +79,13 @@ def _short_line(algebra: Algebra, tile: Tile, start: Cursor) -> State:
 def _long_line(algebra: Algebra, tile: Tile, start: Cursor) -> State:
     """Fold a line's runs into a total for each lane."""
     f, lanes, axis = algebra.f, algebra.lanes, tile.axis
-    whole, ahead = axis.size & -lanes, f.word(VECTORS_AHEAD * lanes)
+    whole = axis.size & -lanes
     total = Variable(*algebra.blank_total(lanes))
     with f.loop(0, tile.repeats.size) as repeat:
         row = start.moved(tile.repeats, repeat)
         with f.loop(0, whole, RUN * lanes) as at:
-            steps = (whole - at).at_most(RUN * lanes), lanes, ahead
-            run = _run(algebra, row.moved(axis, at), axis, steps, axis, f.word(lanes))
+            stop = (whole - at).at_most(RUN * lanes)
+            run = _run(algebra, row.moved(axis, at), axis, stop, lanes, axis, f.word(lanes))
             total.set(*algebra.extended(total.get(), repeat + at > 0, run))
         with f.when(whole < axis.size):
             count, earlier = axis.size - whole, total.get()
@@ -103,26 +96,15 @@ def _long_line(algebra: Algebra, tile: Tile, start: Cursor) -> State:
 
 
 def _run(
-    algebra: Algebra,
-    start: Cursor,
-    axis: Span,
-    steps: tuple[Value, int, Value],
-    span: Span,
-    count: Value,
+    algebra: Algebra, start: Cursor, axis: Span, stop: Value, step: int, span: Span, count: Value
 ) -> State:
-    """Combine some vectors, each of `count` elements along `span`.
+    """Combine the vectors of `count` elements of `span` that start at `range(0, stop, step)`.
 
-    `steps` says where along the axis they stop, how far apart they are, and how far to prefetch.
+    Runs do not depend on each other, so the processor overlaps them.
     """
-    stop, step, ahead = steps
-
-    def lifted(here: Cursor) -> State:
-        here.prefetch(axis, ahead)
-        return algebra.lifted(here, span, count)
-
-    run = Variable(*lifted(start))
+    run = Variable(*algebra.lifted(start, span, count))
     with algebra.f.loop(step, stop, step) as at:
-        run.set(*algebra.combine(run.get(), lifted(start.moved(axis, at))))
+        run.set(*algebra.combine(run.get(), algebra.lifted(start.moved(axis, at), span, count)))
     return run.get()
 
 

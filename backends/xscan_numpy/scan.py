@@ -2,7 +2,7 @@
 
 from xscan_numpy.ir import FLAG, Value, Variable
 from xscan_numpy.states import Algebra, Shelf, State, choose, lane_of
-from xscan_numpy.tiles import VECTORS_AHEAD, Cursor, Tile
+from xscan_numpy.tiles import Cursor, Tile
 
 
 def along(algebra: Algebra, tile: Tile) -> None:
@@ -15,7 +15,6 @@ def along(algebra: Algebra, tile: Tile) -> None:
             here, started = start.moved(tile.axis, at), _has_prefix(algebra, tile, at)
             count = (tile.axis.size - at).at_most(lanes)
             readable = count.at_most(tile.readable - at) if algebra.variant.exclusive else count
-            here.prefetch(tile.axis, VECTORS_AHEAD * lanes)
             own = algebra.lifted(here, tile.axis, readable)
             local = _running(algebra, own)
             prefix = [member.spread(lanes) for member in algebra.narrowed(total.get())]
@@ -33,7 +32,6 @@ def along(algebra: Algebra, tile: Tile) -> None:
 def across(algebra: Algebra, tile: Tile) -> None:
     """Walk down the axis with a line in each lane, so that an element costs one `combine`."""
     f, lanes, shelf = algebra.f, algebra.lanes, Shelf.of_totals(algebra)
-    ahead = tile.rows_ahead(lanes)
     with f.loop(0, tile.lines.size, lanes) as line:
         start, count = tile.corner.moved(tile.lines, line), (tile.lines.size - line).at_most(lanes)
         shelf.put(line, _carried_in(algebra, tile, start, count, lanes))
@@ -44,7 +42,6 @@ def across(algebra: Algebra, tile: Tile) -> None:
         total = Variable(*shelf.get(line))
         with f.loop(top, top + block) as at:
             here, started = column.moved(tile.axis, at), _has_prefix(algebra, tile, at)
-            here.prefetch(tile.axis, ahead)
             readable = (at < tile.readable).where(count, 0) if algebra.variant.exclusive else count
             own, earlier = algebra.lifted(here, tile.lines, readable), total.get()
             total.set(*algebra.extended(earlier, started, own))

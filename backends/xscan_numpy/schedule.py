@@ -12,8 +12,7 @@ from typing import NamedTuple, TypeVar
 from xscan.contract import Geometry, Loop, ReduceGeometry, ScanGeometry, Track
 from xscan.operators import Operator
 from xscan.operators.dtypes import ITEMSIZE
-from xscan_numpy.reduce import RUN
-from xscan_numpy.tiles import SCRATCH, Cut, Pass, Variant
+from xscan_numpy.tiles import RUN, SCRATCH, Cut, Pass, Variant
 from xscan_numpy.tiling import Tiling, choose
 
 G = TypeVar("G", bound=Geometry)

@@ -57,6 +57,7 @@ class Algebra:
 
     def lifted(self, here: Cursor, span: Span, count: Value) -> State:
         """Read `count` elements along a loop, as a vector of states."""
+        here.prefetch()
         return self.apply("lift", here.read(self.inputs, span, count, self.lanes), self.lanes)
 
     def combine(self, earlier: State, later: State) -> State:

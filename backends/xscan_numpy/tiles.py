@@ -20,8 +20,11 @@ from xscan_numpy.ir import POINTER, WORD, Function, Type, Value, Variable
 
 SCRATCH = -1
 """The slot of the tracks that lie in scratch memory."""
-VECTORS_AHEAD = 32
-"""How far a kernel prefetches."""
+RUN = 8
+"""The vectors that a reduction combines before the result joins a total."""
+
+_AHEAD_IN_A_STREAM, _AHEAD_IN_A_BLOCK = 32, 128
+"""How many vectors ahead to prefetch: where they are read in order, and where in short loops."""
 
 
 class Variant(NamedTuple):
@@ -111,6 +114,8 @@ class Cursor(NamedTuple):
     variant: Variant
     buffers: list[Value]
     offsets: list[Value]
+    ahead: list[Value]
+    """From there to what the kernel will want soon."""
 
     def moved(self, span: Span, turns: Value) -> "Cursor":
         """Return the place some turns further along a loop."""
@@ -142,11 +147,11 @@ class Cursor(NamedTuple):
             else:
                 access.store_one(self._pointer(track), dtype, own)
 
-    def prefetch(self, span: Span, turns: Value | int) -> None:
-        """Ask for what lies some turns further along a loop."""
-        ahead = self.moved(span, span.size.function.word(turns))
+    def prefetch(self) -> None:
+        """Ask for what the kernel will want soon."""
         for track in self.variant.streams:
-            access.prefetch(ahead._pointer(track))
+            element = access.stored(self.variant.dtypes[track])
+            access.prefetch(self._pointer(track).offset(self.ahead[track], element))
 
     def _pointer(self, track: int) -> Value:
         element = access.stored(self.variant.dtypes[track])
@@ -162,10 +167,6 @@ class Tile(NamedTuple):
     repeats: Span
     readable: Value
     """How many positions of the inputs exist from the tile's start on."""
-
-    def rows_ahead(self, lanes: int) -> Value:
-        """Return how far along the axis to prefetch, when the lanes lie across the lines."""
-        return (self.lines.size + (VECTORS_AHEAD * lanes - 1)) / self.lines.size
 
 
 class Arguments:
@@ -203,8 +204,21 @@ class Arguments:
             Span(start, (size - start).at_most(step), strides)
             for start, (size, step, *strides) in zip(totals[tracks:], self._cuts, strict=True)
         )
-        corner = Cursor(self._variant, self._buffers, totals[:tracks])
+        corner = Cursor(self._variant, self._buffers, totals[:tracks], self._ahead(lines, axis))
         return Tile(corner, lines, axis, repeats, self._readable - axis.start)
+
+    def _ahead(self, lines: Span, axis: Span) -> list[Value]:
+        """Look some vectors ahead: down the axis, or to later lines if they are short."""
+        variant = self._variant
+        near, elements = _AHEAD_IN_A_STREAM * variant.lanes, _AHEAD_IN_A_BLOCK * variant.lanes
+        if variant.across:
+            rows = ((lines.size + (elements - 1)) / lines.size).at_least(
+                1 if variant.scans else RUN
+            )
+            return [rows * stride for stride in axis.strides]
+        later = (axis.size + (elements - 1)) / axis.size
+        strides = zip(lines.strides, axis.strides, strict=True)
+        return [(later > 1).where(later * over, near * down) for over, down in strides]
 
     def _take(self, count: int, kind: Type = WORD) -> list[Value]:
         words = [self._next.offset(number, WORD).load(kind) for number in range(count)]

@@ -12,8 +12,8 @@ from xscan.operators import Operator, dtypes
 from xscan.operators.dtypes import ITEMSIZE
 from xscan.operators.lowering import lower, real_parts
 from xscan_numpy import printer
-from xscan_numpy.reduce import RUN
 from xscan_numpy.states import shelf_lines
+from xscan_numpy.tiles import RUN
 
 _TILE = 1 << 16
 """Elements in a tile, where there is a choice."""
@@ -111,7 +111,7 @@ def _lanes(operator: Operator, vector_bytes: int) -> int:
 def _direction(geometry: Geometry, axis: Loop, lanes: int) -> tuple[bool, int]:
     """Lay the vectors on the densest loop that is long enough for them, or else on the longest."""
     batch = sorted(range(len(geometry.batch)), key=lambda at: _pitch(geometry, geometry.batch[at]))
-    # A scan along the axis takes several `combine`s for a vector, so across it may waste more lanes.
+    # A scan along the axis takes several `combine`s a vector, so across it may waste more lanes.
     scans = isinstance(geometry, ScanGeometry)
     length = 3 * lanes / 4 if scans or geometry.operator.commutes else 4 * lanes
     width = lanes / 4 if scans else lanes / 2

@@ -1,0 +1,152 @@
+"""The schedules, which are pure, and the engines under schedules of many passes."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+
+import xscan
+import xscan_numpy
+from xscan.contract import Loop, ReduceGeometry, ScanGeometry, Track
+from xscan.frontend import calls
+from xscan.operators import builtin
+from xscan.operators.recipe import Feed, build
+from xscan_numpy import compiler, launch, schedule, tiling
+
+
+def summing(dtype, outer, length, inner, scans=True, vector_bytes=64):
+    """Schedule a sum along the middle axis of a row-major array."""
+    operator = build(builtin.SUM, (Feed(dtype, dtype),), (dtype,))
+    loops = Loop(outer, (length * inner, (length if scans else 1) * inner)), Loop(inner, (1, 1))
+    shared = {
+        "operator": operator,
+        "tracks": (Track(0, dtype, 0, 16), Track(1, dtype, 0, 16)),
+        "parameters": (),
+        "batch": tuple(loop for loop in loops if loop.size > 1),
+    }
+    if scans:
+        axis = Loop(length, (inner, inner))
+        geometry = ScanGeometry(**shared, axis=axis, exclusive=False, readable=length)
+        return schedule.scan(geometry, vector_bytes)
+    return schedule.reduce(ReduceGeometry(**shared, axes=(Loop(length, (inner, 0)),)), vector_bytes)
+
+
+@pytest.mark.parametrize(
+    ("shape", "across", "passes"),
+    [
+        ((1, 1024, 1), False, 1),
+        ((4096, 4096, 1), False, 1),
+        ((1, 1 << 24, 1), False, 3),
+        ((1 << 20, 3, 1), True, 1),
+        ((64, 500, 1000), True, 1),
+        ((1, 1 << 18, 64), True, 3),
+        ((1, 1 << 22, 2), False, 3),
+    ],
+)
+def test_regimes(shape, across, passes):
+    planned = summing("float32", *shape).passes
+    assert (planned[-1].variant.across, len(planned)) == (across, passes)
+
+
+@pytest.mark.parametrize("vector_bytes", [16, 64])
+@pytest.mark.parametrize("scans", [True, False])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_large_problems_are_shared_out_with_little_scratch(dtype, scans, vector_bytes):
+    for shape in itertools.product([1, 3, 70_001], [2, 33, 5000, (1 << 26) + 1], [1, 2, 9, 5000]):
+        passes, scratch = summing(dtype, *shape, scans, vector_bytes)
+        size = math.prod(shape)
+        if size < 1 << 36:
+            assert scratch <= min(size * np.dtype(dtype).itemsize / 50, 1 << 27), shape
+        if 1 << 23 < size < 1 << 36:
+            main = passes[-1 if scans else 0]
+            assert main.tiles >= 8, shape
+            assert math.prod(cut.step for cut in main.cuts) <= 1 << 27, shape
+
+
+def test_scratch_is_bounded_at_any_size():
+    assert summing("float64", 1, 1 << 30, 1 << 14).scratch_bytes < 1 << 27
+
+
+def test_float64_chains_are_short():
+    for sweep in summing("float64", 1, 1 << 27, 100).passes:
+        assert sweep.cuts[1].step <= 8192 * (1 if sweep.variant.scans else 8)
+
+
+def forget_plans():
+    calls._prepare.cache_clear()
+    launch._compiled.cache_clear()
+
+
+@pytest.fixture(params=["host", "generic"])
+def small_tiles(request, monkeypatch):
+    """Have small arrays take as many passes as huge ones do. Plans and kernels are not kept."""
+    for name, value in {"_TILE": 1, "_WORTH_SHARING": 0, "_SHORTEST_PIECE": 2}.items():
+        monkeypatch.setattr(tiling, name, value)
+    if request.param == "generic":
+        plain = compiler.target()._replace(cpu="generic", features="")
+        monkeypatch.setattr(compiler, "target", lambda: plain)
+    forget_plans()
+    yield
+    forget_plans()
+
+
+def compose(earlier, later):
+    return earlier[0] * later[0], earlier[1] * later[0] + later[1]
+
+
+def views(shape, rng):
+    """Return odd integers in a random layout."""
+    steps, order = rng.choice([1, 1, -1, 2], len(shape)), rng.permutation(len(shape))
+    padded = [shape[axis] * abs(steps[axis]) for axis in order]
+    base = (rng.integers(0, 1 << 30, padded, dtype="int32") | 1).transpose(np.argsort(order))
+    return base[tuple(slice(None, None, step) for step in steps)]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_many_passes_keep_the_order(small_tiles, seed):
+    rng = np.random.default_rng(seed)
+    for shape in [(3, 2, 1100), (1, 17, 300), (2, 67, 5), (1, 1, 20_011)]:
+        a, b = views(shape, rng), views(shape, rng)
+        maps = [np.moveaxis(x, 2, 0) for x in (a, b)]
+        states = itertools.accumulate(zip(*maps, strict=True), compose, initial=(1, 5))
+        expected = np.stack([np.broadcast_to(h, shape[:2]) for _, h in states], axis=2)
+        _, actual = xscan.associative_scan(compose, (a, b), axis=2, initial=(1, 5), exclusive=True)
+        np.testing.assert_array_equal(actual, expected[..., :-1])
+        whole = xscan.associative_scan(compose, (a.ravel(), b.ravel()))[1][-1]
+        assert xscan.associative_reduce(compose, (a, b))[1] == whole
+        for axes in (2,), (0, 2), (0, 1, 2):
+            total = xscan.sum(a, axis=axes, dtype="int32")
+            np.testing.assert_array_equal(total, a.sum(axes, dtype="int32"))
+
+
+@pytest.mark.parametrize("shape", [(700_001,), (9001, 70), (70, 9001), (200_003, 3)])
+def test_the_thread_count_changes_no_bit(monkeypatch, shape):
+    x, results = np.random.default_rng(0).standard_normal(shape), set()
+    for threads in "1", "2", "5":
+        monkeypatch.setenv("XSCAN_NUM_THREADS", threads)
+        results.add(xscan.cumulative_sum(x, axis=0).tobytes() + xscan.sum(x, axis=0).tobytes())
+    assert len(results) == 1
+
+
+def test_sizes_and_flags_share_a_kernel():
+    frozen = np.ones(900, "float32")
+    frozen.flags.writeable = False
+    sources = {xscan.explain(xscan.cumulative_sum, x).source for x in (frozen, frozen[1:77].copy())}
+    assert len(sources) == 1
+
+
+def test_the_address_is_numpys():
+    x = np.arange(24.0).reshape(4, 6)[::-1, 1:]
+    assert xscan_numpy.arrays.address(x) == x.ctypes.data
+
+
+@pytest.mark.parametrize("shape", [(3, 5000), (5000, 40)])
+def test_a_processor_without_masks_or_half_types(monkeypatch, shape):
+    plain = compiler.target()._replace(cpu="generic", features="")
+    monkeypatch.setattr(compiler, "target", lambda: plain)
+    forget_plans()
+    x = np.random.default_rng(0).standard_normal(shape).astype("float16")[::-1]
+    actual = xscan.cumulative_logsumexp(x, axis=1)
+    forget_plans()
+    np.testing.assert_allclose(actual, np.logaddexp.accumulate(x.astype(float), 1), 1e-3, 1e-6)
