@@ -39,9 +39,7 @@ def _named(dtype: np.dtype[Any]) -> tuple[DType, int]:
 @lru_cache(maxsize=64)
 def _numpy_dtype(name: DType) -> np.dtype[Any]:
     if name == "bfloat16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
+        import ml_dtypes  # noqa: F401  (It registers the name.)
     return np.dtype(name)
 
 

@@ -150,3 +150,16 @@ def test_a_processor_without_masks_or_half_types(monkeypatch, shape):
     actual = xscan.cumulative_logsumexp(x, axis=1)
     forget_plans()
     np.testing.assert_allclose(actual, np.logaddexp.accumulate(x.astype(float), 1), 1e-3, 1e-6)
+
+
+def test_a_long_operator_is_compiled_in_stages():
+    def roundabout(earlier, later):
+        total = earlier + later
+        for number in range(1, 300):
+            total = (total ^ number) + earlier
+        for number in range(299, 0, -1):
+            total = (total - earlier) ^ number
+        return total
+
+    x = np.arange(100, dtype="int32")
+    np.testing.assert_array_equal(xscan.associative_scan(roundabout, x), np.cumsum(x))
