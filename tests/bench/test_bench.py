@@ -113,7 +113,8 @@ def test_full_suites_have_distinct_cases_that_fit(name, memory, monkeypatch):
     device.name, device.is_gpu, device.memory = name, name == "cuda", memory
     for suite in bench.SUITES.values():
         cases = list(suite(device, True))
-        assert len({case.name for case in cases}) == len(cases) > 0
+        assert cases or suite is bench.SUITES["dask"]  # It needs Dask, and is for the CPU.
+        assert len({case.name for case in cases}) == len(cases)
         assert all(case.bytes < 0.7 * memory for case in cases)
         assert all(set(case.calls) <= {"xscan", *PEERS} for case in cases)
 

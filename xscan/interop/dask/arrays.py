@@ -35,6 +35,11 @@ class DaskAdapter:
 
     def describe(self, x: Array) -> Spec:
         """Describe an array. Its chunks are left out: a plan looks at them when it is called."""
+        if not isinstance(x, dask.array.core.Array):
+            raise TypeError(
+                "Dask's experimental array expressions are not supported: "
+                "turn its setting array.query-planning off"
+            )
         if any(map(isnan, x.shape)):
             raise ValueError(
                 f"a Dask array has shape {x.shape}, but its chunk sizes must be known: "

@@ -32,7 +32,7 @@ def layer(tasks: Tasks, problem: LayerProblem, operands: Sequence[Any]) -> None:
         if x is not None and name not in _PER_TOKEN:
             keeps_rows = name == "state" and not packed
             arrays = arrays._replace(**{name: tasks.merged(x, range(keeps_rows, x.ndim))})
-    tokens = [x for name in _PER_TOKEN if (x := getattr(arrays, name)) is not None]
+    tokens = list(_per_token(arrays).values())
     by_row = tokens if packed or arrays.state is None else [*tokens, arrays.state]
     rows = spans(problem.sizes.batch, (x.chunks[0] for x in by_row))
     times = spans(problem.sizes.length, () if step else (x.chunks[1] for x in tokens))
@@ -61,10 +61,12 @@ def layer(tasks: Tasks, problem: LayerProblem, operands: Sequence[Any]) -> None:
     tasks.result(state if packed else [y[0], *state[1:]], states)
 
 
+def _per_token(arrays: Chunks) -> dict[str, Array]:
+    return {name: x for name in _PER_TOKEN if (x := getattr(arrays, name)) is not None}
+
+
 def _check_chunks(arrays: Chunks, leading: int) -> None:
-    for name in _PER_TOKEN:
-        if (x := getattr(arrays, name)) is None:
-            continue
+    for name, x in _per_token(arrays).items():
         if cut := [axis for axis in range(leading, x.ndim) if max(x.chunks[axis]) < x.shape[axis]]:
             allowed = "the batch" if leading == 1 else "the batch and the length"
             raise ValueError(
@@ -125,20 +127,18 @@ class _Block:
 
     def summarise(self, chunks: Chunks) -> _Map:
         """Return the map from the state before this block to that of its last sequence."""
+        restarts = False
         if chunks.indices is not None:
             offsets, sequences = self._sequences(chunks)
-            start, last = offsets[-2], sequences.stop - 1
-            tail = {
-                name: x[:, max(start, 0) :]
-                for name in _PER_TOKEN
-                if (x := getattr(chunks, name)) is not None
-            }
-            state = None if start < 0 or chunks.state is None else chunks.state[last : last + 1]
+            restarts, last = offsets[-2] >= 0, slice(sequences.stop - 1, sequences.stop)
+            tail = {name: x[:, max(offsets[-2], 0) :] for name, x in _per_token(chunks).items()}
+            state = chunks.state[last] if restarts and chunks.state is not None else None
             chunks = chunks._replace(**tail, state=state)
-        total = self._log_decay(chunks).sum(axis=1)[..., None, None]
-        if chunks.indices is not None and start >= 0:
+        with np.errstate(all="ignore"):
+            total = self._log_decay(chunks).sum(axis=1)[..., None, None]
+        if restarts:
             total[...] = -np.inf
-        return _Map(total, self._layer(chunks._replace(D=None, z=None), chunks.state).state)
+        return _Map(total, self._layer(chunks, chunks.state).state)
 
     def run(self, chunks: Chunks, carry: _Map | None) -> SSDResult:
         """Return `y`, and the state at the end: if packed, of each sequence that ends here."""
@@ -172,9 +172,8 @@ class _Block:
         step = chunks.dt.astype(np.float64)
         if chunks.dt_bias is not None:
             step += chunks.dt_bias.astype(np.float64)
-        with np.errstate(all="ignore"):
-            step = np.logaddexp(0, step) if self.softplus else step
-            return (step.clip(*self.limit) if self.limit else step) * chunks.A.astype(np.float64)
+        step = np.logaddexp(0, step) if self.softplus else step
+        return (step.clip(*self.limit) if self.limit else step) * chunks.A.astype(np.float64)
 
     def _layer(self, chunks: Chunks, state: Array, offsets: list[int] | None = None) -> SSDResult:
         return ssd(*chunks[:5], initial_state=state, cu_seqlens=offsets, **self._options(chunks))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from importlib import import_module
 from operator import itemgetter
 from typing import Any, TypeAlias
 
@@ -12,6 +13,7 @@ from dask.highlevelgraph import HighLevelGraph
 
 from xscan.contract import Array, Problem
 from xscan.interop.dask.chunks import Argument, Index
+from xscan.operators import DType
 
 Key: TypeAlias = tuple[str, int]
 Join: TypeAlias = Callable[[Any, Any], Any]
@@ -81,8 +83,8 @@ class Tasks:
             own = HighLevelGraph(
                 {**graph.layers, name: layer}, {**graph.dependencies, name: {shared}}
             )
-            dtype = self._problem.results[number].dtype
-            meta = dask.array.utils.meta_from_array(self.meta, len(chunks), _numpy_dtype(dtype))
+            dtype = _numpy_dtype(self._problem.results[number].dtype)
+            meta = dask.array.utils.meta_from_array(self.meta, len(chunks), dtype)
             arrays.append(dask.array.Array(own, name, tuple(map(tuple, chunks)), meta=meta))
         return arrays
 
@@ -94,9 +96,7 @@ class Tasks:
         return f"{self._problem.function}_{kind}-{self._token}"
 
 
-def _numpy_dtype(name: str) -> np.dtype[Any]:
+def _numpy_dtype(name: DType) -> np.dtype[Any]:
     if name == "bfloat16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
+        import_module("ml_dtypes")  # It teaches NumPy the name.
     return np.dtype(name)
