@@ -1,5 +1,8 @@
 """JAX's arrays and transforms, on each device that it has."""
 
+import os
+import subprocess
+import sys
 from functools import partial
 
 import numpy as np
@@ -159,6 +162,27 @@ def test_what_cannot_be_run_is_named(platform):
     packed = jax.jit(lambda offsets: xscan.ssd(**floats, cu_seqlens=offsets).y)
     with pytest.raises(Exception, match="must rise from 0"):
         packed(jnp.array([0, 4, 900])).block_until_ready()
+
+
+def test_sharded_arrays(platform):
+    if platform != "cpu":
+        pytest.skip("two devices are made up on the CPU")
+    script = """
+import jax, jax.numpy as jnp, xscan
+mesh, rows = jax.make_mesh((2,), ("i",), (jax.sharding.AxisType.Explicit,)), jax.P("i")
+jax.set_mesh(mesh)
+b = jax.device_put(jnp.array([[1.0, 1, 1], [2, 2, 2]]), rows)
+whole = lambda a, b: xscan.linear_recurrence(a, b, axis=1)
+for f in (whole, jax.shard_map(whole, in_specs=(jax.P(), rows), out_specs=rows)):
+    da, db = jax.jit(jax.grad(lambda a, b: f(a, b).sum(), (0, 1)))(1.0, b)
+    assert (da.item(), db.tolist()) == (12, [[3, 2, 1]] * 2)
+    tangent = jax.jit(lambda a, b: jax.jvp(lambda a: f(a, b), (a,), (a,))[1])(1.0, b)
+    assert tangent.tolist() == [[0, 1, 3], [0, 2, 6]]
+"""
+    flags = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(command, env=os.environ | flags, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_other_platforms_get_plain_operations():

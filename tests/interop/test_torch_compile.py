@@ -87,6 +87,25 @@ def test_a_users_operator_follows_its_closure(put):
         torch.testing.assert_close(function(x), model(x))
 
 
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_transforms_inside_a_compiled_function(put, backend):
+    forward_ad = torch.autograd.forward_ad
+
+    def dual(x):
+        with forward_ad.dual_level():
+            y = xscan.cumulative_prod(forward_ad.make_dual(x, torch.ones_like(x)))
+            return forward_ad.unpack_dual(xscan.associative_scan(lambda a, b: a + b, y)).tangent
+
+    def jvp(x):
+        return torch.func.jvp(xscan.cumulative_prod, (x,), (torch.ones_like(x),))[1]
+
+    def rows(x):
+        return torch.vmap(torch.func.grad(xscan.prod))(x[None])[0]
+
+    for function, expected in ((dual, [1, 6, 32]), (jvp, [1, 5, 26]), (rows, [12, 8, 6])):
+        assert compiled(function, backend=backend)(put([2.0, 3.0, 4.0])).tolist() == expected
+
+
 def test_scalars_that_change_are_not_frozen(put):
     x = put(normal(6))
 

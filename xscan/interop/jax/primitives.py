@@ -18,7 +18,7 @@ from xscan.interop import gradients
 from xscan.interop.batching import batched
 from xscan.interop.calls import Call
 from xscan.interop.gradients import Outline, Point
-from xscan.interop.jax.framework import JAX
+from xscan.interop.jax.framework import JAX, varying_alike
 from xscan.interop.jax.lowering import Task, portably, with_kernels
 
 _solve, _tangent = Primitive("xscan"), Primitive("xscan_tangent")
@@ -27,13 +27,22 @@ _solve.multiple_results = _tangent.multiple_results = True
 
 def solve(task: Task, arrays: Sequence[Any]) -> Sequence[Any]:
     """Return the results of a task."""
-    results: Sequence[Any] = _solve.bind(*arrays, task=task)
+    results: Sequence[Any] = _solve.bind(*varying_alike(list(map(_whole, arrays))), task=task)
     return results
 
 
+def _whole(x: Any) -> Any:
+    """Gather an array whose type says that it is split among devices."""
+    sharding = jax.typeof(x).sharding
+    return jax.sharding.reshard(x, sharding.update(spec=jax.P())) if any(sharding.spec) else x
+
+
 def _result_types(*avals: Any, task: Task, **_: Any) -> list[Any]:
+    """Results are not split among devices, but differ between shards as the operands do."""
+    whole = jax.NamedSharding(avals[-1].sharding.mesh, jax.P())
     return [
-        jax.core.ShapedArray(spec.shape, jnp.dtype(spec.dtype)) for spec in task.problem.results
+        avals[-1].update(shape=shape, dtype=jnp.dtype(dtype), weak_type=False, sharding=whole)
+        for shape, dtype, *_ in task.problem.results
     ]
 
 

@@ -15,7 +15,7 @@ from xscan.interop.gradients import Outline, Point
 from xscan.interop.torch.memory import NAMES, TYPES
 from xscan.operators import DType
 
-_Tensor = torch.Tensor
+_Tensor, _functorch = torch.Tensor, torch._C._functorch
 
 
 class _Torch(Framework):
@@ -26,7 +26,7 @@ class _Torch(Framework):
 
     def pullback(self, function: Callable[..., Sequence[Any]], primals: Sequence[Any]) -> Pullback:
         # A tensor saved under a transform that has ended must not be wrapped by another.
-        plain = map(torch._C._functorch.unwrap_if_dead, primals)
+        plain = map(_functorch.unwrap_if_dead, primals)
         _, adjoint = torch.func.vjp(lambda *each: tuple(function(*each)), *plain)
         return lambda cotangents: _conjugates(adjoint(_conjugates(cotangents)))
 
@@ -61,14 +61,14 @@ def needs_derivative(operands: Sequence[Any]) -> bool:
         for x in operands:
             if x is not None and isinstance(x, _Tensor) and x.requires_grad:
                 return True
-    return forward_ad._current_level >= 0 and any(
-        isinstance(x, _Tensor) and _has_tangent(x) for x in operands
-    )
+    if forward_ad._current_level < 0 or not torch._C._is_fwd_grad_enabled():
+        return False
+    return any(isinstance(x, _Tensor) and _has_tangent(x) for x in operands)
 
 
 def _has_tangent(x: Any) -> bool:
     # A batched tensor cannot be asked. Its contents are, once `vmap` has taken it apart.
-    batched = torch._C._functorch.is_batchedtensor(x)
+    batched = _functorch.is_batchedtensor(x) or _functorch.is_legacy_batchedtensor(x)
     return not batched and forward_ad.unpack_dual(x).tangent is not None
 
 

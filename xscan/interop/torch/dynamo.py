@@ -4,12 +4,14 @@ A call goes into Dynamo's graph whole. The stages after it run the frontend as P
 tensors, and see only the operators that come out.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 
 from xscan.operators import tracer
 
@@ -36,7 +38,7 @@ def record(
     if not _any_tensor(operands):
         results = torch.compiler.disable(runner)(statement, operands, options, out)
         return results
-    results = _replay(_name(runner), _name(statement), operands, options, out)
+    results = _replay(_dual_level(), _name(runner), _name(statement), operands, options, out)
     return [*results[:-1], out[-1]] if out else results
 
 
@@ -57,7 +59,7 @@ def record_operator(
     combined = notes.add(ufuncs[0], (earlier, later)) if ufuncs else fn(earlier, later)
     notes.add("tuple" if isinstance(combined, tuple) else "return", _flat(combined))
     given = members if isinstance(xs, tuple) else xs
-    results = _replay_operator(_name(function), tuple(notes.steps), given, options)
+    results = _replay_operator(_dual_level(), _name(function), tuple(notes.steps), given, options)
     return _like(xs, _flat(results))
 
 
@@ -88,12 +90,15 @@ def _note_where(condition: Any, chosen: Any, otherwise: Any) -> Any:
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _replay(runner: _Name, statement: _Name, *arguments: Any) -> tuple[Any, ...]:
-    return tuple(_named(runner)(_named(statement), *_pinned(arguments)))
+def _replay(level: int, runner: _Name, statement: _Name, *arguments: Any) -> tuple[Any, ...]:
+    with _in_dual_level(level):
+        return tuple(_named(runner)(_named(statement), *_pinned(arguments)))
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _replay_operator(function: _Name, steps: Sequence[_Step], xs: Any, options: Any) -> Any:
+def _replay_operator(
+    level: int, function: _Name, steps: Sequence[_Step], xs: Any, options: Any
+) -> Any:
     def fn(earlier: Any, later: Any) -> Any:
         values = [*_flat(earlier), *_flat(later)]
         for op, noted in _pinned(steps):
@@ -103,7 +108,27 @@ def _replay_operator(function: _Name, steps: Sequence[_Step], xs: Any, options: 
             values.append(getattr(np, op)(*operands))
         return tuple(operands) if op == "tuple" else operands[0]
 
-    return _named(function)(fn, xs, **{name: _pinned(each) for name, each in options.items()})
+    with _in_dual_level(level):
+        return _named(function)(fn, xs, **{name: _pinned(each) for name, each in options.items()})
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _dual_level() -> int:
+    return int(forward_ad._current_level)
+
+
+@contextmanager
+def _in_dual_level(level: int) -> Iterator[None]:
+    """A graph enters forward mode without telling Python, whose record of it the plans go by."""
+    before = forward_ad._current_level
+    if level <= before:
+        yield
+        return
+    forward_ad._current_level = level
+    try:
+        yield
+    finally:
+        forward_ad._current_level = before
 
 
 def _any_tensor(operands: Sequence[Any]) -> bool:

@@ -9,6 +9,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from xscan.contract import BackwardOperands, SSDOperands
 from xscan.frontend.layers import state_step
@@ -49,7 +50,7 @@ def _parsed(text: str) -> Call:
 
 
 def _real(call: Call, operands: Sequence[Any]) -> Sequence[Any]:
-    with torch.no_grad():
+    with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):
         return [y.contiguous() for y in call(*operands)]
 
 

@@ -1,6 +1,6 @@
 """Sends each call the shortest way that loses nothing: to the kernels, or through torch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
@@ -49,10 +49,8 @@ class TorchPlan:
         if self._addressed and not (
             derivative or _transforming() or _dispatch_modes() or _jit_tracing()
         ):
-            if not out:
-                return self._kernels(operands, out)
-            # So that autograd notices if it saved the old values.
-            torch.autograd.graph.increment_version(out[-1])
+            if out:  # So that autograd notices if it saved the old values.
+                torch.autograd.graph.increment_version(out[-1])
             return self._kernels(operands, out)
         if self._call is None or not (self._compiled or derivative or _transforming()):
             return self._run_portable(operands, out)
@@ -73,7 +71,7 @@ class TorchPlan:
         return StridedPlan(problem, kernels_of(self._place.backend), memory)
 
     @cached_property
-    def _kernels(self) -> Any:
+    def _kernels(self) -> Callable[[Sequence[Any], Sequence[Any]], Sequence[Any]]:
         try:
             return self._strided
         except UnsupportedError:
