@@ -111,9 +111,9 @@ def test_full_suites_have_distinct_cases_that_fit(name, memory, monkeypatch):
     monkeypatch.setattr(layers.peers, "has_torch", lambda device: True)
     device = devices.Host()
     device.name, device.is_gpu, device.memory = name, name == "cuda", memory
-    for suite in bench.SUITES.values():
+    for title, suite in bench.SUITES.items():
         cases = list(suite(device, True))
-        assert cases or suite is bench.SUITES["dask"]  # It needs Dask, and is for the CPU.
+        assert cases or title in ("dask", "model")  # These need an optional library.
         assert len({case.name for case in cases}) == len(cases)
         assert all(case.bytes < 0.7 * memory for case in cases)
         assert all(set(case.calls) <= {"xscan", *PEERS} for case in cases)
