@@ -20,6 +20,7 @@ constexpr int SLOT = 2 * TILE;
 constexpr int WARPS = TEAM / WARP;
 constexpr int UNITS_PER_HEAD = (HEAD_SIZE + TILE - 1) / TILE;
 constexpr bool ONE_ROUND = STATE_SIZE <= PANELS * TILE;
+constexpr bool SKIP_BY_ROW = SKIP_ROWS > 1;  // whether D is (H, P)
 constexpr bool PACKED = GIVEN<Types::indices>;
 
 // Two weights, to multiply a pair of halves by with one rounding.
@@ -62,7 +63,7 @@ struct alignas(16) Findings {
   float dstep[TILE];
   float change[TILE];  // from what crosses a token to what crosses the next
   float entering;      // what crosses the first token
-  float dD[SKIP_BY_ROW ? HEAD_SIZE : 1];
+  float dD[SKIP_ROWS];
 };
 
 // One head's numbers for one chunk. In the caller's arrays they lie a cache line or more apart.
@@ -155,8 +156,8 @@ struct Backward {
   DEVICE Sequence sequence_of_chunk(int number) const {
     if constexpr (!PACKED) return sequence(number / 2 / (slots / batch));
     int low = 0;
-    for (int stride = 1 << (31 - __clz(sequences)); stride > 0; stride /= 2)
-      if (low + stride < sequences && sequence(low + stride).first_slot <= number / 2) low += stride;
+    for (int leap = 1 << (31 - __clz(sequences)); leap > 0; leap /= 2)
+      if (low + leap < sequences && sequence(low + leap).first_slot <= number / 2) low += leap;
     return sequence(low);
   }
 
@@ -167,7 +168,10 @@ struct Backward {
   }
 
   DEVICE bool is_first_round() const { return ONE_ROUND || round == 0; }
-  DEVICE int column_of(int panel) const { return ((ONE_ROUND ? 0 : round) * PANELS + panel) * TILE; }
+
+  DEVICE int column_of(int panel) const {
+    return (ONE_ROUND ? panel : round * PANELS + panel) * TILE;
+  }
 
   // How many of a panel's columns exist. May be negative.
   DEVICE int columns_of(int panel) const {
@@ -233,6 +237,8 @@ template <bool FORWARD> struct Direction {
 
 typedef Direction<true> Forward;
 typedef Direction<false> Reverse;
+
+DEVICE float total(Pair pair) { return pair.first + pair.second; }
 
 // Sums over each run of LANES lanes.
 template <int LANES = WARP> DEVICE float sum_over_lanes(float value) {

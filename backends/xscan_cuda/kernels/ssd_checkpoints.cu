@@ -46,7 +46,8 @@ template <bool FORWARD> struct Walker {
 
   DEVICE void request(int turn) const {
     if (turn < turns) {
-      auto& stage = shared.stages[u32(turn) % STAGES];
+      const int index = u32(turn) % STAGES;
+      auto& stage = shared.stages[index];
       const Chunk chunk = sequence.chunk(chunk_number(turn));
       rows.copy_to(stage.rows, chunk, 0, 0, unit.rows);
 #pragma unroll
@@ -54,15 +55,15 @@ template <bool FORWARD> struct Walker {
         columns.copy_to(stage.columns[panel], chunk, 0, panel * TILE,
                         pass.columns_of(first_panel + panel));
       const Record& record = pass.record(chunk_number(turn), unit.head);
-      if (team_warp() == 0) copy_struct(shared.weights[u32(turn) % STAGES], record.weights[FORWARD]);
+      if (team_warp() == 0) copy_struct(shared.weights[index], record.weights[FORWARD]);
     }
     commit_copies();
   }
 
   DEVICE void save(int turn) const {
-    Checkpoint* panels = pass.checkpoint(chunk_number(turn) / 2, unit_number, FORWARD) + first_panel;
+    Checkpoint* panels = pass.checkpoint(chunk_number(turn) / 2, unit_number, FORWARD);
 #pragma unroll
-    for (int panel = 0; panel < WALKED; ++panel) panels[panel].store(state[panel]);
+    for (int panel = 0; panel < WALKED; ++panel) panels[first_panel + panel].store(state[panel]);
   }
 
   DEVICE void run() {
@@ -74,11 +75,12 @@ template <bool FORWARD> struct Walker {
     });
     for (int turn = 0; turn < turns; ++turn) {
       const int index = uniform(u32(turn) % STAGES);
+      auto& stage = shared.stages[index];
       await_copies<STAGES - 2>();
       publish_tiles();
       __syncthreads();
       Factor<Half> gains;
-      Way::find_gains(gains, shared.stages[index].rows, shared.weights[index]);
+      Way::find_gains(gains, stage.rows, shared.weights[index]);
       const float decay = shared.weights[index].of_state;
       if (turn % 2 == 0) save(turn);
 #pragma unroll
@@ -87,8 +89,7 @@ template <bool FORWARD> struct Walker {
       begin_products(state, gains);
 #pragma unroll
       for (int panel = 0; panel < WALKED; ++panel)
-        multiply(state[panel], gains, Way::columns(shared.stages[index].columns[panel]).transposed(),
-                 true);
+        multiply(state[panel], gains, Way::columns(stage.columns[panel]).transposed(), true);
       commit_products();
       request(turn + STAGES - 1);
       await_products(state, gains);

@@ -8,17 +8,17 @@ struct Gatherer {
   const Backward& pass = work.pass;
   Sums dB[PANELS], dC[PANELS];
 
-  // Starts `total += (weight * rows) @ state`.
-  static DEVICE void gather(Sums (&total)[PANELS], Factor<Half>& rows, Pair weight,
+  // Starts `sums += (weight * rows) @ state`.
+  static DEVICE void gather(Sums (&sums)[PANELS], Factor<Half>& rows, Pair weight,
                             const Matrix (&state)[PANELS]) {
     each_pair([&](int k, int i) {
       u32& word = rows.word[0][k][i];
       word = Scale<Half>::by(both(in_row(weight, i)))(word);
     });
-    begin_products(total, rows);
+    begin_products(sums, rows);
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel)
-      multiply(total[panel], rows, state[panel].tile().transposed(), true);
+      multiply(sums[panel], rows, state[panel].tile().transposed(), true);
     commit_products();
   }
 
@@ -49,7 +49,7 @@ struct Gatherer {
   }
 
   // To an array that is laid out like dB.
-  template <class T> DEVICE void write(T* array, const Sums (&total)[PANELS]) const {
+  template <class T> DEVICE void write(T* array, const Sums (&sums)[PANELS]) const {
     const i64 token = i64(work.batch) * pass.length + work.chunk.start + pair_row(0);
     T* const upper = array + (token * pass.groups + work.group) * STATE_SIZE + pass.column_of(0);
     T* const lower = upper + i64(8 * STATE_SIZE) * pass.groups;
@@ -59,7 +59,7 @@ struct Gatherer {
         const int spare = pass.columns_of(panel) - pair_column(k, i);
         if (pair_row(i) >= work.chunk.count || spare <= 0) return;
         T* const target = (i % 2 ? lower : upper) + panel * TILE + pair_column(k, i);
-        const Pair pair = total[panel].get(k, i);
+        const Pair pair = sums[panel].get(k, i);
         if constexpr (STATE_SIZE % 2) {
           target[0] = cast<T>(pair.first);
           if (spare > 1) target[1] = cast<T>(pair.second);
@@ -76,7 +76,7 @@ struct Gatherer {
       const Turn turn{number};
       turn.await_ready();
       take_unit(turn.stage(), turn.notes(), work.unit(turn));
-      arrive_as_warp(turn.notes().done);
+      turn.notes().done.arrive();
     }
     sync_threads(HANDOVER_BARRIER, 2 * TEAM);
     const auto dscores = shared().neighbour[0].tile();

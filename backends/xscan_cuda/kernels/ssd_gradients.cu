@@ -8,8 +8,8 @@ ssd_gradients(const __grid_constant__ Backward pass) {
   const Work work(pass);
   if (work.chunk.count == 0) return;
   if (threadIdx.x < STAGES) {
-    shared().notes[threadIdx.x].ready.expect(WARPS);
-    shared().notes[threadIdx.x].done.expect(2 * WARPS);
+    shared().notes[threadIdx.x].ready.expect(TEAM);
+    shared().notes[threadIdx.x].done.expect(2 * TEAM);
   }
   __syncthreads();
 

@@ -70,7 +70,8 @@ struct Work {
     split = take(index, pass.splits);
     group = take(index, pass.groups);
     number += 2 * index;
-    const int heads = pass.heads / pass.groups, least = heads / pass.splits, rest = heads % pass.splits;
+    const int heads = pass.heads / pass.groups;
+    const int least = heads / pass.splits, rest = heads % pass.splits;
     first_unit = (group * heads + split * least + lesser(split, rest)) * UNITS_PER_HEAD;
     units = (least + (split < rest)) * UNITS_PER_HEAD;
     const Sequence sequence = pass.sequence_of_chunk(number);
@@ -84,7 +85,7 @@ struct Work {
 
 // A thread holds parts of two rows of each matrix, so a `Pair` also serves for one value a row.
 
-DEVICE Pair of_rows(const float (&values)[TILE]) { return {values[pair_row(0)], values[pair_row(1)]}; }
+DEVICE Pair of_rows(const float* values) { return {values[pair_row(0)], values[pair_row(1)]}; }
 DEVICE float in_row(Pair values, int i) { return i % 2 ? values.second : values.first; }
 
 DEVICE Pair from_start(const Levels& levels) { return fast_exp2(of_rows(levels.level)); }
@@ -97,7 +98,7 @@ DEVICE Pair to_end(const Levels& levels) {
 DEVICE Pair row_dots(const Sums& left, const Factor<Half>& right) {
   Pair parts[2] = {};
   each_pair([&](int k, int i) { parts[i % 2] = parts[i % 2] + left.get(k, i) * right.get(k, i); });
-  return {parts[0].first + parts[0].second, parts[1].first + parts[1].second};
+  return {total(parts[0]), total(parts[1])};
 }
 
 // The same as the diagonal of a product, which saves unpacking the halves.

@@ -128,7 +128,7 @@ struct Pairer {
     multiply(dx, mixing, dy.transposed(), true);
     commit_products();
     const auto [upper, lower] = terms.leaving;
-    note_rows(notes.leaving, to_adjoint + Pair{upper.first + upper.second, lower.first + lower.second});
+    note_rows(notes.leaving, to_adjoint + Pair{total(upper), total(lower)});
     dy.load(rows);
     const Pair own = step * of_rows(shared().own_score);
     await_products(dx, mixing);
@@ -147,7 +147,7 @@ struct Pairer {
       const Turn turn{number};
       turn.await_ready();
       take_unit(turn.stage(), turn.notes(), work.unit(turn));
-      arrive_as_warp(turn.notes().done);
+      turn.notes().done.arrive();
     }
     keep_upper(dscores, 0);
     store_rounded(shared().neighbour[0], dscores);

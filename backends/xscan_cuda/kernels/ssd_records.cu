@@ -12,11 +12,11 @@ struct Sheet {
   int number, first_head, batch;
   Chunk chunk;
 
-  static DEVICE int count(const Backward& pass) { return 2 * pass.slots * ((pass.heads + WARP - 1) / WARP); }
+  static DEVICE int per_chunk(const Backward& pass) { return (pass.heads + WARP - 1) / WARP; }
 
   DEVICE Sheet(const Backward& pass) : pass(pass) {
     i64 index = blockIdx.x;
-    first_head = WARP * take(index, (pass.heads + WARP - 1) / WARP);
+    first_head = WARP * take(index, per_chunk(pass));
     number = index;
     const Sequence sequence = pass.sequence_of_chunk(number);
     batch = sequence.batch;
@@ -72,7 +72,7 @@ ssd_decays(const __grid_constant__ Backward pass) {
   sheet.each_head([&](int h, Record& record) {
     const int t = 2 * lane_id();
     const Pair step = pair_at(steps[h], t), own = pair_at(log2_decays[h], t);
-    const float first = sum_before(own.first + own.second) + own.first;
+    const float first = sum_before(total(own)) + own.first;
     const Pair level{first, first + own.second};
     const float last = __shfl_sync(ALL_LANES, level.second, WARP - 1);
     pair_at(record.levels.level, t) = level;
@@ -80,8 +80,8 @@ ssd_decays(const __grid_constant__ Backward pass) {
     record.weights[0].of_tokens[t / 2] = Scale<Half>::by(fast_exp2(level));
     record.weights[1].of_tokens[t / 2] = Scale<Half>::by(step * fast_exp2(both(last) - level));
     if (lane_id() < 2) record.weights[lane_id()].of_state = fast_exp2(last);
-    if (sheet.chunk.count == 0)
-      for (int i = lane_id(); i < sizeof record.findings.dD / 4; i += WARP) record.findings.dD[i] = 0;
+    if (sheet.chunk.count == 0)  // No block will take it.
+      for (int i = lane_id(); i < SKIP_ROWS; i += WARP) record.findings.dD[i] = 0;
   });
 }
 
@@ -92,7 +92,7 @@ DEVICE void total_tokens(const Backward& pass) {
   sheet.each_head([&](int h, Record& record) {
     const int t = 2 * lane_id();
     const Pair change = pair_at(record.findings.change, t);
-    const float first = record.findings.entering + sum_before(change.first + change.second);
+    const float first = record.findings.entering + sum_before(total(change));
     pair_at(dsteps[h], t) = pair_at(record.findings.dstep, t);
     pair_at(crossings[h], t) = {first, first + change.first};
   });
@@ -108,10 +108,9 @@ DEVICE void total_tokens(const Backward& pass) {
 
 template <class T> DEVICE void total_skip(const Backward& pass, T* dD, int element) {
   __shared__ float sums[THREADS / WARP];
-  constexpr int ROWS = SKIP_BY_ROW ? HEAD_SIZE : 1;
   float sum = 0;
   for (int chunk = threadIdx.x; chunk < 2 * pass.slots; chunk += THREADS)
-    sum += pass.record(chunk, element / ROWS).findings.dD[element % ROWS];
+    sum += pass.record(chunk, element / SKIP_ROWS).findings.dD[element % SKIP_ROWS];
   sum = sum_over_lanes(sum);
   if (lane_id() == 0) sums[threadIdx.x / WARP] = sum;
   __syncthreads();
@@ -136,8 +135,8 @@ DEVICE void total_groups(const Backward& pass, i64 element) {
 // if several blocks have shared a group.
 extern "C" __global__ void __launch_bounds__(THREADS)
 ssd_totals(const __grid_constant__ Backward pass) {
-  const int skips = GIVEN<Types::D> * pass.heads * (SKIP_BY_ROW ? HEAD_SIZE : 1);
-  const int block = int(blockIdx.x) - Sheet::count(pass);
+  const int skips = GIVEN<Types::D> * pass.heads * SKIP_ROWS;
+  const int block = int(blockIdx.x) - 2 * pass.slots * Sheet::per_chunk(pass);
   if (block < 0) total_tokens(pass);
   else if (block < skips) total_skip(pass, pass.dD.data, block);
   else total_groups(pass, i64(block - skips) * THREADS + threadIdx.x);

@@ -27,7 +27,7 @@ template <bool FORWARD> struct Supplier {
     x.copy_to(stage.x, {0, work.chunk.count}, head, first_row, rows);
     dy.copy_to(stage.dy, {0, work.chunk.count}, head, first_row, rows);
     neighbour.copy_to(stage.neighbour, {0, work.neighbour.count}, head, first_row, rows);
-    const Checkpoint* saved = pass.checkpoint(work.number / 2, work.first_unit + turn.number, false);
+    const auto* saved = pass.checkpoint(work.number / 2, work.first_unit + turn.number, false);
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel) {
       saved[panel].copy_to(stage.adjoint[panel]);
@@ -58,7 +58,7 @@ template <bool FORWARD> struct Supplier {
       await_products(sums, gains);
       through = through + row_dots(store_rounded(moving, sums), saved);
     }
-    const float sum = sum_over_lanes(through.first + through.second);
+    const float sum = sum_over_lanes(total(through));
     if (lane_id() == 0) notes.through[warp] = sum;
   }
 
@@ -68,7 +68,7 @@ template <bool FORWARD> struct Supplier {
     const int t = 2 * lane_id();
     const Pair leaving = pair_at(notes.leaving, t), from_state = pair_at(notes.from_state, t);
     const Pair overlap = pair_at(notes.overlap, t);
-    Pair dstep = leaving + pair_at(shared().own_score, t) * overlap;
+    const Pair dstep = leaving + pair_at(shared().own_score, t) * overlap;
     Pair change = pair_at(notes.levels.step, t) * leaving - from_state;
     float through = 0;
 #pragma unroll
@@ -77,8 +77,8 @@ template <bool FORWARD> struct Supplier {
       through += notes.through[other];
     }
     const float entering = fast_exp2(notes.levels.level[TILE - 1]) * through +
-                           sum_over_lanes(from_state.first + from_state.second);
-    const float dD = sum_over_lanes(overlap.first + overlap.second);
+                           sum_over_lanes(total(from_state));
+    const float dD = sum_over_lanes(total(overlap));
 
     Findings& findings = pass.record(work.number, unit.head).findings;
     const bool adds = unit.first_row > 0 || !pass.is_first_round();
@@ -113,7 +113,7 @@ template <bool FORWARD> struct Supplier {
       sync_threads(SUPPLIER_BARRIER, TEAM);
       pass_neighbour(turn.stage(), turn.notes());
       publish_tiles();
-      arrive_as_warp(turn.notes().ready);
+      turn.notes().ready.arrive();
     }
   }
 };

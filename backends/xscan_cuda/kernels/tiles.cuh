@@ -23,11 +23,6 @@ DEVICE int lane_id() { return threadIdx.x % WARP; }
 DEVICE int team_rank() { return threadIdx.x % TEAM; }
 DEVICE int team_warp() { return team_rank() / WARP; }
 
-DEVICE void arrive_as_warp(Barrier& barrier) {
-  __syncwarp();
-  if (lane_id() == 0) barrier.arrive();
-}
-
 // Tells the compiler that all lanes hold the same value.
 DEVICE int uniform(int value) { return __shfl_sync(ALL_LANES, value, 0); }
 

@@ -131,7 +131,7 @@ def _kernels(
         STATE_SIZE=problem.sizes.state_size,
         PARTS=1,
         PANELS=panels,
-        SKIP_BY_ROW=_skip_rows(problem) > 1,
+        SKIP_ROWS=_skip_rows(problem),
         RECORD_BYTES=_record_bytes(problem),
     )
 
