@@ -173,6 +173,7 @@ struct Carrier {
     Matrix& matrix = stage.x[number];
     // Only in the plainest case does a warp overwrite just the part of x that it has read itself.
     if constexpr (PARTS > 1 || Layouts::x::BY_TIME) sync_threads(CARRIER_BARRIERS + number, TEAM);
+    else __syncwarp();
     if constexpr (PARTS == 1) {
       Factor<Half, PARTS> rounded;
       each_pair([&](int k, int i) { rounded.set(k, i, y.get(k, i)); });
