@@ -110,6 +110,11 @@ def test_a_users_operator_follows_its_closure():
         assert total.item() == 3 + 2 * weight
 
 
+def test_subnormals_are_kept_though_xla_flushes_them():
+    x = jnp.asarray(np.ones(4, np.int32).view(np.float32))
+    assert np.asarray(xscan.cumulative_sum(x)).view(np.int32).tolist() == [1, 2, 3, 4]
+
+
 def test_the_x64_flag_is_part_of_the_plan():
     x = jnp.ones(3, jnp.int8)
     assert (xscan.sum(x).dtype, xscan.logsumexp(x).dtype) == (jnp.int64, jnp.float64)

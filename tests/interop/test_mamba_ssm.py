@@ -1,6 +1,7 @@
 """The drop-in for mamba-ssm: against a token-by-token loop, and on a GPU against the package."""
 
 import inspect
+import sys
 from math import inf
 
 import pytest
@@ -144,7 +145,18 @@ def test_both_functions_compile_whole(put):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 class TestAgainstThePackage:
-    """One configuration with every option, since each costs Triton a long compile."""
+    """A few calls with many options each, since every variant costs Triton a compile."""
+
+    @pytest.fixture(autouse=True)
+    def untuned(self, monkeypatch):
+        """Leave each of the package's kernels one configuration: tuning takes minutes."""
+        pytest.importorskip("mamba_ssm.ops.triton.ssd_combined")
+        tuner = pytest.importorskip("triton.runtime.autotuner").Autotuner
+        modules = [module for name, module in sys.modules.items() if name.startswith("mamba_ssm.")]
+        for module in modules:
+            for kernel in vars(module).values():
+                if isinstance(kernel, tuner):
+                    monkeypatch.setattr(kernel, "configs", kernel.configs[-1:])
 
     @pytest.fixture
     def floats(self):

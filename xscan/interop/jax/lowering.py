@@ -23,6 +23,7 @@ from xscan.contract.strided import dense, schedule
 from xscan.frontend.ssd import check_offsets
 from xscan.interop.gradients.ssd import composed
 from xscan.interop.jax.framework import JAX
+from xscan.interop.jax.subnormals import keeping_subnormals
 from xscan.interop.kernels import backend_for, kernels_of, on_device
 
 try:
@@ -71,11 +72,15 @@ def with_kernels(platform: str, *arrays: Any, task: Task) -> Sequence[Any]:
         launch = _launch(problem, platform, outputs[0].__dlpack_device__()[1]) if gpu else planned
         if launch is None or launch.scratch_bytes > planned.scratch_bytes:
             raise RuntimeError("under JAX, xscan needs all the GPUs to be of one model")
-        if not gpu:
-            _check_offsets(problem, task.operands(inputs))
         *results, scratch = map(address, outputs)
         buffers = [*task.operands(list(map(address, inputs))), *results]
-        launch(buffers, context.stream if gpu else None, scratch if launch.scratch_bytes else None)
+        scratch = scratch if launch.scratch_bytes else None
+        if gpu:
+            launch(buffers, context.stream, scratch)
+        else:
+            _check_offsets(problem, task.operands(inputs))
+            with keeping_subnormals():
+                launch(buffers, None, scratch)
 
     types = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in problem.results]
     types.append(jax.ShapeDtypeStruct((planned.scratch_bytes,), np.uint8))

@@ -61,14 +61,12 @@ class TorchAdapter:
             raise TypeError(
                 "the tensor needs a gradient, which would be lost: call .detach() first"
             )
-        values: NDArray[Any]
-        if x.dtype is torch.bfloat16:
-            import ml_dtypes
+        if x.dtype is not torch.bfloat16:
+            return np.asarray(x.numpy(force=True))
+        import ml_dtypes
 
-            values = x.resolve_neg().view(torch.int16).numpy(force=True).view(ml_dtypes.bfloat16)
-        else:
-            values = x.numpy(force=True)
-        return values
+        bits = x.resolve_neg().view(torch.int16).numpy(force=True)
+        return np.asarray(bits.view(ml_dtypes.bfloat16))
 
     def plan(self, problem: Problem) -> Plan:
         """Solve a problem."""
