@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 import threading
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from pathlib import Path
@@ -37,8 +38,8 @@ class Device:
     context: Any
     handle: Any
     limits: Limits
-    kernels: dict[tuple[str, str], Any] = field(default_factory=dict)
-    """What has been built here, by source and name."""
+    built: dict[Hashable, Any] = field(default_factory=dict)
+    """The runtime's programs and kernel objects."""
 
     def __repr__(self) -> str:
         return f"{self.handle.name.strip()} in context {self.context.int_ptr:#x}"

@@ -15,7 +15,6 @@ from xscan_opencl.device import Device
 _OPTIONS = "-cl-std=CL1.2 -w"
 _UNCACHED = ("Portable Computing Language", "Oclgrind")
 """PoCL has its own cache, and asking for a binary makes it compile twice. Oclgrind interprets."""
-_BY_VALUE = (bytes, np.generic)
 _OUT_OF_ORDER = 1  # a cl_command_queue_properties bit
 _EVENTS_KEPT = 8
 """How many events an array may gather before those that a new one implies are dropped."""
@@ -36,32 +35,50 @@ class Kernel:
 
     def __init__(self, source: str, name: str, device: Device, group_size: int) -> None:
         self.source, self.name, self.device, self.group_size = source, name, device, group_size
-        self._built: tuple[Any, threading.Lock] | None = None
+        self._functions: dict[tuple[type, ...], _Function] = {}
 
     def launch(self, queue: Any, groups: int, arguments: Sequence[Any], after: list[Any]) -> Any:
         """Enqueue `groups` work-groups to run after some events, and return their event."""
-        function, lock = self._built or self._build()
-        size = self.group_size
-        with lock:  # A kernel object holds its arguments until it is enqueued.
-            for number, argument in enumerate(arguments):
-                if isinstance(argument, _BY_VALUE):  # `set_arg` is slow to find that out.
-                    function._set_arg_buf(number, argument)
-                else:
-                    function.set_arg(number, argument)
-            return self._enqueue(queue, function, (groups * size,), (size,), None, after)
+        types = tuple(map(type, arguments))
+        function = self._functions.get(types) or self._build(types)
+        return function(queue, groups * self.group_size, self.group_size, arguments, after)
 
-    def _build(self) -> tuple[Any, threading.Lock]:
+    def _build(self, types: tuple[type, ...]) -> "_Function":
+        built, source, key = self.device.built, self.source, (self.source, self.name, types)
+        with _building:
+            if source not in built:
+                built[source] = _program(source, self.device)
+            if key not in built:
+                built[key] = _Function(built[source], self.name, types)
+        self._functions[types] = built[key]
+        return self._functions[types]
+
+
+class _Function:
+    """A kernel object for one list of argument types.
+
+    NVIDIA's driver refuses a buffer in an argument that once held shared virtual memory.
+    """
+
+    def __init__(self, program: Any, name: str, types: tuple[type, ...]) -> None:
         import pyopencl as cl
 
+        self._kernel = kernel = cl.Kernel(program, name)
         self._enqueue = cl.enqueue_nd_range_kernel
-        kernels, key = self.device.kernels, (self.source, self.name)
-        with _building:
-            if key not in kernels:
-                function = cl.Kernel(_program(self.source, self.device), self.name)
-                kernels[key] = function, threading.Lock()
-        built: tuple[Any, threading.Lock] = kernels[key]
-        self._built = built
-        return built
+        self._lock = threading.Lock()
+        # `set_arg` takes longer than a launch to find that an argument goes by value.
+        self._setters = [
+            kernel._set_arg_buf if issubclass(kind, bytes | np.generic) else kernel.set_arg
+            for kind in types
+        ]
+
+    def __call__(
+        self, queue: Any, items: int, group_size: int, arguments: Sequence[Any], after: list[Any]
+    ) -> Any:
+        with self._lock:  # A kernel object holds its arguments until it is enqueued.
+            for number, setter in enumerate(self._setters):
+                setter(number, arguments[number])
+            return self._enqueue(queue, self._kernel, (items,), (group_size,), None, after)
 
 
 Call: TypeAlias = tuple[Kernel, int, Sequence[Any]]
