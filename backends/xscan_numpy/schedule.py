@@ -61,7 +61,7 @@ def scan(geometry: ScanGeometry, vector_bytes: int, scratch: int = 0) -> Schedul
 
 def reduce(geometry: ReduceGeometry, vector_bytes: int, scratch: int = 0) -> Schedule:
     """Schedule a reduction, given the scratch bytes that are taken already."""
-    geometry = _with_a_batch(geometry)
+    geometry = _with_a_batch(_forwards(geometry) if geometry.operator.commutes else geometry)
     operator, axes = geometry.operator, list(geometry.axes)
     if operator.commutes and len(axes) > 1 and axes[-1].size < min(RUN, axes[-2].size):
         axes[-2:] = axes[-1], axes[-2]
@@ -193,6 +193,17 @@ def _of_states(operator: Operator, finished: bool) -> Operator:
     """Return the operator that folds stored states."""
     resumed = (operator if finished else operator.unfinished()).resumed()
     return replace(resumed, wide=operator.wide)
+
+
+def _forwards(geometry: ReduceGeometry) -> ReduceGeometry:
+    """Turn round the axes along which the first input runs backwards."""
+    tracks, axes = list(geometry.tracks), list(geometry.axes)
+    for at, (size, strides) in enumerate(axes):
+        if strides[0] < 0:
+            ends = zip(tracks, strides, strict=True)
+            tracks = [track._replace(offset=track.offset + (size - 1) * by) for track, by in ends]
+            axes[at] = Loop(size, tuple(-stride for stride in strides))
+    return replace(geometry, tracks=tuple(tracks), axes=tuple(axes))
 
 
 def _once(geometry: Geometry) -> Loop:

@@ -204,11 +204,13 @@ class Arguments:
             Span(start, (size - start).at_most(step), strides)
             for start, (size, step, *strides) in zip(totals[tracks:], self._cuts, strict=True)
         )
-        corner = Cursor(self._variant, self._buffers, totals[:tracks], self._ahead(lines, axis))
+        corner = Cursor(
+            self._variant, self._buffers, totals[:tracks], self._ahead(lines, axis, repeats)
+        )
         return Tile(corner, lines, axis, repeats, self._readable - axis.start)
 
-    def _ahead(self, lines: Span, axis: Span) -> list[Value]:
-        """Look some vectors ahead: down the axis, or to later lines if they are short."""
+    def _ahead(self, lines: Span, axis: Span, repeats: Span) -> list[Value]:
+        """Look some vectors ahead: down the axis, or to its later turns if it is short."""
         variant = self._variant
         near, elements = _AHEAD_IN_A_STREAM * variant.lanes, _AHEAD_IN_A_BLOCK * variant.lanes
         if variant.across:
@@ -217,7 +219,9 @@ class Arguments:
             )
             return [rows * stride for stride in axis.strides]
         later = (axis.size + (elements - 1)) / axis.size
-        strides = zip(lines.strides, axis.strides, strict=True)
+        pairs = zip(repeats.strides, lines.strides, strict=True)
+        turns = [(repeats.size > 1).where(*pair) for pair in pairs]
+        strides = zip(turns, axis.strides, strict=True)
         return [(later > 1).where(later * over, near * down) for over, down in strides]
 
     def _take(self, count: int, kind: Type = WORD) -> list[Value]:

@@ -23,6 +23,7 @@ _LONGEST_TASK = 1 << 29
 """In the same unit: some tens of milliseconds."""
 _FEWEST_TILES = {True: 8, False: 64}
 """By whether the problem is a scan, for which pieces mean reading the input twice."""
+_FEWEST_LANES = 4
 _SHORTEST_PIECE = 256
 _LONGEST_CHAIN = 8192
 """Roundings in a row: in float64 they add up to less than 1e-12."""
@@ -66,6 +67,9 @@ def choose(geometry: Geometry, axis: Loop, repeats: Loop, copies: int, vector_by
     lanes = _lanes(operator, vector_bytes)
     across, leader = _direction(geometry, axis, lanes)
     lines, length = geometry.batch[leader], axis.size * repeats.size
+    work = geometry.lines * copies * length * cost(operator)
+    while across and work > _WORTH_SHARING and lanes // 2 >= max(lines.size, _FEWEST_LANES):
+        lanes //= 2
     pitch, axis_pitch = _pitch(geometry, lines), _pitch(geometry, axis)
     densest = min(_pitch(geometry, loop) for loop in (axis, repeats, *geometry.batch))
 
@@ -80,7 +84,6 @@ def choose(geometry: Geometry, axis: Loop, repeats: Loop, copies: int, vector_by
         longest = int(_CACHED_BYTES // axis_pitch)
     abreast = strip if across or axis_pitch > pitch else 1
 
-    work = geometry.lines * copies * length * cost(operator)
     tiles = geometry.lines // lines.size * copies * -(-lines.size // abreast)
     if work > _WORTH_SHARING and tiles < _FEWEST_TILES[scans]:
         longest = min(longest, _TILE // abreast)
@@ -111,10 +114,10 @@ def _lanes(operator: Operator, vector_bytes: int) -> int:
 def _direction(geometry: Geometry, axis: Loop, lanes: int) -> tuple[bool, int]:
     """Lay the vectors on the densest loop that is long enough for them, or else on the longest."""
     batch = sorted(range(len(geometry.batch)), key=lambda at: _pitch(geometry, geometry.batch[at]))
-    # A scan along the axis takes several `combine`s a vector, so across it may waste more lanes.
+    # A reduction that must keep its order joins whole blocks, which short lines would not fill.
     scans = isinstance(geometry, ScanGeometry)
     length = 3 * lanes / 4 if scans or geometry.operator.commutes else 4 * lanes
-    width = lanes / 4 if scans else lanes / 2
+    width = min(_FEWEST_LANES, lanes / 2)
     options = [(axis, axis.size / length, False, batch[0])]
     options += [(geometry.batch[at], geometry.batch[at].size / width, True, at) for at in batch]
     _, _, across, leader = min(
