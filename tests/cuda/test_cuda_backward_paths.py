@@ -15,6 +15,7 @@ GPUS = {
     "sm_80": {"architecture": 80, "shared_bytes": 163 * 1024},
     "99KB": {"architecture": 80, "shared_bytes": 99 * 1024},
 }
+SPLITS = pytest.mark.parametrize("multiprocessors", [1, 999], ids=["whole_groups", "split_groups"])
 
 
 def run(cuda, operands, **placed):
@@ -37,16 +38,17 @@ def usual(L=300, H=7, **options):
 
 
 @pytest.mark.parametrize("gpu", GPUS)
-@pytest.mark.parametrize("multiprocessors", [1, 132], ids=["whole_groups", "split_groups"])
+@SPLITS
 def test_each_gpu(cuda, pretend, gpu, multiprocessors):
     pretend(**GPUS[gpu], multiprocessors=multiprocessors)
     check(cuda, adjoint.sample(2, 330, 10, 64, 2, 128, "bfloat16", D="H"))
 
 
 @pytest.mark.parametrize(("P", "N"), [(16, 16), (81, 131), (128, 256)])
-def test_sizes(cuda, pretend, P, N):
-    pretend()
-    check(cuda, adjoint.sample(2, 150, 4, P, 2, N, "float16"))
+@SPLITS
+def test_sizes(cuda, pretend, P, N, multiprocessors):
+    pretend(multiprocessors=multiprocessors)
+    check(cuda, adjoint.sample(1, 150, 12, P, 2, N, "float16"))
 
 
 @pytest.mark.parametrize("L", [1, 64, 65, 128, 129, 256])
@@ -100,6 +102,13 @@ def test_the_gradient_of_a_decay_does_not_cancel(cuda, pretend, log_decay):
     operands = usual(700, 3)
     operands.log_decay[...] = log_decay
     check(cuda, operands)
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+@SPLITS
+def test_a_small_case_for_the_sanitizer(cuda, pretend, gpu, multiprocessors):
+    pretend(**GPUS[gpu], multiprocessors=multiprocessors)
+    check(cuda, usual(130, 5))
 
 
 def test_wild_offsets_neither_hang_nor_fault(cuda, pretend):

@@ -75,22 +75,37 @@ struct Record {
 
 static_assert(sizeof(Record) == RECORD_BYTES);
 
-// A panel of S or G, as 8 x 8 matrices in the order that lets a team store them without gaps.
-struct Checkpoint {
-  u32 word[WARPS][SLICES][4][WARP];
+// Returns the matrix as it was stored.
+DEVICE Factor<Half> store_rounded(Matrix& matrix, const Sums& sums) {
+  Factor<Half> rounded;
+  each_pair([&](int k, int i) { rounded.set(k, i, sums.get(k, i)); });
+#pragma unroll
+  for (int k = 0; k < SLICES; ++k) matrix.tile().store(k, rounded);
+  return rounded;
+}
 
-  DEVICE void store(const Sums& panel) {
-    each_pair([&](int k, int i) {
-      const Pair pair = panel.get(k, i);
-      word[team_warp()][k][i][lane_id()] = pack<Half>(pair.first, pair.second);
-    });
+// A panel of S or G, byte for byte as it lies in shared memory. Each warp moves its own rows.
+struct Checkpoint {
+  u8 bytes[TILE_BYTES];
+
+  static DEVICE u32 place(int j) { return 16 * ((team_warp() * PIECES + j) * WARP + lane_id()); }
+
+  DEVICE void store(const Sums& panel, Matrix& staging) {
+    store_rounded(staging, panel);
+    __syncwarp();
+    PackedPiece pieces[PIECES];
+#pragma unroll
+    for (int j = 0; j < PIECES; ++j)
+      pieces[j] = shared_at<PackedPiece>(shared_address(&staging) + place(j));
+#pragma unroll
+    for (int j = 0; j < PIECES; ++j) store_if(true, bytes + place(j), pieces[j].item);
+    __syncwarp();
   }
 
   DEVICE void copy_to(Matrix& matrix) const {
-    const int line = lane_id() % 8, i = lane_id() / 8;
 #pragma unroll
-    for (int k = 0; k < SLICES; ++k)
-      copy_async(matrix.tile().block(0, team_warp(), k), &word[team_warp()][k][i][4 * line]);
+    for (int j = 0; j < PIECES; ++j)
+      copy_async(shared_address(&matrix) + place(j), bytes + place(j));
   }
 };
 
@@ -177,8 +192,6 @@ struct Backward {
   DEVICE int columns_of(int panel) const {
     return STATE_SIZE % (PANELS * TILE) ? lesser(STATE_SIZE - column_of(panel), TILE) : TILE;
   }
-
-  DEVICE i64 group_elements() const { return i64(batch) * length * groups * STATE_SIZE; }
 };
 
 // Copies tiles of one array, paying for the address of the first one only.

@@ -4,6 +4,7 @@
 
 struct Shared {
   struct { Matrix rows, columns[WALKED]; } stages[STAGES];
+  Matrix staging;
   Weights weights[STAGES];
 };
 
@@ -63,7 +64,8 @@ template <bool FORWARD> struct Walker {
   DEVICE void save(int turn) const {
     Checkpoint* panels = pass.checkpoint(chunk_number(turn) / 2, unit_number, FORWARD);
 #pragma unroll
-    for (int panel = 0; panel < WALKED; ++panel) panels[first_panel + panel].store(state[panel]);
+    for (int panel = 0; panel < WALKED; ++panel)
+      panels[first_panel + panel].store(state[panel], shared.staging);
   }
 
   DEVICE void run() {
@@ -104,7 +106,7 @@ template <bool FORWARD> struct Walker {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS, 3)
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
 ssd_checkpoints(const __grid_constant__ Backward pass) {
   i64 index = blockIdx.x;  // Blocks that read the same B or C run together.
   const int first_panel = WALKED * take(index, PANELS / WALKED);

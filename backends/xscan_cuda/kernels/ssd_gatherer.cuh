@@ -48,25 +48,35 @@ struct Gatherer {
     }
   }
 
-  // To an array that is laid out like dB.
-  template <class T> DEVICE void write(T* array, const Sums (&sums)[PANELS]) const {
-    const i64 token = i64(work.batch) * pass.length + work.chunk.start + pair_row(0);
-    T* const upper = array + (token * pass.groups + work.group) * STATE_SIZE + pass.column_of(0);
-    T* const lower = upper + i64(8 * STATE_SIZE) * pass.groups;
+  DEVICE void write(const Array<Half>& array, const Sums (&sums)[PANELS],
+                    Matrix (&staging)[PANELS]) const {
+#pragma unroll
+    for (int panel = 0; panel < PANELS; ++panel) store_rounded(staging[panel], sums[panel]);
+    sync_threads(GATHERER_BARRIER, TEAM);
+#pragma unroll
+    for (int panel = 0; panel < PANELS; ++panel) {
+      Window<Half, Layouts::dB> window(array, work.batch, work.chunk, work.group,
+                                       pass.column_of(panel), pass.columns_of(panel));
+      copy_out(window, staging[panel], false);
+    }
+  }
+
+  DEVICE void write_share(int number, const Sums (&sums)[PANELS]) const {
+    const i64 token = (i64(number) * pass.batch + work.batch) * pass.length + work.chunk.start;
+    float* const first = pass.shares + (token * pass.groups + work.group) * STATE_SIZE;
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel)
       each_pair([&](int k, int i) {
         const int spare = pass.columns_of(panel) - pair_column(k, i);
         if (pair_row(i) >= work.chunk.count || spare <= 0) return;
-        T* const target = (i % 2 ? lower : upper) + panel * TILE + pair_column(k, i);
+        float* const row = first + i64(pair_row(i)) * pass.groups * STATE_SIZE;
+        const int column = pass.column_of(panel) + pair_column(k, i);
         const Pair pair = sums[panel].get(k, i);
-        if constexpr (STATE_SIZE % 2) {
-          target[0] = cast<T>(pair.first);
-          if (spare > 1) target[1] = cast<T>(pair.second);
-        } else if constexpr (SAME<T, float>) {
-          pair_at(target, 0) = pair;
+        if constexpr (STATE_SIZE % 2 == 0) {
+          pair_at(row, column) = pair;
         } else {
-          *reinterpret_cast<u32*>(target) = pack<T>(pair.first, pair.second);
+          row[column] = pair.first;
+          if (spare > 1) row[column + 1] = pair.second;
         }
       });
   }
@@ -91,11 +101,11 @@ struct Gatherer {
     commit_products();
     await_products(dB, dC);
     if (pass.splits == 1) {
-      write(pass.dB.data, dB);
-      write(pass.dC.data, dC);
+      write(pass.dB, dB, shared().stages[0].adjoint);
+      write(pass.dC, dC, shared().stages[0].state);
     } else {
-      write(pass.shares + work.split * pass.group_elements(), dB);
-      write(pass.shares + (pass.splits + work.split) * pass.group_elements(), dC);
+      write_share(work.split, dB);
+      write_share(pass.splits + work.split, dC);
     }
   }
 };

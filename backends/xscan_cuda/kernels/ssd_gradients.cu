@@ -1,7 +1,7 @@
 // The gradients of one chunk of an SSD layer, on tensor cores: see ssd_gradients.cuh.
 
 // Hopper lets the supplier hand registers to the others.
-constexpr int SUPPLIER_REGISTERS = 96, PAIRER_REGISTERS = 208, GATHERER_REGISTERS = 200;
+constexpr int SUPPLIER_REGISTERS = 112, PAIRER_REGISTERS = 192, GATHERER_REGISTERS = 200;
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 ssd_gradients(const __grid_constant__ Backward pass) {

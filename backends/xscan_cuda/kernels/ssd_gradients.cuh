@@ -43,7 +43,7 @@ static_assert(sizeof(Shared) == SHARED_BYTES);
 
 DEVICE Shared& shared() { return *reinterpret_cast<Shared*>(shared_memory); }
 
-enum HardwareBarrier { SUPPLIER_BARRIER = 1, PAIRER_BARRIER, HANDOVER_BARRIER };
+enum HardwareBarrier { SUPPLIER_BARRIER = 1, PAIRER_BARRIER, GATHERER_BARRIER, HANDOVER_BARRIER };
 
 // A unit's turn in a block.
 struct Turn {
@@ -123,11 +123,21 @@ DEVICE void note_rows(float* note, Pair parts, int rows = TILE) {
   }
 }
 
-// Returns the matrix as it was stored.
-DEVICE Factor<Half> store_rounded(Matrix& matrix, const Sums& sums) {
-  Factor<Half> rounded;
-  each_pair([&](int k, int i) { rounded.set(k, i, sums.get(k, i)); });
+// Writes a matrix to global memory, or adds it to what is there.
+template <class Layout>
+DEVICE void copy_out(Window<Half, Layout>& window, const Matrix& matrix, bool adds) {
+  if (adds) window.fetch();
 #pragma unroll
-  for (int k = 0; k < SLICES; ++k) matrix.tile().store(k, rounded);
-  return rounded;
+  for (int j = 0; j < PIECES; ++j) {
+    Piece<Half> piece = shared_at<Piece<Half>>(piece_address(matrix, 0, j));
+    if (adds) {
+      const Piece<Half> before = window.fetched(j);
+#pragma unroll
+      for (int i = 0; i < PIECE; i += 2) {
+        const Pair sum = pair_of(piece, i) + pair_of(before, i);
+        *reinterpret_cast<u32*>(piece.item + i) = pack<Half>(sum.first, sum.second);
+      }
+    }
+    window.write(j, piece);
+  }
 }

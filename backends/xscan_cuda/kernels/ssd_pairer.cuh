@@ -10,6 +10,7 @@
 struct Pairer {
   const Work& work;
   const Backward& pass = work.pass;
+  const int warp = uniform(team_warp());
   Sums scores, dscores;
 
   // This thread's parts of the sums that go into `Notes`.
@@ -43,10 +44,12 @@ struct Pairer {
     keep_upper(scores, 1);
   }
 
-  // Given x @ dy'.
-  DEVICE void pair_up(const Sums& products, Levels& levels, Factor<Half>& mixing, Terms& terms) {
+  // Takes the tokens t of slice `k`, given x @ dy'.
+  DEVICE void pair_up(int k, const Sums& products, Levels& levels, Factor<Half>& mixing,
+                      Terms& terms) {
     const Pair own_level = of_rows(levels.level), step = of_rows(levels.step);
-    each_pair([&](int k, int i) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
       // Where t < s the gap is positive. Its power must stay finite for a score of zero to mask it.
       const Pair gap = pair_at(levels.level, pair_column(k, i)) - both(in_row(own_level, i));
       const Pair fade = fast_exp2(Pair{lesser(gap.first, 127.f), lesser(gap.second, 127.f)});
@@ -55,7 +58,7 @@ struct Pairer {
       dscores.set(k, i, dscores.get(k, i) + stepped * fade);
       terms.leaving[i % 2] = terms.leaving[i % 2] + mixed * products.get(k, i);
       terms.from_earlier[2 * k + i / 2] = terms.from_earlier[2 * k + i / 2] + mixed * stepped;
-    });
+    }
   }
 
   // Sums the columns over this warp's rows. Each exchange halves what a lane holds.
@@ -79,20 +82,7 @@ struct Pairer {
     sync_threads(PAIRER_BARRIER, TEAM);
     Window<Half, Layouts::dx> window(pass.dx, work.batch, work.chunk, 0, 0, unit.rows);
     window.first += i64(unit.head) * HEAD_SIZE + unit.first_row;
-    if (!pass.is_first_round()) window.fetch();
-#pragma unroll
-    for (int j = 0; j < PIECES; ++j) {
-      Piece<Half> piece = shared_at<Piece<Half>>(piece_address(matrix, 0, j));
-      if (!pass.is_first_round()) {
-        const Piece<Half> before = window.fetched(j);
-#pragma unroll
-        for (int i = 0; i < PIECE; i += 2) {
-          const Pair sum = pair_of(piece, i) + pair_of(before, i);
-          *reinterpret_cast<u32*>(piece.item + i) = pack<Half>(sum.first, sum.second);
-        }
-      }
-      window.write(j, piece);
-    }
+    copy_out(window, matrix, !pass.is_first_round());
   }
 
   DEVICE float skip(Unit unit, int row) const {
@@ -108,9 +98,11 @@ struct Pairer {
     multiply(products, Forward::rows(stage.x), dy, false);
     commit_products();
     await_products(products);
-    Factor<Half> mixing, rows;
+    Factor<Half> mixing = {}, rows;
     Terms terms = {};
-    pair_up(products, notes.levels, mixing, terms);
+#pragma unroll
+    for (int k = 0; k < SLICES; ++k)
+      if (k >= warp) pair_up(k, products, notes.levels, mixing, terms);
 
     begin_products();
 #pragma unroll

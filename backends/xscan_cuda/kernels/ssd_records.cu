@@ -120,7 +120,7 @@ template <class T> DEVICE void total_skip(const Backward& pass, T* dD, int eleme
 }
 
 DEVICE void total_groups(const Backward& pass, i64 element) {
-  const i64 elements = pass.group_elements();
+  const i64 elements = i64(pass.batch) * pass.length * pass.groups * STATE_SIZE;
   if (element >= elements) return;
   float dB = 0, dC = 0;
   for (int split = 0; split < pass.splits; ++split) {

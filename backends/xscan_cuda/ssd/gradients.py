@@ -115,7 +115,7 @@ def divide(problem: BackwardProblem, device: Device) -> Division:
 
     # Walkers that are few are made more and lighter, and each reads further ahead.
     crowded = 2 * sizes.states * units >= device.multiprocessors
-    walker = (panels, 3) if crowded else (1, 6)
+    walker = (panels, 4) if crowded else (1, 6 if stages > 1 else 5)
     return Division(panels, stages, min(range(1, heads + 1), key=cost), *walker)
 
 
@@ -125,7 +125,7 @@ def _kernels(
     """Return the four kernels, in the order that they first run."""
     panels, stages, _, walked, walker_stages = division
     layouts = "".join(arrays.describe(name) for name in ("x", "B", "C", "dy"))
-    layouts += arrays.describe("dx", may_transpose=False)
+    layouts += "".join(arrays.describe(name, may_transpose=False) for name in ("dx", "dB"))
     definitions = f"typedef Types::x Half;\nstruct Layouts {{\n{layouts}}};\n" + constants(
         HEAD_SIZE=problem.sizes.head_size,
         STATE_SIZE=problem.sizes.state_size,
@@ -147,7 +147,7 @@ def _kernels(
             source, name, device, layout=layout, threads=threads, shared_bytes=shared_bytes
         )
 
-    walker_bytes = walker_stages * (1 + walked) * _TILE_BYTES + 1024 * ceil_div(walker_stages, 3)
+    walker_bytes = (walker_stages * (1 + walked) + 1) * _TILE_BYTES + 2048
     finder_bytes = _finder_bytes(panels, stages)
     return [
         kernel("ssd_decays", _SHEET_THREADS, 0, "ssd_records.cu"),
