@@ -64,7 +64,7 @@ def forward(device: Device, full: bool) -> Iterator[Case]:
 def backward(device: Device, full: bool) -> Iterator[Case]:
     """The forward pass and the gradients of all its operands, through torch."""
     if peers.has_torch(device):
-        for name in LAYERS if device.is_gpu and full else ("S1",):
+        for name in ("S2", "S3", "S4") if device.is_gpu and full else ("S1",):
             yield _layer(device, name, _half() if device.is_gpu else "float32", "backward")
 
 
