@@ -17,6 +17,8 @@ from xscan_numpy.tiles import RUN
 
 _TILE = 1 << 16
 """Elements in a tile, where there is a choice."""
+_SMALLEST_TILE = 32
+"""A reduction with smaller ones spends longer finding them than it would gathering."""
 _WORTH_SHARING = 1 << 20
 """The work, in elements times their cost, below which a second pass costs more than it gains."""
 _LONGEST_TASK = 1 << 29
@@ -117,7 +119,7 @@ def _direction(geometry: Geometry, axis: Loop, lanes: int) -> tuple[bool, int]:
     # A reduction that must keep its order joins whole blocks, which short lines would not fill.
     scans = isinstance(geometry, ScanGeometry)
     length = 3 * lanes / 4 if scans or geometry.operator.commutes else 4 * lanes
-    width = min(_FEWEST_LANES, lanes / 2)
+    width = max(min(_FEWEST_LANES, lanes / 2), 0 if scans else _SMALLEST_TILE / axis.size)
     options = [(axis, axis.size / length, False, batch[0])]
     options += [(geometry.batch[at], geometry.batch[at].size / width, True, at) for at in batch]
     _, _, across, leader = min(

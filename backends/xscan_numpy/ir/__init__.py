@@ -1,0 +1,10 @@
+"""A small writer of LLVM IR: typed scalars and vectors with Python's operators, and control flow.
+
+Kernels spell out their vectors instead of hoping for a vectoriser. LLVM splits a vector that is
+wider than the processor's, so the same kernel serves any target.
+"""
+
+from xscan_numpy.ir.functions import Function, Module
+from xscan_numpy.ir.values import FLAG, POINTER, WORD, Operand, Type, Value, Variable
+
+__all__ = ["FLAG", "POINTER", "WORD", "Function", "Module", "Operand", "Type", "Value", "Variable"]
