@@ -6,6 +6,7 @@ from math import prod
 from typing import NamedTuple
 
 from xscan.contract import Loop, Track
+from xscan.contract.rounding import ceil_div, power_above, power_below, round_up
 from xscan.operators import Operator
 from xscan.operators.dtypes import ITEMSIZE
 
@@ -55,14 +56,14 @@ class Lines:
         size = widest = 0
         for dtype in self.operator.state:
             alignment = min(ITEMSIZE[dtype], 8)
-            size, widest = size + -size % alignment + ITEMSIZE[dtype], max(widest, alignment)
-        return -(-(size + -size % widest) // 4)
+            size, widest = round_up(size, alignment) + ITEMSIZE[dtype], max(widest, alignment)
+        return ceil_div(round_up(size, widest), 4)
 
     @property
     def handed_on(self) -> int:
         """The bytes of scratch for each line of a box, if lines are longer than a box."""
         words = self.state_words
-        return 4 * words if self.reduces else 8 if words == 1 else 16 * -(-words // 3)
+        return 4 * words if self.reduces else 8 if words == 1 else 16 * ceil_div(words, 3)
 
 
 class Side(NamedTuple):
@@ -74,7 +75,7 @@ class Side(NamedTuple):
     @property
     def boxes(self) -> int:
         """How many boxes cover the loop."""
-        return -(-self.loop.size // self.size)
+        return ceil_div(self.loop.size, self.size)
 
 
 class Box(NamedTuple):
@@ -133,7 +134,7 @@ def _fit(lines: Lines, tile_bytes: int) -> Box:
     once = Loop(1, (0,) * len(lines.tracks))
     leader = _leader(lines)
     batch = sorted(lines.batch, key=lambda loop: _distance(loop, leader))
-    length = _power_above(lines.axis.size)
+    length = power_above(lines.axis.size)
     general = lines.axis.size * prod(loop.size for loop in batch) <= SMALL
     across = not general and batch and _distance(batch[0], leader) < _distance(lines.axis, leader)
     inner = batch.pop(0) if across else once
@@ -148,9 +149,9 @@ def _fit(lines: Lines, tile_bytes: int) -> Box:
         slots = min(slots, SMALL_SLOTS)
         steps, width = SMALL_STEPS if length <= SMALL_STEPS else slots, 1
     else:
-        narrowest = min(_column_width(lines, leader, slots, sum(read)), _power_above(inner.size))
+        narrowest = min(_column_width(lines, leader, slots, sum(read)), power_above(inner.size))
         steps = min(length, slots // narrowest)
-        width = min(_power_above(inner.size), slots // steps)
+        width = min(power_above(inner.size), slots // steps)
     height = slots // (steps * width)
     # The nearest loop that fills the box, or else the longest.
     outer = max(batch, key=lambda loop: min(loop.size, height), default=once)
@@ -164,13 +165,9 @@ def _column_width(lines: Lines, leader: int, slots: int, bytes_read: int) -> int
     size = max(ITEMSIZE[track.dtype], 2)
     width = COLUMN_BYTES // size
     if lines.axis.strides[leader] % width or track.alignment < 16:
-        shortest = _power_above(max(SCRATCH_RATIO * lines.handed_on // max(bytes_read, 1), 1))
+        shortest = power_above(SCRATCH_RATIO * lines.handed_on // max(bytes_read, 1))
         width = max(width, min(UNALIGNED_COLUMN_BYTES // size, slots // shortest))
     return min(width, slots // 64)
-
-
-def _power_above(size: int) -> int:
-    return 1 << (size - 1).bit_length()
 
 
 def _distance(loop: Loop, track: int) -> float:
@@ -200,8 +197,7 @@ def _slots(lines: Lines, read: Sequence[int], tile_bytes: int) -> int:
         bytes_each = _shared_by(read, written)
     cost = sum(len(graph.nodes) for graph in (operator.lift, operator.combine, operator.finish))
     items = max(min(MOST_ITEMS, MOST_UNROLLED // cost), 1)
-    most = max(min(tile_bytes // max(bytes_each, 1), THREADS * items), 64)
-    return 1 << most.bit_length() - 1
+    return power_below(max(min(tile_bytes // max(bytes_each, 1), THREADS * items), 64))
 
 
 def _shared_by(inputs: Sequence[int], outputs: Sequence[int]) -> int:

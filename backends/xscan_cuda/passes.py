@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from xscan.contract import Loop, ReduceGeometry, Track
 from xscan.contract.geometry import merged
+from xscan.contract.rounding import round_up
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_cuda.boxes import Box, Lines, choose_box
 
@@ -62,7 +63,7 @@ def _early_pass(
     states = []
     for track in lines.tracks[inputs:]:
         states.append(track._replace(offset=used // ITEMSIZE[track.dtype]))
-        used += -(-size * box.steps.boxes * ITEMSIZE[track.dtype] // 16) * 16
+        used += round_up(size * box.steps.boxes * ITEMSIZE[track.dtype], 16)
     left = [reading(loop, strides[at]) for at, loop in enumerate(loops)]
     chunks = reading(axis._replace(size=box.steps.boxes), size)
     remaining = replace(

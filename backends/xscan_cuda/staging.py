@@ -3,6 +3,7 @@
 from math import gcd
 from typing import NamedTuple
 
+from xscan.contract.rounding import round_up
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_cuda.boxes import Box, Lines
 
@@ -46,7 +47,7 @@ def stage(lines: Lines, box: Box) -> tuple[list[Staging], int]:
             spare.remove(twin)
             staging = staging._replace(offset=twin[1].offset)
         else:
-            end += -(-slots * size // 16) * 16
+            end += round_up(slots * size, 16)
         if is_input and not lines.reduces and lanes == box.lanes:
             spare.append((size, staging))
         stagings.append(staging)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from xscan.contract import PROTOCOL_VERSION, Array, Plan, Problem, Spec, Traits
 from xscan.operators import DType
+from xscan.operators.dtypes import numpy_dtype
 from xscan_portable.plan import PortablePlan
 from xscan_portable.space import Place, Space
 
@@ -86,9 +87,7 @@ class PortableBackend:
         """Copy an array to the host."""
         place = Place.of(x)
         if _name(place, x.dtype) == "bfloat16":  # NumPy's DLPack does not know it.
-            import ml_dtypes
-
-            return self.to_numpy(Space(place).cast(x, "float32")).astype(ml_dtypes.bfloat16)
+            return self.to_numpy(Space(place).cast(x, "float32")).astype(numpy_dtype("bfloat16"))
         values = self.peek(x)
         return np.array(np.from_dlpack(x, device="cpu") if values is None else values)
 

@@ -5,6 +5,7 @@ of chunks is a bound that follows from the shapes alone, and the offsets are nev
 """
 
 from xscan.contract import Array
+from xscan.contract.rounding import ceil_div
 from xscan_portable.space import Space
 
 _LONGEST = 64
@@ -20,7 +21,7 @@ class Chunks:
         starts, stops, sequences = offsets[:-1], offsets[1:], offsets.shape[0] - 1
 
         # Chunks no longer than the mean sequence keep the padding in proportion to the length.
-        self.size = size = min(_LONGEST, -(-length // sequences))
+        self.size = size = min(_LONGEST, ceil_div(length, sequences))
         self.count = count = sequences + (length - 1) // size
         counts = space.clamp(stops - starts - 1, 0, length) // size + 1
         ends = xp.cumulative_sum(counts)

@@ -31,7 +31,7 @@ class Interpreter:
         values, dtype = [value for value, _ in operands], operands[0][1]
         if node.op == "cast":
             return self._cast(values[0], dtype, node.dtype), node.dtype
-        apply = self._inexact if dtype in dtypes.FLOATS + dtypes.COMPLEX else self._exact
+        apply = self._inexact if dtype in dtypes.INEXACT else self._exact
         return apply(node.op, dtype, values), node.dtype
 
     def _scalar(self, node: Node) -> Array:

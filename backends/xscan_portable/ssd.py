@@ -15,7 +15,7 @@ def forward(space: Space, problem: SSDProblem, operands: Sequence[Any]) -> State
     xp, layer = space.xp, _Layer(space, problem, operands)
     given, (batch, length, heads, head_size, groups, state_size, _) = layer.given, problem.sizes
     shape = problem.results[1].shape
-    initial = space.full(shape, 0.0, layer.dtype) if given.state is None else given.state
+    initial = space.full(shape, 0.0, problem.real) if given.state is None else given.state
     if not length or not batch:
         return given.x, initial
 
@@ -90,10 +90,8 @@ class _Layer:
 
     def __init__(self, space: Space, problem: LayerProblem, operands: Sequence[Any]) -> None:
         xp = self._xp = space.xp
-        double = any(result.dtype == "float64" for result in problem.results)
-        self.dtype = "float64" if double else "float32"
         *floats, indices = operands
-        cast = (None if operand is None else space.cast(operand, self.dtype) for operand in floats)
+        cast = (None if each is None else space.cast(each, problem.real) for each in floats)
         self.given: SSDOperands[Array] = SSDOperands._make([*cast, indices])
 
         given = self.given

@@ -139,6 +139,10 @@ class SSDOperands(NamedTuple, Generic[T]):
     """
 
 
+PER_TOKEN = ("x", "dt", "B", "C", "z", "log_decay")
+"""The `SSDOperands` that have a length in `ssd`, and none in `ssd_step`."""
+
+
 class SSDSizes(NamedTuple):
     """The sizes of an SSD layer. Any but `groups` may be zero."""
 
@@ -164,6 +168,11 @@ class LayerProblem(Problem):
     def specs(self) -> SSDOperands[Spec | None]:
         """The operands by name."""
         return SSDOperands._make(self.operands)
+
+    @property
+    def real(self) -> DType:
+        """The type to compute in: float32, unless a result is float64."""
+        return "float64" if any(spec.dtype == "float64" for spec in self.results) else "float32"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -119,7 +119,7 @@ def result_dtype(traits: Traits, kind: str, x: DType, dtype: DType | None) -> DT
         if kind == "logsumexp" and dtype not in dtypes.FLOATS:
             raise TypeError(f"dtype is {dtype}, but logsumexp needs a real float type")
         return dtype
-    if x in dtypes.FLOATS or x in dtypes.COMPLEX:
+    if x in dtypes.INEXACT:
         return x
     if kind in ("logsumexp", "segsum"):
         return traits.default_float

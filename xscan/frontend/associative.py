@@ -58,9 +58,9 @@ def associative_scan(
     if under_dynamo():
         from xscan.interop.torch.dynamo import record_operator
 
-        given = {"axis": axis, "exclusive": exclusive, "reverse": reverse, "identity": identity}
-        given |= {"initial": initial, "segment_ids": segment_ids}
-        return record_operator(associative_scan, fn, xs, given)
+        named = {"axis": axis, "exclusive": exclusive, "reverse": reverse, "identity": identity}
+        named |= {"initial": initial, "segment_ids": segment_ids}
+        return record_operator(associative_scan, fn, xs, named)
     members, combine, captured = _trace(fn, xs)
     starts = *_members(initial, xs, "initial"), segment_ids, *_identity(identity, xs)
     options = combine, plain_axis(axis), exclusive, reverse
@@ -91,8 +91,8 @@ def associative_reduce(
     if under_dynamo():
         from xscan.interop.torch.dynamo import record_operator
 
-        given = {"axis": axis, "identity": identity, "keepdims": keepdims}
-        return record_operator(associative_reduce, fn, xs, given)
+        named = {"axis": axis, "identity": identity, "keepdims": keepdims}
+        return record_operator(associative_reduce, fn, xs, named)
     members, combine, captured = _trace(fn, xs)
     operands = *members, *_identity(identity, xs), *captured
     return _structured(run(_reduce, operands, (combine, plain_axis(axis), keepdims)), xs)

@@ -1,6 +1,10 @@
 """Data types, named by strings so that no array library's own objects cross a layer."""
 
-from typing import TypeAlias
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeAlias
+
+import numpy as np
 
 DType: TypeAlias = str
 
@@ -10,7 +14,8 @@ INTEGERS = SIGNED + UNSIGNED
 HALVES = ("float16", "bfloat16")
 FLOATS = (*HALVES, "float32", "float64")
 COMPLEX = ("complex64", "complex128")
-ALL = ("bool", *INTEGERS, *FLOATS, *COMPLEX)
+INEXACT = FLOATS + COMPLEX
+ALL = ("bool", *INTEGERS, *INEXACT)
 
 ITEMSIZE: dict[DType, int] = {
     name: 1 if name == "bool" else int("".join(filter(str.isdigit, name))) // 8 for name in ALL
@@ -21,6 +26,14 @@ PART: dict[DType, DType] = {"complex64": "float32", "complex128": "float64"}
 
 PAIR: dict[DType, DType] = {part: whole for whole, part in PART.items()}
 """The complex type made of two floats."""
+
+
+@cache
+def numpy_dtype(dtype: DType) -> np.dtype[Any]:
+    """Return NumPy's type of that name."""
+    if dtype == "bfloat16":
+        import_module("ml_dtypes")  # It teaches NumPy the name.
+    return np.dtype(dtype)
 
 
 def computed_as(dtype: DType) -> DType:

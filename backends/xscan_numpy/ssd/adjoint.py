@@ -6,12 +6,13 @@ would cancel. Tiles whose names end in t are transposed, so that their vectors r
 """
 
 from xscan.operators import DType
+from xscan_numpy.access import first_lanes
 from xscan_numpy.ir import Type, Value, Variable
 from xscan_numpy.ssd import layer
 from xscan_numpy.ssd.frame import Frame, Scope
 from xscan_numpy.ssd.layer import Task
 from xscan_numpy.ssd.schedules import CHUNK
-from xscan_numpy.ssd.views import View, below, clear, copy, fma, multiply, panel, scale_rows, total
+from xscan_numpy.ssd.views import View, clear, copy, fma, multiply, panel, scale_rows, total
 
 
 def declare_adjoint(frame: Frame, P: int, N: int) -> None:
@@ -113,7 +114,7 @@ def _reverse_decays(
             from_state + read.lane(i),
         )
         onward.set(from_tokens, from_state)
-        dlog_decay[i].store(from_state + total(below(i, CHUNK).where(from_tokens * step, 0)))
+        dlog_decay[i].store(from_state + total(first_lanes(i, CHUNK).where(from_tokens * step, 0)))
         dstep[i].store(from_tokens.lane(i))
         dscores[i].store(fma(decays * step, overlap, dscores[i].load(CHUNK)))
         mask[i].store(decays * step * score)
@@ -133,7 +134,7 @@ def _dot(a: View, b: View, rows: Value, columns: Value) -> Value:
     f, lanes = a.function, panel(a.dtype)
     dot = Variable(f.constant(Type(a.dtype), 0))
     with f.loop(0, columns, lanes) as j:
-        dots = below(columns - j, lanes).where(_column_dots(a, b, rows, j, a.dtype), 0)
+        dots = first_lanes(columns - j, lanes).where(_column_dots(a, b, rows, j, a.dtype), 0)
         dot.set(dot.get()[0] + total(dots))
     return dot.get()[0]
 

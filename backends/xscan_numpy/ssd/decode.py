@@ -12,8 +12,7 @@ from xscan_numpy.ssd.views import clear, copy, fma, panel, total
 def step(problem: StepProblem) -> Launch:
     """Schedule one token."""
     sizes, division = problem.sizes, schedules.step(problem.sizes)
-    real = "float64" if any(spec.dtype == "float64" for spec in problem.results) else "float32"
-    frame = layer.declare(problem, layer.LAYER_BUFFERS, real, division)
+    frame = layer.declare(problem, layer.LAYER_BUFFERS, problem.real, division)
     P, N = sizes.head_size, sizes.state_size
     frame.tiles(x=[1, P], y=[1, P], D=[P], B=[N], C=[N])
     return Sweeps(

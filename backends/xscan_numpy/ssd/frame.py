@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
+from xscan.contract.rounding import round_up
 from xscan.operators import DType
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_numpy import compiler, pool
@@ -102,7 +103,7 @@ class Frame:
         self.real, self.buffers, self.workers = real, buffers, workers
         self.entries: dict[str, _Entry] = {}
         self.words = b""
-        self.shared_bytes = _round_up(workers, _LINE)  # Whether each has cleared its tiles.
+        self.shared_bytes = round_up(workers, _LINE)  # Whether each has cleared its tiles.
         self.tile_bytes = 0
 
     def numbers(self, **numbers: float) -> None:
@@ -125,7 +126,7 @@ class Frame:
         """Declare a dense array in the scratch memory, row-major unless its strides are given."""
         dtype = dtype or self.real
         self._array(name, dtype, self.buffers, self.shared_bytes, strides or _row_major(shape))
-        self.shared_bytes += _round_up(prod(shape) * ITEMSIZE[dtype], _LINE)
+        self.shared_bytes += round_up(prod(shape) * ITEMSIZE[dtype], _LINE)
 
     def tiles(self, dtype: DType | None = None, /, **shapes: Sequence[int]) -> None:
         """Declare tiles, of which each thread has its own."""
@@ -133,9 +134,9 @@ class Frame:
         for name, (*outer, columns) in shapes.items():
             if outer:
                 outer[-1] += SPARE_ROWS
-            shape = (*outer, _round_up(columns, panel(dtype)))
+            shape = (*outer, round_up(columns, panel(dtype)))
             self._array(f"tile {name}", dtype, None, self.tile_bytes, _row_major(shape))
-            self.tile_bytes += _round_up(prod(shape) * ITEMSIZE[dtype], _LINE)
+            self.tile_bytes += round_up(prod(shape) * ITEMSIZE[dtype], _LINE)
 
     def _array(
         self, name: str, dtype: DType, slot: int | None, offset: int, strides: Sequence[int]
@@ -173,7 +174,7 @@ class Sweeps:
         if not self._kernels:
             sources = (_source(sweep.task, self._signature) for sweep in self._sweeps)
             self._kernels = [compiler.from_ir(source) for source in sources]
-        scratch += -scratch % _LINE
+        scratch = round_up(scratch, _LINE)
         ctypes.memset(scratch, 0, self._workers)
         addresses = [address or 0 for address in buffers]
         for kernel, (_, tasks, grain, windows) in zip(self._kernels, self._sweeps, strict=True):
@@ -195,7 +196,3 @@ def _source(task: Task, signature: _Signature) -> str:
 
 def _row_major(shape: Sequence[int]) -> list[int]:
     return [prod(shape[axis + 1 :]) for axis in range(len(shape))]
-
-
-def _round_up(size: int, multiple: int) -> int:
-    return size + -size % multiple

@@ -8,6 +8,8 @@ several tasks found for the same element of dB, dC or dD, in a fixed order.
 from math import prod
 
 from xscan.contract import BackwardProblem, Launch
+from xscan.contract.rounding import ceil_div
+from xscan.operators.dtypes import computed_as
 from xscan_numpy.ir import Type, Value, Variable
 from xscan_numpy.ssd import layer, schedules
 from xscan_numpy.ssd.adjoint import declare_adjoint, reverse_chunk
@@ -29,7 +31,7 @@ def backward(problem: BackwardProblem) -> Launch:
     windows = division.windows(problem.sizes)
     optional = {"dD": specs.D, "dinitial": specs.state}
     results = [*_RESULTS, *(name for name, spec in optional.items() if spec is not None)]
-    real = "float64" if problem.results[0].dtype == "float64" else "float32"
+    real = computed_as(problem.results[0].dtype)
 
     frame = layer.declare(problem, (*_OPERANDS, *results), real, division)
     layer.declare_chunk(frame, P, N)
@@ -51,7 +53,7 @@ def backward(problem: BackwardProblem) -> Launch:
     for name in summed:
         frame.numbers(**{f"{name} size": sizes[name], f"{name} terms": terms[name]})
 
-    sums = -(-max(sizes[name] for name in summed) // _SUMS_OF_A_TASK)
+    sums = ceil_div(max(sizes[name] for name in summed), _SUMS_OF_A_TASK)
     return Sweeps(
         frame,
         [

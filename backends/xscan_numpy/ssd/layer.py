@@ -8,8 +8,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from xscan.contract import BackwardProblem, LayerProblem, StepProblem, element_strides
+from xscan.contract.problems import PER_TOKEN
 from xscan.operators import DType
 from xscan_numpy import elementary, pool
+from xscan_numpy.access import first_lanes
 from xscan_numpy.casts import cast
 from xscan_numpy.ir import Type, Value, Variable
 from xscan_numpy.ssd.frame import Frame, Scope
@@ -17,7 +19,6 @@ from xscan_numpy.ssd.schedules import CHUNK, Division
 from xscan_numpy.ssd.views import (
     Index,
     View,
-    below,
     clear,
     copy,
     fma,
@@ -31,7 +32,6 @@ LAYER_BUFFERS = (
     *("x", "dt", "A", "B", "C", "D", "z", "dt_bias", "log_decay", "initial", "indices"),
     *("y", "final"),
 )
-_PER_TOKEN = ("x", "dt", "B", "C", "z", "log_decay", "y")
 _NEGLIGIBLE = {"float32": 2.0**-100, "float64": 2.0**-970}
 """A decay below this counts as zero, before it makes subnormals, which can be very slow."""
 _RATES_AT_ONCE = 8
@@ -46,7 +46,7 @@ def declare(
     for slot, (name, spec) in enumerate(zip(names, specs, strict=True)):
         if spec is not None:
             strides = list(element_strides(spec))
-            if isinstance(problem, StepProblem) and name in _PER_TOKEN:
+            if isinstance(problem, StepProblem) and name in (*PER_TOKEN, "y"):
                 strides.insert(1, 0)
             if name == "D" and len(strides) == 1:
                 strides.append(0)
@@ -170,8 +170,8 @@ def weigh(s: Scope, first: Index, count: Value) -> None:
     with f.loop(0, count) as i:
         row, since_start = products.get()
         decay = s.tile("decay")[i + first].load()
-        diagonal = below(i + 1, CHUNK).where(zeros.like(1), zeros)
-        row = below(i, CHUNK).where(_flushed(s, row * cast(decay, s.real)), diagonal)
+        diagonal = first_lanes(i + 1, CHUNK).where(zeros.like(1), zeros)
+        row = first_lanes(i, CHUNK).where(_flushed(s, row * cast(decay, s.real)), diagonal)
         since_start = _flushed(s, since_start * decay)
         mask[i].store(row)
         s.tile("since_start")[i].store(since_start)

@@ -21,7 +21,7 @@ def forward(problem: SSDProblem) -> Launch:
     """Schedule a whole sequence."""
     sizes = problem.sizes
     P, N, division = sizes.head_size, sizes.state_size, schedules.forward(sizes, pool.threads())
-    frame = layer.declare(problem, layer.LAYER_BUFFERS, problem.results[1].dtype, division)
+    frame = layer.declare(problem, layer.LAYER_BUFFERS, problem.real, division)
     layer.declare_chunk(frame, P, N)
     frame.tiles(C=[CHUNK, N], scores=[CHUNK, CHUNK], y=[CHUNK, P], D=[P])
     frame.tiles(states=[division.heads, N, P])

@@ -7,6 +7,7 @@ heads share the work on B and C. Windows keep tasks short, so that Ctrl-C never 
 from typing import NamedTuple
 
 from xscan.contract import SSDSizes
+from xscan.contract.rounding import ceil_div
 
 CHUNK = 32
 
@@ -37,18 +38,18 @@ class Division(NamedTuple):
 
     def workers(self, threads: int) -> int:
         """Return how many threads can be of use."""
-        return max(1, min(threads, -(-self.tasks // self.grain)))
+        return max(1, min(threads, ceil_div(self.tasks, self.grain)))
 
     def windows(self, sizes: SSDSizes) -> range:
         """Return the numbers of the windows. An empty sequence has one too."""
-        return range(max(1, -(-sizes.length // self.window)))
+        return range(max(1, ceil_div(sizes.length, self.window)))
 
 
 def forward(sizes: SSDSizes, threads: int) -> Division:
     """Keep the threads evenly busy. The results are the same however the heads are shared out."""
 
     def time(heads: int) -> float:
-        return -(-_divide(sizes, heads, CHUNK).tasks // threads) * (heads + 0.5)
+        return ceil_div(_divide(sizes, heads, CHUNK).tasks, threads) * (heads + 0.5)
 
     heads = min(range(1, _most_heads(sizes) + 1), key=time)
     return _divide(sizes, heads, _MOST_WORK // (heads * _head_work(sizes)))
@@ -62,15 +63,15 @@ def backward(sizes: SSDSizes) -> Division:
 
 def step(sizes: SSDSizes) -> Division:
     """Make a task of each head."""
-    grain = -(-_LEAST_WORK // (_STEP_COST * _head_work(sizes)))
+    grain = ceil_div(_LEAST_WORK, _STEP_COST * _head_work(sizes))
     return Division(1, sizes.heads // sizes.groups, sizes.batch * sizes.heads, grain, CHUNK)
 
 
 def _divide(sizes: SSDSizes, heads: int, window: int) -> Division:
-    blocks = -(-sizes.heads // (sizes.groups * heads))
-    window = max(1, min(window // CHUNK, -(-sizes.length // CHUNK))) * CHUNK
+    blocks = ceil_div(sizes.heads, sizes.groups * heads)
+    window = max(1, min(window // CHUNK, ceil_div(sizes.length, CHUNK))) * CHUNK
     tokens = min(sizes.batch * sizes.length // max(sizes.states, 1), window)
-    grain = -(-_LEAST_WORK // (heads * _head_work(sizes) * (tokens + 8)))
+    grain = ceil_div(_LEAST_WORK, heads * _head_work(sizes) * (tokens + 8))
     return Division(heads, blocks, sizes.states * sizes.groups * blocks, grain, window)
 
 

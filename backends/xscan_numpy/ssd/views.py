@@ -83,11 +83,6 @@ def total(vector: Value) -> Value:
     return vector.lane(0)
 
 
-def below(count: Value, lanes: int) -> Value:
-    """Return a mask of the first `count` lanes."""
-    return count.function.vector("int32", range(lanes)) < cast(count, "int32")
-
-
 @contextmanager
 def panels(tile: View, rows: Index, columns: Index) -> Iterator[tuple[Value, Value]]:
     """Visit the row and the first column of each panel."""

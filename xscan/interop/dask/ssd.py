@@ -12,12 +12,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from xscan.contract import Array, LayerProblem, SSDOperands, SSDSizes, StepProblem
+from xscan.contract.problems import PER_TOKEN
 from xscan.frontend.devices import asarray
 from xscan.frontend.ssd import SSDResult, check_offsets, ssd, ssd_step
 from xscan.interop.dask.chunks import Argument, Box, Index, piece, spans
 from xscan.interop.dask.tasks import Key, Tasks
-
-_PER_TOKEN = ("x", "dt", "B", "C", "z", "log_decay")
 
 Chunks: TypeAlias = SSDOperands[Array]
 
@@ -29,7 +28,7 @@ def layer(tasks: Tasks, problem: LayerProblem, operands: Sequence[Any]) -> None:
     packed = arrays.indices is not None
     _check_chunks(arrays, leading)
     for name, x in arrays._asdict().items():
-        if x is not None and name not in _PER_TOKEN:
+        if x is not None and name not in PER_TOKEN:
             keeps_rows = name == "state" and not packed
             arrays = arrays._replace(**{name: tasks.merged(x, range(keeps_rows, x.ndim))})
     tokens = list(_per_token(arrays).values())
@@ -62,7 +61,7 @@ def layer(tasks: Tasks, problem: LayerProblem, operands: Sequence[Any]) -> None:
 
 
 def _per_token(arrays: Chunks) -> dict[str, Array]:
-    return {name: x for name in _PER_TOKEN if (x := getattr(arrays, name)) is not None}
+    return {name: x for name in PER_TOKEN if (x := getattr(arrays, name)) is not None}
 
 
 def _check_chunks(arrays: Chunks, leading: int) -> None:
@@ -77,7 +76,7 @@ def _check_chunks(arrays: Chunks, leading: int) -> None:
 
 def _pieces(arrays: Chunks, box: Box) -> Argument:
     """Return a block's operands. The states go only where a sequence can start."""
-    boxes = dict.fromkeys(_PER_TOKEN, box)
+    boxes = dict.fromkeys(PER_TOKEN, box)
     if arrays.indices is None:
         boxes["state"] = box[:1]
         if len(box) > 1 and box[1].start:

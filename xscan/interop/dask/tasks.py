@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from importlib import import_module
 from operator import itemgetter
 from typing import Any, TypeAlias
 
@@ -13,7 +12,7 @@ from dask.highlevelgraph import HighLevelGraph
 
 from xscan.contract import Array, Problem
 from xscan.interop.dask.chunks import Argument, Index
-from xscan.operators import DType
+from xscan.operators.dtypes import numpy_dtype
 
 Key: TypeAlias = tuple[str, int]
 Join: TypeAlias = Callable[[Any, Any], Any]
@@ -83,7 +82,7 @@ class Tasks:
             own = HighLevelGraph(
                 {**graph.layers, name: layer}, {**graph.dependencies, name: {shared}}
             )
-            dtype = _numpy_dtype(self._problem.results[number].dtype)
+            dtype = numpy_dtype(self._problem.results[number].dtype)
             meta = dask.array.utils.meta_from_array(self.meta, len(chunks), dtype)
             arrays.append(dask.array.Array(own, name, tuple(map(tuple, chunks)), meta=meta))
         return arrays
@@ -94,9 +93,3 @@ class Tasks:
 
     def _name(self, kind: str) -> str:
         return f"{self._problem.function}_{kind}-{self._token}"
-
-
-def _numpy_dtype(name: DType) -> np.dtype[Any]:
-    if name == "bfloat16":
-        import_module("ml_dtypes")  # It teaches NumPy the name.
-    return np.dtype(name)
