@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xscan.contract import PROTOCOL_VERSION, Kernels, Plan, Problem, Spec, StridedPlan, Traits
-from xscan.operators import DType
+from xscan.operators.dtypes import DType, numpy_dtype
 from xscan_numpy import compiler, pool
 
 _word_at = ctypes.c_size_t.from_address
@@ -36,13 +36,6 @@ def _named(dtype: np.dtype[Any]) -> tuple[DType, int]:
     return dtype.name, 16 if dtype.isnative else 0
 
 
-@lru_cache(maxsize=64)
-def _numpy_dtype(name: DType) -> np.dtype[Any]:
-    if name == "bfloat16":
-        import ml_dtypes  # noqa: F401  (It registers the name.)
-    return np.dtype(name)
-
-
 class HostMemory:
     """The `Memory` of NumPy's arrays."""
 
@@ -50,7 +43,7 @@ class HostMemory:
 
     def empty(self, spec: Spec, like: NDArray[Any]) -> NDArray[Any]:
         """Allocate an array that owns its memory."""
-        return np.ndarray(spec.shape, _numpy_dtype(spec.dtype), None, 0, spec.strides)
+        return np.ndarray(spec.shape, numpy_dtype(spec.dtype), None, 0, spec.strides)
 
     def stream(self, like: NDArray[Any]) -> None:
         """Return nothing: a call has finished when it returns."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from xscan.contract import Array, Launch, Loop, ScanGeometry, Spec, Track
 from xscan.contract.geometry import merged
-from xscan.operators import DType
+from xscan.operators.dtypes import numpy_dtype
 from xscan.operators.operator import copying
 from xscan_opencl.device import Device, device_of, spare_queue
 from xscan_opencl.engine import kernels
@@ -24,7 +24,7 @@ class OpenCLMemory:
         return _array_type()(
             None,
             spec.shape,
-            _numpy_dtype(spec.dtype),
+            numpy_dtype(spec.dtype),
             allocator=like.allocator,
             strides=spec.strides,
             _fast=True,
@@ -101,10 +101,3 @@ def _array_type() -> Any:
     import pyopencl.array
 
     return pyopencl.array.Array
-
-
-@cache
-def _numpy_dtype(dtype: DType) -> np.dtype[Any]:
-    if dtype == "bfloat16":
-        import ml_dtypes  # noqa: F401  Importing it gives NumPy the name.
-    return np.dtype(dtype)

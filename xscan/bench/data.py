@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from xscan.bench.devices import Device
 from xscan.contract import Array, Shape
+from xscan.operators.dtypes import numpy_dtype
 
 _PERIOD = 1_048_573  # a prime, so that rows do not repeat each other
 
@@ -44,7 +45,5 @@ def random(
 
 @cache
 def _block(kind: str, dtype: str, seed: str) -> NDArray[Any]:
-    if dtype == "bfloat16":
-        import ml_dtypes  # noqa: F401 (teaches NumPy the name)
     rng = np.random.default_rng(zlib.crc32(f"{kind} {seed}".encode()))
-    return _DISTRIBUTIONS[kind](rng).astype(dtype)
+    return _DISTRIBUTIONS[kind](rng).astype(numpy_dtype(dtype))

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
+from xscan.contract.rounding import ceil_div
 from xscan.operators.dtypes import HALVES
 from xscan_cuda.runtime import Device, Kernel
-from xscan_cuda.ssd.layer import Layer, LayerLaunch, ceil_div, constants
+from xscan_cuda.ssd.layer import Layer, LayerLaunch, constants
 
 _TILE = 64
 _TILE_BYTES = 2 * _TILE * _TILE

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from xscan.contract import BackwardProblem, UnsupportedError
+from xscan.contract.rounding import ceil_div
 from xscan.operators.dtypes import HALVES
 from xscan_cuda import compiler
 from xscan_cuda.runtime import Device, Kernel
-from xscan_cuda.ssd.layer import Arrays, ceil_div, constants
+from xscan_cuda.ssd.layer import Arrays, constants
 
 _WARP, _TEAM, _SHEET_THREADS = 32, 128, 256
 _TILE, _SLOT = 64, 128

@@ -129,11 +129,6 @@ def constants(**values: int) -> str:
     return "".join(f"constexpr int {name} = {int(value)};\n" for name, value in values.items())
 
 
-def ceil_div(numerator: int, denominator: int) -> int:
-    """Divide, rounding up."""
-    return -(-numerator // denominator)
-
-
 def _with_time(spec: Spec) -> Spec:
     assert spec.strides is not None
     (batch, *shape), (stride, *strides) = spec.shape, spec.strides

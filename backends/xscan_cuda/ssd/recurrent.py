@@ -1,8 +1,9 @@
 """The two kernels that follow the recurrence token by token: the general layer, and the step."""
 
+from xscan.contract.rounding import ceil_div
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_cuda.runtime import Device, Kernel
-from xscan_cuda.ssd.layer import Layer, LayerLaunch, ceil_div, constants
+from xscan_cuda.ssd.layer import Layer, LayerLaunch, constants
 
 _WARP = 32
 _THREADS = 128

@@ -6,13 +6,12 @@ from typing import Any
 
 import xscan
 from xscan.contract import Array, BackwardOperands, SSDOperands
+from xscan.contract.problems import PER_TOKEN
 from xscan.interop.calls import DIFFERENTIATED, SSD_BACKWARD, Arrays
 from xscan.interop.framework import Framework
 from xscan.interop.gradients.point import Point
 from xscan.interop.gradients.scans import Line
 from xscan.operators import dtypes
-
-_PER_TOKEN = ("x", "dt", "B", "C", "z", "log_decay")
 
 
 def sequence(point: Point, dy: Array | None, dstate: Array | None) -> Arrays:
@@ -53,13 +52,13 @@ def step(point: Point, dy: Array | None, dstate: Array | None) -> Arrays:
     """Differentiate `ssd_step`, as a sequence of one token."""
     names = SSDOperands._fields
     operands = [
-        x[:, None] if x is not None and name in _PER_TOKEN else x
+        x[:, None] if x is not None and name in PER_TOKEN else x
         for name, x in zip(names, point.operands, strict=True)
     ]
     point = point._replace(call=point.call._replace(function="ssd"), operands=operands)
     gradients = sequence(point, None if dy is None else dy[:, None], dstate)
     return [
-        gradient[:, 0] if gradient is not None and name in _PER_TOKEN else gradient
+        gradient[:, 0] if gradient is not None and name in PER_TOKEN else gradient
         for name, gradient in zip(names, gradients, strict=False)
     ]
 

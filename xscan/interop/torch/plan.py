@@ -35,8 +35,7 @@ class TorchPlan:
             spec for spec, given in zip(problem.results, problem.given, strict=False) if given
         ]
         self._addressed = self._compiled and all(spec.strides is not None for spec in specs)
-        inexact = dtypes.FLOATS + dtypes.COMPLEX
-        self._smooth = any(spec.dtype in inexact for spec in problem.results)
+        self._smooth = any(spec.dtype in dtypes.INEXACT for spec in problem.results)
 
     def __call__(self, operands: Sequence[Any], out: Sequence[Any]) -> Sequence[Any]:
         """Return the results."""
