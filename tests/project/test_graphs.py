@@ -1,0 +1,25 @@
+"""The lists of operations in `xscan.operators.graph`, which printers rely on, are complete."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+from xscan.operators import dtypes, tracer
+from xscan.operators.graph import COMPOSITES, LEAVES, PRIMITIVES
+from xscan.operators.lowering import lower
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float32", "complex128"])
+def test_lowering_leaves_only_primitives_on_real_types(dtype):
+    trace, results = tracer.Trace(), []
+    operands = trace.argument(dtype), trace.argument(dtype)
+    for ufunc in (getattr(np, name) for name in tracer._UFUNCS):
+        with contextlib.suppress(TypeError):  # Not every function takes every type.
+            results.append(ufunc(*operands[: ufunc.nin]))
+    assert len(results) > 20
+    graph = trace.graph(results)
+    assert {node.op for node in graph.nodes} <= LEAVES | PRIMITIVES | COMPOSITES
+    for node in lower(graph).nodes:
+        assert node.op in LEAVES | PRIMITIVES
+        assert node.dtype not in dtypes.COMPLEX
