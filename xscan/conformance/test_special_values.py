@@ -114,6 +114,12 @@ def test_a_zero_after_an_overflow_gives_zero(target, shape, axis):
     assert not target.run("prod", x, axis=axis).any()
 
 
+def test_factors_that_cancel_in_turn_do_not_overflow(target):
+    target.needs_compiled()
+    x = np.tile(np.float32([2, 0.5]), 1 << 19)
+    assert_equal(target.run("cumulative_prod", x), np.cumprod(x))
+
+
 @pytest.mark.parametrize(
     ("shape", "axis"), [((1000,), 0), ((40, 200), 1), ((70_001,), 0), ((3001, 5), 0)], ids=str
 )

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from xscan.operators import dtypes
@@ -72,6 +73,8 @@ PROD = Recipe(
     identity=lambda _: 1,
     commutes=True,
 )
+RUNNING_PROD = replace(PROD, commutes=False)
+"""Groups only neighbours: of `2, 0.5, 2, ...` no prefix overflows, but every other factor does."""
 
 
 def _compose(earlier: Values, later: Values) -> Values:
