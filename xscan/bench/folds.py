@@ -91,10 +91,9 @@ def reductions(device: Device, full: bool) -> Iterator[Case]:
 
 
 def recurrences(device: Device, full: bool) -> Iterator[Case]:
-    """The linear recurrence, with time as the only, a middle and the last axis."""
-    for shape, axis in _scaled(
-        device, full, _GPU_RECURRENCES if device.is_gpu else _CPU_RECURRENCES
-    ):
+    """The linear recurrence: with time as the only, a middle and the last axis in a full run."""
+    shapes = _scaled(device, full, _GPU_RECURRENCES if device.is_gpu else _CPU_RECURRENCES)
+    for shape, axis in shapes[: None if full else 1]:
         yield _recurrence(device, shape, axis)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from importlib import import_module
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,8 @@ from xscan.bench.cases import Row
 from xscan.bench.peers import PEERS
 from xscan.bench.report import Results, grouped
 
-_COLOURS = {"xscan": "#c8102e"} | dict(
-    zip(PEERS, ("C0", "C9", "C2", "C6", "C1", "C4", "C8", "C0", "C2", "C5"), strict=True)
-)
+_PALETTE = ("C0", "C9", "C2", "C6", "C1", "C4", "C8", "C5", "C7", "black", "navy")
+_COLOURS = {"xscan": "#c8102e"} | dict(zip(PEERS, cycle(_PALETTE)))
 _STYLES = {"": "-", "odd": "--", "unaligned": ":"}
 
 
