@@ -1,13 +1,13 @@
 """CuPy's allocator, addresses and streams."""
 
 from collections.abc import Hashable
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from xscan.contract import Array, Spec
-from xscan.operators import DType
+from xscan.operators.dtypes import numpy_dtype
 
 _INSTALL = "install xscan's extra `cuda13`, or `cuda12` for an older driver"
 
@@ -36,7 +36,7 @@ class CupyMemory:
         if cupy.cuda.runtime.getDevice() != spec.device:
             with like.device:
                 return self.empty(spec, like)
-        array = cupy.ndarray(spec.shape, _numpy_dtype(spec.dtype))
+        array = cupy.ndarray(spec.shape, numpy_dtype(spec.dtype))
         if array.strides == spec.strides:
             return array
         return cupy.ndarray(spec.shape, array.dtype, array.data, spec.strides)
@@ -78,10 +78,3 @@ class CupyMemory:
         shape, strides = (*x.shape, x.itemsize // size, size), (*x.strides, size, 1)
         view = self.cupy.ndarray(shape, np.uint8, x.data, strides)
         return view if x.dtype.isnative else view[..., ::-1]
-
-
-@cache
-def _numpy_dtype(dtype: DType) -> np.dtype[Any]:
-    if dtype == "bfloat16":
-        import ml_dtypes  # noqa: F401  # Importing it teaches NumPy the name.
-    return np.dtype(dtype)
