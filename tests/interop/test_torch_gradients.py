@@ -42,7 +42,11 @@ def test_gradcheck_in_reverse_and_forward_mode(case, put):
 def test_second_derivatives(case, put):
     torch.manual_seed(0)
     function, operands = case.bind(put), leaves(case, put)
-    assert torch.autograd.gradgradcheck(function, operands, fast_mode=True, check_fwd_over_rev=True)
+    # The layer's many operands make forward mode slow to check here. The Hessians below do it.
+    forward = not case.name.startswith("ssd")
+    assert torch.autograd.gradgradcheck(
+        function, operands, fast_mode=True, check_fwd_over_rev=forward
+    )
 
 
 @some_cases

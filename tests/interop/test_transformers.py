@@ -1,12 +1,13 @@
 """Small random models of transformers, switched and not."""
 
 import copy
+import inspect
 from importlib import import_module
 
 import pytest
 
 torch = pytest.importorskip("torch")
-transformers = pytest.importorskip("transformers", minversion="5.27")
+transformers = pytest.importorskip("transformers", minversion="5.17")
 
 from xscan.compat import transformers as switch  # noqa: E402
 
@@ -40,7 +41,12 @@ MODELS = {
 
 
 @pytest.fixture(autouse=True)
-def unswitched():
+def unswitched(monkeypatch):
+    """Compare with plain torch in full float32, even where mamba-ssm is installed."""
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    for module in map(switch._modeling, switch._MODELS):
+        for name in switch._REPLACEMENTS:
+            monkeypatch.setattr(module, name, inspect.unwrap(getattr(module, name)))
     yield
     switch.disable()
 

@@ -72,9 +72,9 @@ def with_kernels(platform: str, *arrays: Any, task: Task) -> Sequence[Any]:
         launch = _launch(problem, platform, outputs[0].__dlpack_device__()[1]) if gpu else planned
         if launch is None or launch.scratch_bytes > planned.scratch_bytes:
             raise RuntimeError("under JAX, xscan needs all the GPUs to be of one model")
-        *results, scratch = map(address, outputs)
+        *results, spare = map(address, outputs)
         buffers = [*task.operands(list(map(address, inputs))), *results]
-        scratch = scratch if launch.scratch_bytes else None
+        scratch = spare if launch.scratch_bytes else None
         if gpu:
             launch(buffers, context.stream, scratch)
         else:
