@@ -76,6 +76,7 @@ def test_types(target, function, arguments, options, word):
     ("associative_scan", [max, ROW], {}, "where"),
     ("associative_scan", [lambda a, b: a[0], (ROW, ROW)], {}, "fn"),
     ("associative_scan", [lambda a, b: (a, b), ROW], {}, "fn"),
+    ("associative_scan", [lambda a, b: a[0] + b[0], ROW], {}, "tuple"),
     ("associative_scan", [lambda a, b: sum([a, b] * 5000), ROW], {}, "4,?096"),
 )
 def test_misuse(target, function, arguments, options, word):
@@ -145,6 +146,7 @@ def test_libraries_do_not_mix(target):
         (ValueError, {"z": zeros(1, 8, 4, 1)}),
         (ValueError, {"dt_bias": zeros(1)}),
         (ValueError, {"dt_limit": (2, 1)}),
+        (ValueError, {"dt_limit": (0, zeros())}),
         (ValueError, {"initial_state": zeros(1, 4, 16, 32)}),
         (ValueError, {"initial_state": zeros(1, 4, 32, 16), "cu_seqlens": [0, 3, 8]}),
         (ValueError, {"cu_seqlens": [1, 8]}),

@@ -122,7 +122,7 @@ def _describe_out(adapter: Adapter, out: Sequence[Array | None]) -> tuple[Spec |
     own = dispatch.adapter_for(target)
     if own is None:
         found = type(target).__name__
-        raise TypeError(f"{_name_of(out)} is a {found}, but must be a {adapter.library}")
+        raise TypeError(f"{_name_of(out)} is a {found}, but must be an array like the input")
     if own is not adapter:
         raise mixed(adapter.library, f"{own.library} as {_name_of(out)}")
     spec = adapter.describe(target)

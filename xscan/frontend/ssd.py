@@ -150,7 +150,8 @@ def _plain_limit(limit: Any) -> tuple[float, float] | None:
         return None
     try:
         low, high = limit
-        if low <= high:
+        # An array would be read back from its device, and lose its gradient.
+        if all(isinstance(end, (int, float, np.generic)) for end in (low, high)) and low <= high:
             return float(low), float(high)
     except (TypeError, ValueError):
         pass

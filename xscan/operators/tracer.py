@@ -153,6 +153,12 @@ class Traced:
 
     __int__ = __index__ = __complex__ = __float__
 
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise TypeError(
+            "fn indexes or unpacks a single element: to scan several arrays together, "
+            "pass xs as a tuple (a list is read as one array)"
+        )
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         function = _UFUNCS.get(ufunc.__name__)
         if function is None or method != "__call__" or options:
