@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 from math import prod
 from typing import Any
 
+from xscan.contract.rounding import ceil_div
 from xscan_numpy import compiler, pool, reduce, scan
 from xscan_numpy.ir import POINTER, WORD, Function, Module
 from xscan_numpy.schedule import Schedule
@@ -51,7 +52,7 @@ class _Step:
         self.pack = struct.Struct(f"{len(self.slots)}Q").pack
         self.table, self.tiles = sweep.table(), sweep.tiles
         work = prod(cut.step for cut in sweep.cuts) * cost(sweep.variant.operator)
-        self.least, self.most = -(-_LEAST_GRAIN // work), -(-_MOST_GRAIN // work)
+        self.least, self.most = ceil_div(_LEAST_GRAIN, work), ceil_div(_MOST_GRAIN, work)
 
     def share(self, arguments: bytes) -> None:
         even = self.tiles // (_CLAIMS_PER_THREAD * pool.threads())

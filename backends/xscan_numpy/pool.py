@@ -15,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from xscan.contract.rounding import ceil_div
 from xscan_numpy import compiler
 
 _CLAIMS_BETWEEN_SIGNALS = 4
@@ -105,7 +106,7 @@ def run(
         kernel(arguments, 0, tasks, 0)
         return
     work, _, dismiss = _native()
-    count = min(threads(), workers or tasks, -(-tasks // grain))
+    count = min(threads(), workers or tasks, ceil_div(tasks, grain))
     pointer: Any = kernel
     job = _Job(0, 0, tasks, grain, ctypes.cast(pointer, ctypes.c_void_p), arguments)
     # Only the main thread handles signals, so no other need come back for the GIL.

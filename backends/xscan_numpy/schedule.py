@@ -10,6 +10,7 @@ from math import prod
 from typing import NamedTuple, TypeVar
 
 from xscan.contract import Geometry, Loop, ReduceGeometry, ScanGeometry, Track
+from xscan.contract.rounding import round_up
 from xscan.operators import Operator
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_numpy.tiles import RUN, SCRATCH, Cut, Pass, Variant
@@ -108,7 +109,7 @@ class _Totals:
         for dtype in geometry.operator.state:
             self.tracks += (Track(SCRATCH, dtype, self.end // ITEMSIZE[dtype], 16),)
             size = geometry.lines * prod(counts) * ITEMSIZE[dtype]
-            self.end += -(-size // _CACHE_LINE) * _CACHE_LINE
+            self.end += round_up(size, _CACHE_LINE)
 
     def filling(
         self,

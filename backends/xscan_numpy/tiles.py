@@ -12,6 +12,7 @@ from math import prod
 from typing import NamedTuple
 
 from xscan.contract import Loop, Track
+from xscan.contract.rounding import ceil_div
 from xscan.operators import DType, Operator
 from xscan.operators.dtypes import ITEMSIZE
 from xscan.operators.lowering import real_parts
@@ -69,7 +70,7 @@ class Cut(NamedTuple):
     @property
     def pieces(self) -> int:
         """The number of tiles along the loop."""
-        return -(-self.loop.size // self.step)
+        return ceil_div(self.loop.size, self.step)
 
 
 @dataclass(frozen=True)
@@ -179,7 +180,7 @@ class Arguments:
         self.parameters: list[Value] = []
         for dtype in variant.operator.parameters:
             self.parameters += access.load_one(self._next, dtype)
-            self._next = self._next.offset(-(-ITEMSIZE[dtype] // 8), WORD)
+            self._next = self._next.offset(ceil_div(ITEMSIZE[dtype], 8), WORD)
         self._offsets = self._take(tracks)
         self._cuts = [self._take(2 + tracks) for _ in range(3)]
         if variant.dense:

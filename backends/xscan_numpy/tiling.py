@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from xscan.contract import Geometry, Loop, ScanGeometry
+from xscan.contract.rounding import ceil_div, round_up
 from xscan.operators import Operator, dtypes
 from xscan.operators.dtypes import ITEMSIZE
 from xscan.operators.lowering import lower, real_parts
@@ -86,7 +87,7 @@ def choose(geometry: Geometry, axis: Loop, repeats: Loop, copies: int, vector_by
         longest = int(_CACHED_BYTES // axis_pitch)
     abreast = strip if across or axis_pitch > pitch else 1
 
-    tiles = geometry.lines // lines.size * copies * -(-lines.size // abreast)
+    tiles = geometry.lines // lines.size * copies * ceil_div(lines.size, abreast)
     if work > _WORTH_SHARING and tiles < _FEWEST_TILES[scans]:
         longest = min(longest, _TILE // abreast)
     longest = min(longest, _LONGEST_TASK // (abreast * cost(operator)))
@@ -143,14 +144,12 @@ def _pitch(geometry: Geometry, loop: Loop) -> float:
 def _rounds(operator: Operator) -> bool:
     """Return whether a long chain of `combine` gathers error that no wider total absorbs."""
     exact = {"argument", "parameter", "constant", "where", "maximum", "minimum"}
-    inexact = (*dtypes.FLOATS, *dtypes.COMPLEX)
     nodes = operator.combine.nodes
-    return not operator.wide and any(n.dtype in inexact and n.op not in exact for n in nodes)
+    return not operator.wide and any(n.dtype in dtypes.INEXACT and n.op not in exact for n in nodes)
 
 
 def _even(size: int, most: int, multiple: int) -> int:
     """Return a step that cuts `size` into parts of about one length, and about `most` at most."""
     if size <= most:
         return size
-    step = -(-size // -(-size // most))
-    return -(-step // multiple) * multiple
+    return round_up(ceil_div(size, ceil_div(size, most)), multiple)

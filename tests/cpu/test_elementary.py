@@ -11,12 +11,7 @@ from xscan_numpy.ir import POINTER, WORD, Function, Module, Type
 
 LANES = 8
 
-
-@pytest.fixture(params=["host", "generic"], autouse=True)
-def processor(request, monkeypatch):
-    if request.param == "generic":
-        plain = compiler.target()._replace(cpu="generic", features="")
-        monkeypatch.setattr(compiler, "target", lambda: plain)
+pytestmark = pytest.mark.usefixtures("each_processor")
 
 
 def mapped(function, x, dtype):

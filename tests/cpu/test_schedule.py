@@ -8,11 +8,12 @@ import pytest
 
 import xscan
 import xscan_numpy
+from xscan.conformance.reference import compose
 from xscan.contract import Loop, ReduceGeometry, ScanGeometry, Track
 from xscan.frontend import calls
 from xscan.operators import builtin
 from xscan.operators.recipe import Feed, build
-from xscan_numpy import compiler, launch, schedule, tiling
+from xscan_numpy import launch, schedule, tiling
 
 
 def summing(dtype, outer, length, inner, scans=True, vector_bytes=64):
@@ -78,21 +79,14 @@ def forget_plans():
     launch._compiled.cache_clear()
 
 
-@pytest.fixture(params=["host", "generic"])
-def small_tiles(request, monkeypatch):
+@pytest.fixture
+def small_tiles(each_processor, monkeypatch):
     """Have small arrays take as many passes as huge ones do. Plans and kernels are not kept."""
     for name, value in {"_TILE": 1, "_WORTH_SHARING": 0, "_SHORTEST_PIECE": 2}.items():
         monkeypatch.setattr(tiling, name, value)
-    if request.param == "generic":
-        plain = compiler.target()._replace(cpu="generic", features="")
-        monkeypatch.setattr(compiler, "target", lambda: plain)
     forget_plans()
     yield
     forget_plans()
-
-
-def compose(earlier, later):
-    return earlier[0] * later[0], earlier[1] * later[0] + later[1]
 
 
 def views(shape, rng):
@@ -142,9 +136,7 @@ def test_the_address_is_numpys():
 
 
 @pytest.mark.parametrize("shape", [(3, 5000), (5000, 40)])
-def test_a_processor_without_masks_or_half_types(monkeypatch, shape):
-    plain = compiler.target()._replace(cpu="generic", features="")
-    monkeypatch.setattr(compiler, "target", lambda: plain)
+def test_a_processor_without_masks_or_half_types(plain_processor, shape):
     forget_plans()
     x = np.random.default_rng(0).standard_normal(shape).astype("float16")[::-1]
     actual = xscan.cumulative_logsumexp(x, axis=1)
