@@ -24,7 +24,8 @@ SMALL = 1 << 16
 """Up to this many elements the launch is all the cost, so a few general kernels serve."""
 SMALL_SLOTS, SMALL_STEPS = 4096, 32
 
-_SLOW = {"decay", "exp", "expm1", "log", "log1p", "pow", "logaddexp"}
+_SLOW = {"decay", "exp", "expm1", "log", "log1p", "logaddexp", "pow", "floor_divide", "remainder"}
+"""Operations that take dozens of instructions."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,11 @@ class Lines:
     def outputs(self) -> range:
         """The numbers of the output tracks."""
         return range(self.inputs.stop, self.inputs.stop + len(self.operator.outputs))
+
+    @property
+    def slow_operations(self) -> int:
+        """How many of the operations in `combine` are long sequences of instructions."""
+        return sum(node.op in _SLOW for node in self.operator.combine.nodes)
 
     @property
     def state_words(self) -> int:
@@ -124,8 +130,7 @@ def choose_box(lines: Lines, shared_bytes: int = 0) -> Box:
     box = _fit(lines, TILE_BYTES)
     split = box.steps.boxes > 1
     pays = split or box.items < 32 if lines.state_words > 1 else split and box.lanes > 1
-    slow = any(node.op in _SLOW for node in lines.operator.combine.nodes)
-    if pays and not slow and shared_bytes >= 6 * TILE_BYTES:
+    if pays and not lines.slow_operations and shared_bytes >= 6 * TILE_BYTES:
         return _fit(lines, 2 * TILE_BYTES)
     return box
 

@@ -19,7 +19,7 @@ _REGISTERS = 65536
 _PREFETCHED_PART = 8
 """Of the L2 cache. Much more, and data is evicted before its block starts."""
 _MOST_INLINED = 256
-"""Operations in a `combine` that is copied into each of its callers."""
+"""Operations in a `combine` that is copied into each of its callers. A slow one counts as 64."""
 _OUT_OF_LINE = replace(c.CUDA, function="__device__ __noinline__")
 _FILES = ("fold_memory.cuh", "fold_box.cuh", "fold_tile.cuh", "fold_runs.cuh")
 _OPTIONS = ("--fmad=false", "--device-as-default-execution-space")
@@ -157,7 +157,8 @@ def _source(lines: Lines, box: Box, stagings: Sequence[Staging], tuning: dict[st
         **tuning,
     }
     rows = ", ".join(f"{{{', '.join(map(str, staging))}}}" for staging in stagings)
-    dialect = c.CUDA if len(operator.combine.nodes) <= _MOST_INLINED else _OUT_OF_LINE
+    size = len(operator.combine.nodes) + 64 * lines.slow_operations
+    dialect = c.CUDA if size <= _MOST_INLINED else _OUT_OF_LINE
     engine = ("reduce.cu",) if lines.reduces else ("fold_tree.cuh", "scan.cu")
     return "\n".join(
         [
