@@ -118,6 +118,7 @@ def test_factors_that_cancel_in_turn_do_not_overflow(target):
     target.needs_compiled()
     x = np.tile(np.float32([2, 0.5]), 1 << 19)
     assert_equal(target.run("cumulative_prod", x), np.cumprod(x))
+    assert target.run("prod", x) == 1
 
 
 @pytest.mark.parametrize(

@@ -188,7 +188,7 @@ def _cumulative(
     fold = Fold(f"cumulative_{kind}", operands, shape_of(x))
     fold.read(0, dtype)
     return fold.scan(
-        builtin.RUNNING_PROD if kind == "prod" else builtin.BY_NAME[kind],
+        builtin.BY_NAME[kind],
         (dtype,),
         scan_axis(axis, shape_of(x)),
         initial=1,

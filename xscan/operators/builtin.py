@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 from xscan.operators import dtypes
@@ -71,10 +70,8 @@ PROD = Recipe(
     lift=_lift_factor,
     finish=lambda *state: (_corrected(*state[:2]),) if len(state) > 1 else state,
     identity=lambda _: 1,
-    commutes=True,
 )
-RUNNING_PROD = replace(PROD, commutes=False)
-"""Groups only neighbours: of `2, 0.5, 2, ...` no prefix overflows, but every other factor does."""
+"""Not said to commute: of `2, 0.5, 2, ...` no prefix overflows, but every other factor does."""
 
 
 def _compose(earlier: Values, later: Values) -> Values:
