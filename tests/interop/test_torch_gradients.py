@@ -136,6 +136,13 @@ def test_no_nan_where_the_result_has_none(put):
     assert slope(lambda x: xscan.segsum(x).exp(), put([0, -inf, 0.0])) == [0, 0, 1]
 
 
+@pytest.mark.parametrize("value", [-1e30, 1e8])
+def test_a_masked_or_huge_row_shares_the_gradient_of_logsumexp(put, value):
+    x = put([value] * 2)
+    assert slope(xscan.logsumexp, x) == [0.5, 0.5]
+    assert slope(xscan.cumulative_logsumexp, x) == [1.5, 0.5]
+
+
 def test_the_gradient_of_an_extreme_goes_to_the_first_nan_or_tie(put):
     nan = float("nan")
     assert slope(xscan.max, put([1.0, 3, 3])) == [0, 1, 0]

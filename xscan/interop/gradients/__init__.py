@@ -28,7 +28,7 @@ class _Rule(NamedTuple):
 _RULES = {
     "cumulative_sum": _Rule(scans.cumulative_sum, reads_operands=False),
     "cumulative_prod": _Rule(scans.cumulative_prod),
-    "cumulative_logsumexp": _Rule(scans.cumulative_logsumexp, reads_results=True),
+    "cumulative_logsumexp": _Rule(scans.cumulative_logsumexp),
     "cumulative_max": _Rule(scans.cumulative_extreme, reads_results=True),
     "cumulative_min": _Rule(scans.cumulative_extreme, reads_results=True),
     "linear_recurrence": _Rule(scans.linear_recurrence, reads_results=True),

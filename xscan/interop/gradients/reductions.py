@@ -7,8 +7,7 @@ import xscan
 from xscan.contract import Array
 from xscan.interop.calls import Arrays
 from xscan.interop.gradients.point import Point
-from xscan.interop.gradients.scans import share
-from xscan.operators import dtypes
+from xscan.interop.gradients.scans import per, share
 
 
 def total(point: Point, g: Array) -> Arrays:
@@ -32,11 +31,14 @@ def product(point: Point, g: Array) -> Arrays:
 
 
 def logsumexp(point: Point, g: Array) -> Arrays:
-    """The slopes are the softmax, or zeros if every element is `-inf`."""
-    x, (y,) = _accumulated(point), point.results
-    if point.call.dtype in dtypes.HALVES:  # The result was rounded too far to subtract.
-        y = xscan.logsumexp(x, axis=point.call.axes, keepdims=point.call.keepdims)
-    return (_with_axes(point, g) * share(point.on, x, _with_axes(point, y)),)
+    """The slopes are the softmax, or zeros if every element is `-inf`.
+
+    The result is only a shift: after rounding, it may be too coarse to make the weights sum to one.
+    """
+    on, (y,) = point.on, point.results
+    weights = share(on, _accumulated(point), _with_axes(point, y))
+    total = xscan.sum(weights, axis=point.call.axes, keepdims=True)
+    return (weights * per(on, _with_axes(point, g), total),)
 
 
 def extreme(point: Point, g: Array) -> Arrays:

@@ -88,6 +88,11 @@ def share(on: Framework, part: Array, whole: Array) -> Array:
     return on.xp.exp(part - on.xp.where(whole == -inf, 0, whole))
 
 
+def per(on: Framework, g: Array, total: Array) -> Array:
+    """Divide by a sum of weights, unless they are all zero."""
+    return g / on.xp.where(total == 0, 1, total)
+
+
 def cumulative_sum(point: Point, g: Array) -> Arrays:
     """An element gets the gradients of all the sums that it is in."""
     call, line = point.call, Line.of(point, g.shape[point.call.axis])
@@ -112,13 +117,17 @@ def cumulative_prod(point: Point, g: Array) -> Arrays:
 
 
 def cumulative_logsumexp(point: Point, g: Array) -> Arrays:
-    """The gradients of later results fade by each result's share of the next."""
+    """Each result's softmax is kept relative to the running maximum.
 
-    def inclusive(line: Line, x: Array, y: Array, g: Array) -> Array:
-        if point.call.dtype in dtypes.HALVES:  # The results were rounded too far to subtract.
-            y = xscan.cumulative_logsumexp(x, **line.options)
-        fade = share(line.on, y, line.back.previous(y, inf))
-        return share(line.on, x, y) * xscan.linear_recurrence(fade, g, **line.back.options)
+    Not relative to the result: beside a large maximum, rounding loses the rest of the sum.
+    """
+
+    def inclusive(line: Line, x: Array, y: None, g: Array) -> Array:
+        on, peak = line.on, xscan.cumulative_max(x, **line.options)
+        weight, fade = share(on, x, peak), share(on, line.previous(peak, -inf), peak)
+        total = xscan.linear_recurrence(fade, weight, **line.options)
+        following = line.back.previous(fade, 0)
+        return weight * xscan.linear_recurrence(following, per(on, g, total), **line.back.options)
 
     return _as_inclusive(point, g, -inf, inclusive)
 
