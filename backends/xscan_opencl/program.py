@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from xscan.contract import Loop
+from xscan.contract.rounding import ceil_div
 from xscan.operators import c
 from xscan_opencl.device import Limits
 from xscan_opencl.runtime import read
 from xscan_opencl.schedule import Pass
-from xscan_opencl.tiling import ceil_div
 
 _DIALECT = replace(c.OPENCL, decay={**c.OPENCL.decay, "float32": "decay({})"})
 _RANK = 4

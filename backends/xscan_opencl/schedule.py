@@ -9,10 +9,11 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from xscan.contract import ReduceGeometry, ScanGeometry, Track
+from xscan.contract.rounding import ceil_div, round_up
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_opencl.device import Limits
 from xscan_opencl.sweep import Sweep, Walk
-from xscan_opencl.tiling import Tiling, ceil_div, tile
+from xscan_opencl.tiling import Tiling, tile
 
 SCRATCH = -1
 """The slot of tracks that lie in scratch memory."""
@@ -104,7 +105,7 @@ class Schedule:
         for dtype in sweep.operator.state:
             track = Track(SCRATCH, dtype, self.scratch_bytes // ITEMSIZE[dtype], _ALIGNMENT)
             walks.append(Walk(track, tuple(strides)))
-            self.scratch_bytes += ceil_div(count * ITEMSIZE[dtype], _ALIGNMENT) * _ALIGNMENT
+            self.scratch_bytes += round_up(count * ITEMSIZE[dtype], _ALIGNMENT)
         return tuple(walks)
 
 

@@ -5,6 +5,7 @@ from math import prod
 from typing import NamedTuple
 
 from xscan.contract import Loop
+from xscan.contract.rounding import ceil_div, power_above, power_below
 from xscan.operators import DType
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_opencl.device import Limits
@@ -83,11 +84,6 @@ def tile(sweep: Sweep, limits: Limits, span: int | None = None) -> Tiling:
     return (_serial if limits.cpu else _boxes)(sweep, limits, span)
 
 
-def ceil_div(dividend: int, divisor: int) -> int:
-    """Divide, rounding up."""
-    return -(-dividend // divisor)
-
-
 def _boxes(sweep: Sweep, limits: Limits, span: int | None) -> Tiling:
     length, lines = span or sweep.shape[-1], prod(sweep.shape[:-1])
     filling = ITEMS_TO_FILL * limits.compute_units // GROUP_SIZE
@@ -97,8 +93,8 @@ def _boxes(sweep: Sweep, limits: Limits, span: int | None) -> Tiling:
     outside, inside = sweep.lines()
     if small:
         outside, inside = outside + inside, ()
-    columns = _power_above(inside[-1].size) if inside else 1
-    steps = volume if small else min(_power_above(length), volume // min(columns, COLUMNS, volume))
+    columns = power_above(inside[-1].size) if inside else 1
+    steps = volume if small else min(power_above(length), volume // min(columns, COLUMNS, volume))
     width = min(columns, volume // steps)
     if length > steps:  # A group that walks has one run for each work-item.
         width = min(width, group_size)
@@ -140,11 +136,11 @@ def _capacity(sweep: Sweep, limits: Limits, group_size: int, items: int) -> tupl
     slot = max(_held_bytes(_stored_inputs(sweep)), sweep.scans * _held_bytes(operator.outputs))
     operations = sum(len(graph.nodes) for graph in (operator.lift, operator.combine))
     held = max(slot, state) if sweep.scans else slot
-    items = _power_below(min(items, ITEM_BYTES // held, ITEM_OPERATIONS // operations))
+    items = power_below(min(items, ITEM_BYTES // held, ITEM_OPERATIONS // operations))
     # The gaps in the stage add at most a quarter, and a little is left to the compiler.
     local = items * slot * 5 // 4 + state
     fitting = limits.local_bytes * 7 // 8 // local
-    return _power_below(min(group_size, limits.group_size, fitting)), items
+    return power_below(min(group_size, limits.group_size, fitting)), items
 
 
 def _serial(sweep: Sweep, limits: Limits, span: int | None) -> Tiling:
@@ -152,7 +148,7 @@ def _serial(sweep: Sweep, limits: Limits, span: int | None) -> Tiling:
     outside, inside = sweep.lines()
     if size <= SMALL:
         outside, inside = outside + inside, ()
-    lanes = _power_below(LANE_BYTES // _held_bytes(sweep.operator.state)) if inside else 1
+    lanes = power_below(LANE_BYTES // _held_bytes(sweep.operator.state)) if inside else 1
     work = length * min(lanes, inside[-1].size if inside else 1)
     block = max(ceil_div(SMALL, work), size // work // (GROUPS_TO_BALANCE * limits.compute_units))
     blocks = _blocks(sweep, outside, inside, block, lanes)
@@ -191,11 +187,3 @@ def _stored_inputs(sweep: Sweep) -> list[DType]:
 def _held_bytes(members: Iterable[DType]) -> int:
     """Return what some values take in registers or banks, which are at least 4 bytes wide."""
     return sum(max(ITEMSIZE[dtype], 4) for dtype in members)
-
-
-def _power_above(number: int) -> int:
-    return 1 << (number - 1).bit_length()
-
-
-def _power_below(number: int) -> int:
-    return 1 << max(number, 1).bit_length() - 1

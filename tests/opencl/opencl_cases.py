@@ -13,6 +13,7 @@ import opencl_ssd_cases
 import pyopencl as cl
 
 import xscan
+from xscan.conformance.reference import compose
 from xscan_opencl import backend, tiling
 from xscan_opencl.device import Limits, default_queue, device_of
 
@@ -40,11 +41,6 @@ def put(queue, host):
 
 def integers(shape, seed=0, dtype=np.uint32):
     return np.random.default_rng(seed).integers(0, 100, shape).astype(dtype)
-
-
-def compose(earlier, later):
-    """Affine maps of wrapping integers: exact, and wrong in any other order."""
-    return earlier[0] * later[0], earlier[1] * later[0] + later[1]
 
 
 def composed(a, b, axis, start=(1, 0)):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from xscan.contract import Launch, SSDProblem, SSDSizes, StepProblem
+from xscan.contract.rounding import ceil_div
 from xscan_opencl import runtime
 from xscan_opencl.ssd import schedules
 from xscan_opencl.ssd.layer import Layer
@@ -52,7 +53,7 @@ def forward(problem: SSDProblem) -> Launch:
     groups = {"ssd_walk": blocks * parts}
     head_elements = sizes.head_size * sizes.state_size
     if parts > 1:
-        carries = -(-sizes.states * sizes.heads * head_elements // tiling.items)
+        carries = ceil_div(sizes.states * sizes.heads * head_elements, tiling.items)
         groups = {"ssd_summarise": blocks * (parts - 1), "ssd_carry": carries, **groups}
     return _Launch(
         layer,

@@ -37,10 +37,9 @@ class Layer:
 
     def __init__(self, problem: LayerProblem) -> None:
         sizes, is_step = problem.sizes, isinstance(problem, StepProblem)
-        double = any(result.dtype == "float64" for result in problem.results)
         assert isinstance(problem.device, Device)
         self.device = problem.device
-        self.itemsize = 8 if double else 4
+        self.itemsize = ITEMSIZE[problem.real]
         self._kinds: dict[str, tuple[int, bool]] = {}
         self._problem = b""
         for name, spec in zip(_AXES, (*problem.specs, *problem.results), strict=True):

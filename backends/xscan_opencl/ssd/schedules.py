@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from xscan.contract import SSDSizes
+from xscan.contract.rounding import ceil_div, power_above, power_below, round_up
 from xscan_opencl.device import Limits
 
 
@@ -49,7 +50,7 @@ class Tiling(NamedTuple):
 
     def blocks(self, sizes: SSDSizes) -> int:
         """Return how many work-groups cover every head of every sequence once."""
-        return sizes.states * sizes.heads * -(-sizes.head_size // (self.bands * self.rows))
+        return sizes.states * sizes.heads * ceil_div(sizes.head_size, self.bands * self.rows)
 
     def local_bytes(self, itemsize: int) -> int:
         """Return a bound on the size of the kernel's `Tile`."""
@@ -66,7 +67,7 @@ class Rows(NamedTuple):
 
     def blocks(self, sizes: SSDSizes, sequences: int) -> int:
         """Return the number of work-groups."""
-        return sequences * sizes.heads * -(-sizes.head_size // (self.items // self.lanes))
+        return sequences * sizes.heads * ceil_div(sizes.head_size, self.items // self.lanes)
 
 
 def tiling(sizes: SSDSizes, itemsize: int, limits: Limits) -> Tiling | None:
@@ -74,11 +75,11 @@ def tiling(sizes: SSDSizes, itemsize: int, limits: Limits) -> Tiling | None:
     tuning = _TUNING[limits.cpu, itemsize]
     most_items = min(limits.group_size, _MOST_ITEMS)
     P, N = (
-        max(size + -size % tuning.granule, tuning.granule)
+        max(round_up(size, tuning.granule), tuning.granule)
         for size in (sizes.head_size, sizes.state_size)
     )
-    columns = min(tuning.columns, _power_of_two(N) // 4)
-    bands = min(tuning.group_rows, _power_of_two(P)) // tuning.rows
+    columns = min(tuning.columns, power_above(N) // 4)
+    bands = min(tuning.group_rows, power_above(P)) // tuning.rows
     found = Tiling(tuning.rows, columns, bands, N // columns, tuning.tokens)
     while found.items > most_items and found.bands > 1:
         found = found._replace(bands=found.bands // 2)
@@ -100,11 +101,6 @@ def parts(sizes: SSDSizes, tiling: Tiling, itemsize: int, limits: Limits) -> int
 
 def rows(sizes: SSDSizes, limits: Limits) -> Rows:
     """Give each row of the state one item on a CPU, and a cache line's worth on a GPU."""
-    items = min(16 if limits.cpu else 128, _power_of_two(limits.group_size + 1) // 2)
-    lanes = 1 if limits.cpu else max(8, _power_of_two(sizes.state_size // 64))
+    items = min(16 if limits.cpu else 128, power_below(limits.group_size))
+    lanes = 1 if limits.cpu else max(8, power_above(sizes.state_size // 64))
     return Rows(items, min(lanes, items))
-
-
-def _power_of_two(size: int) -> int:
-    """Round up."""
-    return 1 << max(size - 1, 0).bit_length()
