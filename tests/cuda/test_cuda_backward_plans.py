@@ -3,7 +3,7 @@
 from math import prod
 
 import pytest
-from test_cuda_ssd_plans import ADA, AMPERE, HOPPER, TURING
+from cuda_devices import ADA, AMPERE, HOPPER, TURING
 
 from xscan.contract import BackwardOperands, BackwardProblem, Spec, SSDSizes, UnsupportedError
 from xscan.contract.strided import dense

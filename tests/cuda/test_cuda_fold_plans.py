@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from cuda_devices import AMPERE, HOPPER, TURING
 from cuda_fold_cases import CASES
 
 import xscan
@@ -17,13 +18,8 @@ from xscan.contract.strided import dense
 from xscan.frontend import calls
 from xscan_cuda import compiler, folds, runtime
 from xscan_cuda.memory import CupyMemory
-from xscan_cuda.runtime import Device
 
-DEVICES = {
-    "sm_75": Device(0, 75, 40, 64 * 1024, 4 << 20),
-    "sm_80": Device(0, 80, 108, 163 * 1024, 40 << 20),
-    "sm_90a": Device(0, 90, 132, 227 * 1024, 50 << 20),
-}
+DEVICES = {"sm_75": TURING, "sm_80": AMPERE, "sm_90a": HOPPER}
 
 
 class StandIn:

@@ -1,18 +1,14 @@
 """SSD's CUDA schedules, and that each compiles. Needs NVRTC, but no GPU."""
 
 import pytest
+from cuda_devices import ADA, AMPERE, HOPPER, TURING
 
 from xscan.contract import Spec, SSDOperands, SSDProblem, SSDSizes, StepProblem
 from xscan.contract.strided import dense
 from xscan_cuda import compiler, ssd
-from xscan_cuda.runtime import Device
 from xscan_cuda.ssd import fused
 from xscan_cuda.ssd.layer import Layer
 
-TURING = Device(0, 75, 40, 64 * 1024)
-AMPERE = Device(0, 80, 108, 163 * 1024)
-ADA = Device(0, 89, 128, 99 * 1024)
-HOPPER = Device(0, 90, 132, 227 * 1024)
 EVERYTHING = "D z dt_bias log_decay state indices"
 
 
