@@ -1,6 +1,5 @@
 """The path that every call takes: describe the operands, find the plan, run it."""
 
-import sys
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
@@ -33,8 +32,12 @@ class Prepared(NamedTuple):
 
 def under_dynamo() -> bool:
     """Return whether `torch.compile` is reading this code, rather than Python running it."""
-    ask = getattr(sys.modules.get("torch.compiler"), "is_dynamo_compiling", None)
-    return ask is not None and ask()
+    return False
+
+
+# Dynamo reads this in the function's place. Asking torch would mean looking in `sys.modules`,
+# which some versions of Dynamo fail to read.
+under_dynamo._torchdynamo_inline = lambda: True  # type: ignore[attr-defined]
 
 
 def run(
