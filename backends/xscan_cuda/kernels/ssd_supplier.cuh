@@ -56,6 +56,7 @@ template <bool FORWARD> struct Supplier {
       commit_products();
       resting.tile().load(saved);
       await_products(sums, gains);
+      __syncwarp();  // Each warp overwrites the rows that it has read.
       through = through + row_dots(store_rounded(moving, sums), saved);
     }
     const float sum = sum_over_lanes(total(through));
