@@ -130,5 +130,5 @@ def _state_backward(traits: Traits, described: tuple[Described, ...]) -> Problem
         function="ssd_backward",
         operands=described,
         results=tuple(Spec(spec.shape, spec.dtype) for spec in differentiated if spec),
-        sizes=SSDSizes(*x, *shape_of(operands.B)[2:], states),
+        sizes=SSDSizes._make((*x, *shape_of(operands.B)[2:], states)),
     )

@@ -86,10 +86,11 @@ def composed(on: Framework, operands: Sequence[Any]) -> Sequence[Array]:
     `outer(dy, C)`. Contracting either state with another operand is a matter of swapping roles.
     """
     xp, given = on.xp, BackwardOperands[Any]._make(operands)
-    x, step, log_decay, B, C, dy, D, state, dstate = (
+    widened: list[Any] = [
         None if each is None else on.cast(each, on.dtype(given.step))
         for each in (*given[:8], given.dstate)
-    )
+    ]
+    x, step, log_decay, B, C, dy, D, state, dstate = widened
     sequences = _Sequences(on, x, given.indices)
     length, heads, groups = x.shape[1], x.shape[2], B.shape[2]
     B, C = (xp.repeat(each, heads // groups, axis=2) for each in (B, C))

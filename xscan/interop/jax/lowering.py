@@ -124,7 +124,7 @@ def _on_gpu(buffer: Any) -> int:
 
 
 def _check_offsets(problem: Problem, operands: Sequence[Any]) -> None:
-    """The CPU's kernels trust `cu_seqlens`, and the frontend cannot look into a tracer."""
+    """Bad `cu_seqlens` on the host must raise, and the frontend cannot look into a tracer."""
     if isinstance(problem, SSDProblem | BackwardProblem) and problem.specs.indices:
         offsets = operands[problem.specs._fields.index("indices")]
         check_offsets(np.asarray(offsets), problem.sizes)
