@@ -110,6 +110,13 @@ def test_a_users_operator_follows_its_closure():
         assert total.item() == 3 + 2 * weight
 
 
+def test_a_python_number_stays_weak_under_a_transform():
+    b = jnp.ones(3, jnp.bfloat16)
+    h = jax.jit(xscan.linear_recurrence)(0.5, b)
+    assert (h.dtype, h.tolist()) == (b.dtype, [1, 1.5, 1.75])
+    assert jax.grad(lambda a: xscan.linear_recurrence(a, b)[-1])(0.5).item() == 2
+
+
 def test_subnormals_are_kept_though_xla_flushes_them():
     x = jnp.asarray(np.ones(4, np.int32).view(np.float32))
     assert np.asarray(xscan.cumulative_sum(x)).view(np.int32).tolist() == [1, 2, 3, 4]

@@ -132,6 +132,7 @@ def test_no_nan_where_the_result_has_none(put):
     assert slope(xscan.cumulative_logsumexp, put([-inf, -inf, 1.0, -inf])) == [0, 0, 2, 0]
     assert slope(xscan.cumulative_prod, put([2.0, 0, 3, 0])) == [1, 8, 0, 0]
     assert slope(xscan.cumulative_prod, put([0, 0, 1e30, 1e30])) == [1, 0, 0, 0]
+    assert slope(xscan.cumulative_prod, put([0, 0] + [2.0] * 999)) == [1] + [0] * 1000
     assert slope(xscan.prod, put([0, 0, 1e30, 1e30])) == [0, 0, 0, 0]
     assert slope(lambda x: xscan.segsum(x).exp(), put([0, -inf, 0.0])) == [0, 0, 1]
 

@@ -110,8 +110,12 @@ def cumulative_prod(point: Point, g: Array) -> Arrays:
     def inclusive(line: Line, x: Array, y: None, g: Array) -> Array:
         xp = line.on.xp
         before = xscan.cumulative_prod(x, exclusive=True, **line.options)
-        after = xscan.linear_recurrence(line.back.previous(x, 0), g, **line.back.options)
-        return before * xp.where(xp.isinf(after) & (before == 0), 0, after)
+        following, back = line.back.previous(x, 0), line.back
+        after = xscan.linear_recurrence(following, g, **back.options)
+        # A zero must stop an overflow. Restarting there does, but has no second derivative.
+        runs = xscan.cumulative_sum(following == 0, axis=back.axis, reverse=back.reverse)
+        stopped = xscan.linear_recurrence(following, g, **replace(back, ids=runs).options)
+        return before * xp.where(xp.isfinite(after), after, xp.where(before == 0, 0, stopped))
 
     return _as_inclusive(point, g, 1, inclusive)
 

@@ -84,8 +84,10 @@ class JaxPlan:
         """Return the results."""
         arrays = [x for x in operands if isinstance(x, jax.Array)]
         _require_one_device(arrays)
-        if self._call and self._has_scalars:  # As arrays, new values need no new program.
-            return self._call(*(x if x is None else jnp.asarray(x) for x in operands))
+        call = self._call and _weakly_typed(self._call, operands)
+        # As arrays, scalars need no new program for each value.
+        if call and (self._has_scalars or call is not self._call):
+            return call(*(x if x is None else jnp.asarray(x) for x in operands))
         scalars = tuple(x.tobytes() for x in operands if isinstance(x, np.generic))
         return solve(lowering.Task(self._problem, scalars), arrays)
 
@@ -93,6 +95,17 @@ class JaxPlan:
         """Say what the same call would do, without doing it."""
         device = _device(next(x for x in operands if isinstance(x, jax.Array)))
         return lowering.explain(self._problem, _platform(device))
+
+
+def _weakly_typed(call: Call, operands: Sequence[Any]) -> Call:
+    """Let a Python number that JAX has made an array still yield to its partner's type."""
+    if call.function != "linear_recurrence":
+        return call
+    if not any(isinstance(x, jax.Array) and x.weak_type and not x.ndim for x in operands[:2]):
+        return call
+    dtype = _name(jnp.result_type(*operands[:2]))
+    differs = dtype != call.dtype and dtype in dtypes.FLOATS + dtypes.COMPLEX
+    return call._replace(dtype=dtype) if differs else call
 
 
 @cache
