@@ -14,6 +14,7 @@ from xscan.operators import DType, dtypes
 from xscan_opencl.device import Device, default_queue, device_of, usable_devices
 from xscan_opencl.engine import kernels
 from xscan_opencl.memory import memory
+from xscan_opencl.pool import Pool
 
 _DOUBLES = frozenset({"float64", "complex128"})
 
@@ -123,12 +124,9 @@ def _describe_dtype(dtype: np.dtype[Any]) -> tuple[DType, bool]:
 
 
 @cache
-def _shared_pool() -> Any:
-    """Return the allocator of the shared queue: a GPU takes as long to allocate as to scan."""
-    from pyopencl.tools import ImmediateAllocator, MemoryPool
-
+def _shared_pool() -> Pool | None:
     queue = default_queue()
-    return None if device_of(queue).limits.cpu else MemoryPool(ImmediateAllocator(queue))
+    return None if device_of(queue).limits.cpu else Pool(queue)
 
 
 def _to_device(host: NDArray[Any], queue: Any, allocator: Any) -> Array:

@@ -16,6 +16,7 @@ from opencl_cases import assert_equal, integers, pretending, put
 import xscan
 from xscan_opencl import backend, runtime
 from xscan_opencl.device import default_queue, device_of
+from xscan_opencl.pool import Pool
 
 VALUES = integers((6, 10), dtype=np.int64)
 
@@ -148,6 +149,20 @@ def test_a_pool_is_safe_on_an_out_of_order_queue(unordered):
     arrays = [cla.to_device(unordered, x, allocator=pool) for x in values]
     results = [xscan.sum(xscan.cumulative_sum(x, axis=0, out=x), axis=(0, 2)) for x in arrays]
     assert_equal(results, [x.cumsum(0).sum((0, 2)) for x in values])
+
+
+def test_the_shared_pool_reuses_buffers_up_to_a_limit(queue):
+    pool = Pool(queue)
+    x = cla.to_device(queue, VALUES, allocator=pool)
+    first = xscan.cumulative_sum(x, axis=0).base_data.int_ptr
+    result = xscan.cumulative_sum(x, axis=1)
+    assert result.base_data.int_ptr == first
+    assert_equal([result], [VALUES.cumsum(1)])
+    del result
+    assert pool._pool.held_blocks
+    pool._most = 0
+    assert_equal([xscan.sum(x)], [VALUES.sum()])
+    assert pool._pool.managed_bytes < 2 * x.nbytes
 
 
 def test_events_do_not_pile_up(queue):

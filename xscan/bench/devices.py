@@ -164,19 +164,23 @@ class Cuda(Device):
 
 
 class OpenCL(Device):
-    """The default OpenCL device, and PyOpenCL's arrays from a memory pool."""
+    """The default OpenCL device, and PyOpenCL's arrays from the allocator that `asarray` uses."""
 
     name = "opencl"
 
     def __init__(self) -> None:
-        self._queue = xscan.asarray(np.zeros(1, np.float32), backend="opencl").queue
+        probe = xscan.asarray(np.zeros(1, np.float32), backend="opencl")
         import pyopencl
         from pyopencl import array, tools
 
+        self._queue = probe.queue
         device = self._queue.device
         self.model = f"{device.name} ({device.platform.name})"
         self.memory, self.is_gpu = device.global_mem_size, device.type == pyopencl.device_type.GPU
-        self._array, self._pool = array, tools.MemoryPool(tools.ImmediateAllocator(self._queue))
+        self._array, self._allocator = (
+            array,
+            probe.allocator or tools.DeferredAllocator(probe.context),
+        )
         self._requested = 0
 
     def upload(self, host: NDArray[Any]) -> Array:
@@ -205,13 +209,9 @@ class OpenCL(Device):
         call()
         return self._requested - before
 
-    def release(self) -> None:
-        """Empty the memory pool."""
-        self._pool.free_held()
-
     def _allocate(self, size: int) -> Any:
         self._requested += size
-        return self._pool(size)
+        return self._allocator(size)
 
     def _empty(self, size: int, dtype: np.dtype[Any]) -> Array:
         return self._array.empty(self._queue, size, dtype, allocator=self._allocate)
