@@ -88,7 +88,7 @@ struct Gatherer {
       take_unit(turn.stage(), turn.notes(), work.unit(turn));
       turn.notes().done.arrive();
     }
-    sync_threads(HANDOVER_BARRIER, 2 * TEAM);
+    Turn{work.units - 1}.await_done();
     const auto dscores = shared().neighbour[0].tile();
     begin_products(dB, dC);
 #pragma unroll

@@ -25,5 +25,4 @@ ssd_gradients(const __grid_constant__ Backward pass) {
     grow_registers<GATHERER_REGISTERS>();
     Gatherer{work}.run();
   }
-  __syncthreads();  // compute-sanitizer forgets the barriers of a warp that has left.
 }

@@ -43,7 +43,7 @@ static_assert(sizeof(Shared) == SHARED_BYTES);
 
 DEVICE Shared& shared() { return *reinterpret_cast<Shared*>(shared_memory); }
 
-enum HardwareBarrier { SUPPLIER_BARRIER = 1, PAIRER_BARRIER, GATHERER_BARRIER, HANDOVER_BARRIER };
+enum HardwareBarrier { SUPPLIER_BARRIER = 1, PAIRER_BARRIER, GATHERER_BARRIER };
 
 // A unit's turn in a block.
 struct Turn {

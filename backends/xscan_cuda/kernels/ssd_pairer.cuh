@@ -139,11 +139,11 @@ struct Pairer {
       const Turn turn{number};
       turn.await_ready();
       take_unit(turn.stage(), turn.notes(), work.unit(turn));
-      turn.notes().done.arrive();
+      if (number + 1 < work.units) turn.notes().done.arrive();
     }
     keep_upper(dscores, 0);
     store_rounded(shared().neighbour[0], dscores);
     publish_tiles();
-    sync_threads(HANDOVER_BARRIER, 2 * TEAM);
+    Turn{work.units - 1}.notes().done.arrive();  // The last turn also hands over `dscores`.
   }
 };
