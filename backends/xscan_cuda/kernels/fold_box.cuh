@@ -4,7 +4,8 @@
 // lie side by side in memory, and OUTER across further lines. Long rows are 1 x 8192 x 1, short
 // ones 256 x 32 x 1, columns 1 x 256 x 32. The sizes are powers of two; the edges are masked.
 //
-// The planner defines those, with THREADS, ITEMS, RANK and TRACKS, and the operator.
+// folds.py defines those, the operator and the other constants. SPLIT says that a line is longer
+// than a box.
 
 // Neighbouring threads take neighbouring lines, in LANES lanes. Down a lane, each thread takes a
 // run of ITEMS slots: part of a line, or several short ones.

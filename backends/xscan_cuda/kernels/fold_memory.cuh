@@ -67,10 +67,12 @@ constexpr bool CAN_FETCH = __CUDA_ARCH__ >= 800 && sizeof(T) >= 4;
 template <typename T>
 DEVICE void fetch(u32 shared, const T* global, bool mask) {
   if constexpr (sizeof(T) == 16)
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16; }"
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; "
+                 "@p cp.async.cg.shared.global [%0], [%1], 16; }"
                  ::"r"(shared), "l"(global), "r"(u32(mask)) : "memory");
   else
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], %3; }"
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; "
+                 "@p cp.async.ca.shared.global [%0], [%1], %3; }"
                  ::"r"(shared), "l"(global), "r"(u32(mask)), "n"(sizeof(T)) : "memory");
 }
 

@@ -98,7 +98,8 @@ struct Tile {
     } else {
       for_packs<WIDTH, UNROLL>(box, extent, [&](int slot, T* global, bool inside) {
         const auto pack = load_global(pack_at<WIDTH>(global), inside);
-        *reinterpret_cast<Pack<T, WIDTH>*>(shared + padded(slot)) = mirrored ? pack.reversed() : pack;
+        *reinterpret_cast<Pack<T, WIDTH>*>(shared + padded(slot)) =
+            mirrored ? pack.reversed() : pack;
       });
     }
   }
@@ -118,7 +119,8 @@ struct Tile {
   static DEVICE void for_packs(const Box& box, Place extent, Visit visit) {
     if (slots < THREADS * WIDTH && threadIdx.x * WIDTH >= slots) return;
     const Place start = place_of<steps, lanes>(threadIdx.x * WIDTH);
-    u8* global = box.args.buffers[TRACK] + (box.origin(TRACK, steps) + offset(box, start)) * sizeof(T);
+    u8* global =
+        box.args.buffers[TRACK] + (box.origin(TRACK, steps) + offset(box, start)) * sizeof(T);
 #pragma unroll UNROLL
     for (int slot = 0; slot < slots; slot += THREADS * WIDTH) {
       const Place place = place_of<steps, lanes>(slot);

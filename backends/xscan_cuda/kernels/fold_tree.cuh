@@ -69,7 +69,9 @@ DEVICE u32 take_ticket(const Arguments& args) {
   return ticket;
 }
 
-DEVICE u32 digit_of(const Box& box, int level) { return box.along >> level * RADIX_BITS & RADIX - 1; }
+DEVICE u32 digit_of(const Box& box, int level) {
+  return box.along >> level * RADIX_BITS & RADIX - 1;
+}
 
 // One warp folds one level's nodes for up to WARP lanes, each peer taking a few nodes in a row.
 DEVICE void fold_level(const Box& box, int level, int lane, State& result) {

@@ -38,7 +38,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) reduce(const Arg
   else if (left > 0) total = fold_run(box, left);
   if constexpr (RUNS > 1) {
     const Prefix prefix = earlier_runs(total, parameters);
-    if (0 < left && left <= SPAN) write_result(0, finish(prefix.then(total, parameters), parameters));
+    if (0 < left && left <= SPAN)
+      write_result(0, finish(prefix.then(total, parameters), parameters));
   }
   __syncthreads();
 

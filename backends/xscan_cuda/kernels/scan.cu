@@ -57,9 +57,10 @@ DEVICE Outputs exclusive_output(const Prefix& earlier, const State& own, const P
 }
 
 DEVICE void write_group(int first, const Outputs (&group)[GROUP]) {
-#define WRITE(n, T)                                                                              \
-  Pack<T, GROUP> pack##n;                                                                        \
-  _Pragma("unroll") for (int item = 0; item < GROUP; ++item) pack##n.items[item] = group[item].m##n; \
+#define WRITE(n, T)                                          \
+  Pack<T, GROUP> pack##n;                                    \
+  _Pragma("unroll") for (int item = 0; item < GROUP; ++item) \
+    pack##n.items[item] = group[item].m##n;                  \
   Tile<T, FIRST_OUTPUT + n>::write(first, pack##n);
   EACH_OUTPUT(WRITE)
 #undef WRITE
