@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from xscan.contract import PROTOCOL_VERSION, Adapter, Backend
+from xscan.contract.arrays import is_instance
 
 ENTRY_POINT_GROUP = "xscan.backends"
 BUILT_IN = ("numpy", "cuda", "opencl", "portable")
@@ -61,21 +62,17 @@ def _entry_points() -> dict[str, Any]:
     return {point.name: point for point in entry_points(group=ENTRY_POINT_GROUP)}
 
 
-def _is_instance(x: object, module: str, name: str) -> bool:
-    return isinstance(x, getattr(sys.modules.get(module), name, ()))
-
-
 def _search(x: object) -> Adapter | None:
     if isinstance(x, np.generic | int | float | complex):
         return None
-    if _is_instance(x, "numpy.ma", "MaskedArray"):
+    if is_instance(x, "numpy.ma", "MaskedArray"):
         raise TypeError(
             "masked arrays are not supported: fill the gaps first, with `.filled(value)`"
         )
-    if _is_instance(x, "cupy", "ndarray") and sys.modules["cupy"].cuda.runtime.is_hip:
+    if is_instance(x, "cupy", "ndarray") and sys.modules["cupy"].cuda.runtime.is_hip:
         return load("portable")
     for module, name, home, attribute in _KNOWN_TYPES:
-        if _is_instance(x, module, name):
+        if is_instance(x, module, name):
             adapter: Adapter = getattr(import_module(home), attribute)
             return adapter
     for name in names()[len(BUILT_IN) :]:

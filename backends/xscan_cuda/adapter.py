@@ -2,13 +2,12 @@
 
 import operator
 from collections.abc import Hashable
-from functools import cache
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from xscan.contract import PROTOCOL_VERSION, Array, Plan, Problem, Spec, StridedPlan, Traits
+from xscan.contract.arrays import describe_strided
 from xscan_cuda import compiler, runtime
 from xscan_cuda.engines import kernels
 from xscan_cuda.memory import CupyMemory
@@ -30,10 +29,7 @@ class CudaBackend:
     def describe(self, x: Array) -> Spec:
         """Describe an array."""
         pointer = x.data
-        name, native = _name(x.dtype)
-        address = pointer.ptr | 16
-        alignment = address & -address if native else 0
-        return tuple.__new__(Spec, (x.shape, name, pointer.device_id, x.strides, alignment))
+        return describe_strided(x, pointer.device_id, pointer.ptr)
 
     def traits(self, device: Hashable) -> Traits:
         """Every GPU has every type."""
@@ -98,11 +94,6 @@ def _count_devices() -> int:
     except cuda.CUDARuntimeError as error:
         raise RuntimeError(f"CuPy finds no NVIDIA GPU with a working driver: {error}") from error
     return count
-
-
-@cache
-def _name(dtype: np.dtype[Any]) -> tuple[str, bool]:
-    return dtype.name, dtype.isnative
 
 
 backend = CudaBackend()

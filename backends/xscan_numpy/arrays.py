@@ -3,14 +3,14 @@
 import ctypes
 import sys
 from collections.abc import Hashable
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xscan.contract import PROTOCOL_VERSION, Kernels, Plan, Problem, Spec, StridedPlan, Traits
-from xscan.operators.dtypes import DType, numpy_dtype
+from xscan.contract.arrays import describe_strided
+from xscan.operators.dtypes import numpy_dtype
 from xscan_numpy import compiler, pool
 
 _word_at = ctypes.c_size_t.from_address
@@ -28,12 +28,6 @@ def _address_by_field(x: NDArray[Any]) -> int:
 
 # Building the array interface takes as long as scanning a thousand elements.
 address = _address_by_field if sys.implementation.name == "cpython" else _address_by_interface
-
-
-@lru_cache(maxsize=256)
-def _named(dtype: np.dtype[Any]) -> tuple[DType, int]:
-    """Return a type's name, and the largest alignment that it can be said to have."""
-    return dtype.name, 16 if dtype.isnative else 0
 
 
 class HostMemory:
@@ -73,9 +67,7 @@ class NumPyBackend:
 
     def describe(self, x: NDArray[Any]) -> Spec:
         """Describe an array."""
-        dtype, most = _named(x.dtype)
-        bits = address(x) | 16
-        return tuple.__new__(Spec, (x.shape, dtype, None, x.strides, most and bits & -bits))
+        return describe_strided(x, None, address(x))
 
     def traits(self, device: Hashable) -> Traits:
         """Describe the host."""

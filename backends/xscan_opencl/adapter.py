@@ -1,8 +1,7 @@
 """The `Backend` for `pyopencl.array.Array`."""
 
-import sys
 from collections.abc import Hashable
-from functools import cache, lru_cache
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -10,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xscan.contract import PROTOCOL_VERSION, Array, Plan, Problem, Spec, StridedPlan, Traits
-from xscan.operators import DType, dtypes
+from xscan.contract.arrays import byte_span, describe_strided, is_instance
+from xscan.operators import dtypes
 from xscan_opencl.device import Device, default_queue, device_of, usable_devices
 from xscan_opencl.engine import kernels
 from xscan_opencl.memory import memory
@@ -28,14 +28,11 @@ class OpenCLBackend:
 
     def owns(self, x: object) -> bool:
         """Return whether this is one of PyOpenCL's arrays."""
-        return _is_instance(x, "pyopencl.array", "Array")
+        return is_instance(x, "pyopencl.array", "Array")
 
     def describe(self, x: Array) -> Spec:
         """Describe an array. Buffers are aligned, so only the offset can be out of line."""
-        name, native = _describe_dtype(x.dtype)
-        bits = int(x.offset) | 16
-        device = device_of(memory.stream(x))
-        return Spec(x.shape, name, device, x.strides, bits & -bits if native else 0)
+        return describe_strided(x, device_of(memory.stream(x)), int(x.offset))
 
     def traits(self, device: Hashable) -> Traits:
         """Say whether the device has float64."""
@@ -64,7 +61,7 @@ class OpenCLBackend:
 
     def asarray(self, x: Array, device: Any = None) -> Array:
         """Put an array on a queue: by default its own, or else the shared one."""
-        if device is not None and not _is_instance(device, "pyopencl", "CommandQueue"):
+        if device is not None and not is_instance(device, "pyopencl", "CommandQueue"):
             raise TypeError(f"device must be a pyopencl.CommandQueue, not {type(device).__name__}")
         if self.owns(x):
             if device is None or device == x.queue:
@@ -85,20 +82,19 @@ class OpenCLBackend:
         if not x.size:
             return np.empty(x.shape, x.dtype)
         queue = memory.stream(x)
-        reaches = [(size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True)]
-        below = -sum(reach for reach in reaches if reach < 0)
-        extent = sum(map(abs, reaches)) + x.dtype.itemsize
+        low, high = byte_span(x.shape, x.strides, x.dtype.itemsize)
+        extent = high - low
         if extent > 2 * x.nbytes + (1 << 20):  # Too sparse to fetch with its gaps.
             packed = pyopencl.array.empty(queue, x.shape, x.dtype)
             memory.assign(packed, x)
             return self.to_numpy(packed)
-        raw, start = np.empty(extent, np.uint8), x.offset - below
+        raw, start = np.empty(extent, np.uint8), x.offset + low
         if isinstance(x.base_data, cl.SVMPointer):
             source = {"src": cl.SVM(x.base_data.buf[start : start + extent])}
         else:
             source = {"src": x.base_data, "src_offset": start}
         cl.enqueue_copy(queue, raw, **source, wait_for=list(x.events))
-        view: NDArray[Any] = np.ndarray(x.shape, x.dtype, raw, below, x.strides)
+        view: NDArray[Any] = np.ndarray(x.shape, x.dtype, raw, -low, x.strides)
         return view if view.flags.forc else view.copy("K")
 
     def devices(self) -> list[str]:
@@ -111,16 +107,6 @@ class OpenCLBackend:
         """Name the versions of PyOpenCL and of the shared queue's driver."""
         device = default_queue().device
         return {"pyopencl": version("pyopencl"), device.platform.name: device.driver_version}
-
-
-def _is_instance(x: object, module: str, name: str) -> bool:
-    """Test for one of PyOpenCL's types without importing it."""
-    return isinstance(x, getattr(sys.modules.get(module), name, ()))
-
-
-@lru_cache(maxsize=64)
-def _describe_dtype(dtype: np.dtype[Any]) -> tuple[DType, bool]:
-    return dtype.name, dtype.isnative
 
 
 @cache

@@ -14,6 +14,7 @@ from xscan import dispatch
 from xscan.conformance.layouts import Placed
 from xscan.conformance.target import Target
 from xscan.contract import Spec, StridedPlan, Traits
+from xscan.contract.arrays import describe_strided
 from xscan.contract.strided import dense
 from xscan.frontend import calls
 from xscan_cuda import compiler, folds, runtime
@@ -73,8 +74,7 @@ class Describer(Target):
         if not isinstance(argument, np.ndarray | Placed):
             return super().put(argument)
         x = self.host.put(argument)
-        address = x.ctypes.data | 16
-        return StandIn(Spec(x.shape, x.dtype.name, 0, x.strides, address & -address))
+        return StandIn(describe_strided(x, 0, x.ctypes.data))
 
 
 def array(*shape):

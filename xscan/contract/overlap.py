@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from xscan.contract.arrays import byte_span
 from xscan.contract.geometry import element_strides
 from xscan.contract.problems import Problem, ScanProblem, Spec, SSDOperands, StepProblem, View
 from xscan.operators.dtypes import ITEMSIZE
@@ -30,11 +31,8 @@ def hazards(problem: Problem, written: Spec) -> Iterator[Hazard]:
 
 
 def _span(spec: Spec) -> tuple[int, int]:
-    """Return the first byte of an array and the one after its last, from its first element."""
     assert spec.strides is not None
-    reaches = [(size - 1) * stride for size, stride in zip(spec.shape, spec.strides, strict=True)]
-    low = sum(reach for reach in reaches if reach < 0)
-    return low, sum(reaches) - low + ITEMSIZE[spec.dtype]
+    return byte_span(spec.shape, spec.strides, ITEMSIZE[spec.dtype])
 
 
 def _may_coincide(problem: Problem, slot: int, spec: Spec, written: Spec) -> bool:

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from xscan.contract import Plan, Problem, Spec, Traits
+from xscan.contract.arrays import alignment_of
 from xscan.interop.torch.memory import NAMES, Place, place
 from xscan.interop.torch.plan import TorchPlan
 from xscan.operators import dtypes
@@ -32,7 +33,7 @@ class TorchAdapter:
             return _describe_stand_in(x)
         # Lazy conjugates and negatives, and lazy zeros with no address, have to be copied.
         readable = (address or not x.numel()) and not (x.is_conj() or x.is_neg())
-        alignment = (address | 16) & -(address | 16) if readable else 0
+        alignment = alignment_of(address) if readable else 0
         return _describe(shape, x.dtype, x.device, strides, alignment, torch.get_default_dtype())
 
     def traits(self, device: Hashable) -> Traits:
