@@ -18,10 +18,8 @@
 
 constexpr int SLOT = 2 * TILE;
 constexpr int WARPS = TEAM / WARP;
-constexpr int UNITS_PER_HEAD = (HEAD_SIZE + TILE - 1) / TILE;
 constexpr bool ONE_ROUND = STATE_SIZE <= PANELS * TILE;
 constexpr bool SKIP_BY_ROW = SKIP_ROWS > 1;  // whether D is (H, P)
-constexpr bool PACKED = GIVEN<Types::indices>;
 
 // Two weights, to multiply a pair of halves by with one rounding.
 template <class Half> struct Scale {
@@ -121,8 +119,6 @@ struct Sequence {
   }
 };
 
-struct Unit { int head, first_row, rows; };
-
 // Units are numbered through all the heads.
 DEVICE Unit unit_of(u32 number) {
   const int first_row = number % UNITS_PER_HEAD * TILE;
@@ -155,11 +151,7 @@ struct Backward {
   int splits;                             // how many blocks share a group's heads
   int round;
 
-  // Where a packed sequence starts. Within the length, whatever `cu_seqlens` holds.
-  DEVICE int offset(int number) const {
-    if (number >= sequences) return length;
-    return number == 0 ? 0 : clamp(indices.get<i64>(number), i64(0), i64(length));
-  }
+  DEVICE int offset(int number) const { return packed_offset(indices, number, sequences, length); }
 
   // A packed sequence may need one slot more than its share, so each is given a spare one.
   DEVICE Sequence sequence(int number) const {

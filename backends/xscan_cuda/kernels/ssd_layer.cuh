@@ -71,14 +71,8 @@ struct Layer {
     return {x.get<Real>(b, t, h, p), D.get<Real>(h, p), z.get<Real>(b, t, h, p)};
   }
 
-  // Where a packed sequence starts. Within the length, whatever `cu_seqlens` holds.
-  DEVICE i64 offset(i64 sequence) const {
-    if (sequence >= states) return length;
-    return sequence == 0 ? 0 : clamp(indices.get<i64>(sequence), i64(0), length);
-  }
+  DEVICE i64 offset(i64 sequence) const { return packed_offset(indices, sequence, states, length); }
 };
-
-constexpr bool PACKED = GIVEN<Types::indices>;
 
 // Sums each of COUNT values over LANES lanes. A lane gets that of value `lane * COUNT / LANES`.
 template <int LANES, int COUNT> DEVICE Real sum_over_lanes(Real (&values)[COUNT], u32 lanes) {

@@ -8,10 +8,6 @@
 // the slices between, and on to t. Each factor is a real decay, so none overflows on its own. Only
 // within a slice does each entry need an exponential, of a difference of running sums.
 
-// A decay this strong leaves nothing of a float. Stronger ones, -inf too, are raised to it, so that
-// they cannot swallow the small ones that follow them in the running sum.
-constexpr float LOWEST_LOG2_DECAY = -256;
-
 constexpr int SLICE_LANES = WARP / SLICES;
 
 // Returns the sum over the earlier lanes of a slice, or over the later ones.
@@ -31,8 +27,7 @@ template <bool EARLIER, class T> DEVICE T sum_of_others(T own) {
 DEVICE void write_decays(Decays& decays, Token first, Token second) {
   const int t = 2 * lane_id(), slice = lane_id() / SLICE_LANES;
   const Pair step{first.step, second.step};
-  const Pair own{greater(first.log_decay * LOG2_E, LOWEST_LOG2_DECAY),
-                 greater(second.log_decay * LOG2_E, LOWEST_LOG2_DECAY)};
+  const Pair own{log2_decay(first.log_decay), log2_decay(second.log_decay)};
   const Level early = sum_of_others<true>(Level(own.first) + own.second) + own.first;
   const Level late = early + own.second;
   const float later = sum_of_others<false>(own.first + own.second);

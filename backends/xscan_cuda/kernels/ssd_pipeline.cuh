@@ -12,7 +12,6 @@
 // much the span decays a state, so that the full pass can then start every span at once.
 
 constexpr int PANELS = (STATE_SIZE + TILE - 1) / TILE;
-constexpr int UNITS_PER_HEAD = (HEAD_SIZE + TILE - 1) / TILE;
 
 // The step is multiplied into x or into the mixing matrix. The second saves a rounding; the first
 // overflows only if the state does, which matters in float16.
@@ -102,11 +101,6 @@ struct Ring {
   }
 };
 
-struct Unit {
-  int head, first_row;
-  int rows;  // zero for a spare unit
-};
-
 // The part of one sequence that lies in a span. It may be empty.
 struct Run {
   int sequence, begin, end;
@@ -135,6 +129,7 @@ struct Work {
     end = lesser(begin + parameters.span_length, layer.length);
   }
 
+  // A spare unit has no rows.
   DEVICE Unit unit(int number) const {
     const int head = (first_unit + number) / UNITS_PER_HEAD, heads = layer.heads_per_group;
     const int first_row = (first_unit + number) % UNITS_PER_HEAD * TILE;

@@ -3,10 +3,6 @@
 // The caller's arrays are contiguous across heads, and records along time. So a block turns one
 // chunk of 32 heads, a *sheet*, in shared memory.
 
-// A decay this strong leaves nothing of a float. Stronger ones, -inf too, are raised to it, so that
-// they cannot swallow the small ones that follow them in the running sum.
-constexpr float LOWEST_LOG2_DECAY = -256;
-
 struct Sheet {
   const Backward& pass;
   int number, first_head, batch;
@@ -66,7 +62,7 @@ ssd_decays(const __grid_constant__ Backward pass) {
   sheet.each_token([&](int t, bool exists) {
     const float log_decay = exists ? sheet.at(pass.log_decay, t) : 0;
     steps[lane_id()][t] = exists ? sheet.at(pass.step, t) : 0;
-    log2_decays[lane_id()][t] = greater(log_decay * LOG2_E, LOWEST_LOG2_DECAY);
+    log2_decays[lane_id()][t] = log2_decay(log_decay);
   });
   __syncthreads();
   sheet.each_head([&](int h, Record& record) {

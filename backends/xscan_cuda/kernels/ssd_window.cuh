@@ -17,8 +17,6 @@ struct alignas(1024) Matrix {
   }
 };
 
-struct Chunk { int start, count; };
-
 constexpr int PIECE = 8;                            // the elements of a line that move together
 constexpr int PIECES = TILE * TILE / PIECE / TEAM;  // of a tile, for each thread
 constexpr int PIECE_SPACING = TILE / PIECES;        // in lines

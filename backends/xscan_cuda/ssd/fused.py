@@ -17,6 +17,7 @@ _FLOAT32_PARTS = 3
 _FILES = (
     "ptx.cuh",
     "tiles.cuh",
+    "ssd_chunks.cuh",
     "ssd_window.cuh",
     "ssd_pipeline.cuh",
     "ssd_mover.cuh",

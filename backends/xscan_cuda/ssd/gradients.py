@@ -14,7 +14,14 @@ _WARP, _TEAM, _SHEET_THREADS = 32, 128, 256
 _TILE, _SLOT = 64, 128
 _TILE_BYTES = 2 * _TILE * _TILE
 _SMALLEST_SIZE, _LARGEST_COUNT = 16, 1 << 30
-_HEADERS = ("ptx.cuh", "tiles.cuh", "ssd_window.cuh", "ssd_backward.cuh")
+_HEADERS = (
+    "ptx.cuh",
+    "tiles.cuh",
+    "ssd_packing.cuh",
+    "ssd_chunks.cuh",
+    "ssd_window.cuh",
+    "ssd_backward.cuh",
+)
 _TEAMS = ("ssd_gradients.cuh", "ssd_supplier.cuh", "ssd_pairer.cuh", "ssd_gatherer.cuh")
 
 # (panels, stages) of `ssd_gradients`, the fastest first.

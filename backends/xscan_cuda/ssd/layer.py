@@ -93,7 +93,7 @@ class Layer(Arrays):
             (
                 compiler.read("common.cuh", "arrays.cuh"),
                 f"{self.types}typedef {self.real} Real;\n{definitions}",
-                compiler.read("ssd_layer.cuh", *files),
+                compiler.read("ssd_packing.cuh", "ssd_layer.cuh", *files),
             )
         )
 
