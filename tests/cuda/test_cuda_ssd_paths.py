@@ -60,6 +60,29 @@ def test_a_split_length(cuda, pretend, dtype, architecture, offsets):
     check(cuda, arguments, "length split", slack=2)
 
 
+def short_sequences(dtype, L, H):
+    """Pack sequences of 0 to 400 tokens, whose states hardly fade, with an initial state each."""
+    arguments = layer.sample(1, L, H, 80, 1, 96, dtype=dtype, extras=layer.EVERYTHING)
+    ends = np.random.default_rng(0).choice([0, 1, 64, 130, 257, 400], L).cumsum()
+    offsets = [0, *ends[ends < L].tolist(), L]
+    initial = samples.values((len(offsets) - 1, H, 80, 96))
+    A = np.full(H, -0.05, np.float32)
+    return arguments | {"A": A, "cu_seqlens": offsets, "initial_state": initial}
+
+
+@HALF_AND_FULL
+@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("multiprocessors", [10, 26], ids=["relays", "relays_and_summaries"])
+def test_short_sequences_are_relayed(cuda, pretend, dtype, architecture, multiprocessors):
+    pretend(architecture=architecture, multiprocessors=multiprocessors)
+    check(cuda, short_sequences(dtype, 3000, 1), "length split", slack=2)
+
+
+def test_relays_among_more_blocks_than_can_run_at_once(cuda, pretend):
+    pretend(multiprocessors=1000)
+    check(cuda, short_sequences("bfloat16", 4000, 24), "length split", slack=2)
+
+
 @HALF_AND_FULL
 @pytest.mark.parametrize("architecture", [80, 90])
 @pytest.mark.parametrize("names", ["x", "xBC"])
@@ -79,8 +102,9 @@ def test_a_huge_step_in_float16(cuda, pretend):
 
 
 @pytest.mark.parametrize("architecture", [75, 80, 90])
-def test_hostile_offsets_neither_hang_nor_fault(cuda, pretend, architecture):
-    pretend(architecture=architecture, multiprocessors=64)
+@pytest.mark.parametrize("multiprocessors", [8, 64])
+def test_hostile_offsets_neither_hang_nor_fault(cuda, pretend, architecture, multiprocessors):
+    pretend(architecture=architecture, multiprocessors=multiprocessors)
     arguments = layer.sample(1, 1000, 2, dtype="bfloat16")
     operands, _ = layer.positional(cuda.put(arguments))
     random = np.random.default_rng(0)

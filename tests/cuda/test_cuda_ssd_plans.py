@@ -76,8 +76,8 @@ def test_the_length_is_split_only_to_fill_the_chip():
 @pytest.mark.parametrize("L", [1, 63, 64, 65, 1000, 4097, 10**6])
 @pytest.mark.parametrize("H", [1, 24, 300])
 def test_spans_cover_the_length_and_none_is_empty(L, H):
-    _, spans, span_length = division(b=1, L=L, H=H)
-    assert (spans - 1) * span_length < L <= spans * span_length
+    _, spans, span_work = division(b=1, L=L, H=H)
+    assert (spans - 1) * span_work < L <= spans * span_work
 
 
 def test_scratch_does_not_grow_with_the_length():

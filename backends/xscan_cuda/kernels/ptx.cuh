@@ -70,6 +70,17 @@ DEVICE void sync_threads(int id, int threads) {
   asm volatile("bar.sync %0, %1;" :: "r"(id), "r"(threads) : "memory");
 }
 
+// Lets a thread of another block, which awaits this flag, see all that this thread has written.
+DEVICE void raise_flag(u32* flag) {
+  asm volatile("st.release.gpu.global.u32 [%0], 1;" :: "l"(flag) : "memory");
+}
+
+DEVICE void await_flag(const u32* flag) {
+  for (u32 raised = 0; !raised;)
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(raised) : "l"(flag) : "memory");
+  __syncwarp();
+}
+
 // A barrier in shared memory whose phase ends after a set number of arrivals.
 struct Barrier {
   u64 word;

@@ -8,6 +8,10 @@
 DEVICE float fast_silu(float z) { return z * fast_reciprocal(1 + fast_exp2(-LOG2_E * z)); }
 DEVICE Pair fast_silu(Pair z) { return {fast_silu(z.first), fast_silu(z.second)}; }
 
+DEVICE Pair trade_with_neighbour(Pair pair) {
+  return {__shfl_xor_sync(ALL_LANES, pair.first, 1), __shfl_xor_sync(ALL_LANES, pair.second, 1)};
+}
+
 struct Carrier {
   const Work& work;
   const int number;
@@ -34,22 +38,25 @@ struct Carrier {
     return states.at(run.sequence, unit.head, unit.first_row + pair_row(0), pair_column(0, 0));
   }
 
-  // Starts from the sequence's initial state, and carries that over any earlier spans.
+  // Starts from the sequence's initial state, and carries that over any earlier spans. A relayed
+  // state has the initial one in it already.
   DEVICE void open(Run run) {
     const auto& initial = work.layer.state;
     const Types::state* const first = first_pair(initial, run);
     const i64 column_stride = Layouts::state::CONTIGUOUS ? 1 : initial.stride[3];
+    const bool receives = !SUMMARY && run.relayed && run.first_span < work.span;
     each_state_pair([&](Pair& pair, int row, int n) {
       const auto element = [&](int n) {
-        if (SUMMARY || !exists(row, n)) return 0.0f;
+        if (SUMMARY || receives || !exists(row, n)) return 0.0f;
         return cast<float>(first[row * initial.stride[2] + n * column_stride]);
       };
       pair = {element(n), element(n + 1)};
     });
+    if (receives) await_flag(work.summary(run.first_span, unit).arrived + team_rank());
     if constexpr (!SUMMARY) {
       for (int span = run.first_span; span < work.span; ++span) {
         const Summary& summary = work.summary(span, unit);
-        const float decay = summary.decay[0];
+        const float decay = summary.decay;
 #pragma unroll
         for (int panel = 0; panel < PANELS; ++panel)
 #pragma unroll
@@ -63,9 +70,14 @@ struct Carrier {
     }
   }
 
-  DEVICE void write_summary(float decay) const {
+  // Of a relay, the summary pass says only that it has not arrived.
+  DEVICE void write_summary(Run run, float decay) const {
     Summary& summary = work.summary(work.span, unit);
-    if (team_rank() == 0) summary.decay[0] = decay;
+    if (SUMMARY && team_rank() == 0) summary.decay = decay;
+    if (SUMMARY && run.relayed) {
+      summary.arrived[team_rank()] = false;
+      return;
+    }
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel)
 #pragma unroll
@@ -73,18 +85,30 @@ struct Carrier {
         const float(&gain)[4] = state[panel].value[j];
         summary.state[panel][j][team_rank()] = {gain[0], gain[1], gain[2], gain[3]};
       }
+    if (run.relayed) raise_flag(summary.arrived + team_rank());
   }
 
   DEVICE void write_state(Run run) {
     float* const first = first_pair(work.layer.result, run);
-    each_state_pair([&](Pair pair, int row, int n) {
-      if constexpr (STATE_SIZE % 2 == 0) {
-        if (exists(row, n)) pair_at(first, row * STATE_SIZE + n) = pair;
-      } else {
+    if constexpr (STATE_SIZE % 4 == 0) {
+      // Neighbouring lanes trade a pair, so that each stores four columns at once.
+      const bool odd = lane_id() % 2;
+#pragma unroll
+      for (int panel = 0; panel < PANELS; ++panel)
+        each_pair([&](int k, int i) {
+          if (i >= 2) return;
+          const Pair left = state[panel].get(k, i), right = state[panel].get(k, i + 2);
+          const Pair traded = trade_with_neighbour(odd ? left : right);
+          const int row = 8 * i, n = panel * TILE + 16 * k + (odd ? 8 - 2 : 0);
+          const Vector<Pair, 2> four{odd ? traded : left, odd ? right : traded};
+          if (exists(row, n)) vector_at<2>(&pair_at(first, row * STATE_SIZE + n)) = four;
+        });
+    } else {
+      each_state_pair([&](Pair pair, int row, int n) {
         if (exists(row, n)) first[row * STATE_SIZE + n] = pair.first;
         if (exists(row, n + 1)) first[row * STATE_SIZE + n + 1] = pair.second;
-      }
-    });
+      });
+    }
   }
 
   // Tensor cores truncate as they add. A half-precision layer cannot tell, and adds straight into
@@ -244,8 +268,8 @@ struct Carrier {
         decay *= advance(stage, {start, lesser(run.end - start, TILE)}, skip);
         stage.done.arrive();
       }
-      if (SUMMARY && unit.rows) write_summary(decay);
       if (!SUMMARY && run.last) write_state(run);
+      else if ((SUMMARY || run.relayed) && unit.rows) write_summary(run, decay);
     });
   }
 };

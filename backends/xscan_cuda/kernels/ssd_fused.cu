@@ -1,4 +1,4 @@
-// SSD in chunks, on tensor cores: see ssd_pipeline.cuh, and docs/ssd-algorithm.md for the maths.
+// SSD in chunks, on tensor cores: see ssd_work.cuh, ssd_pipeline.cuh and docs/ssd-algorithm.md.
 
 constexpr int THREADS = (2 + UNITS) * TEAM;
 

@@ -76,7 +76,7 @@ struct Mover {
   // Asks L2 for those operands of the next chunk that the mover will have to wait for.
   DEVICE void look_ahead(Chunk chunk) const {
     const int start = chunk.start + chunk.count;
-    const Chunk next{start, lesser(work.end - start, TILE)};
+    const Chunk next{start, lesser(work.end.time - start, TILE)};
 #pragma unroll
     for (int number = 0; number < UNITS; ++number)
       of_unit<Layouts::x>(layer.x, next, number).prepare_copy();

@@ -1,4 +1,4 @@
-"""Plans for the fused tensor-core kernel. ssd_pipeline.cuh explains the terms."""
+"""Plans for the fused tensor-core kernel. ssd_work.cuh explains the terms."""
 
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ _FILES = (
     "tiles.cuh",
     "ssd_chunks.cuh",
     "ssd_window.cuh",
+    "ssd_work.cuh",
     "ssd_pipeline.cuh",
     "ssd_mover.cuh",
     "ssd_mixer.cuh",
@@ -33,6 +34,9 @@ _BLOCK_COST = 2.0
 _CARRY_COST = 0.4
 _LAUNCH_COST = 3.0
 
+_SEQUENCE_WORK = 96
+"""The tokens that take as long as a sequence's partial last chunk and the store of its state."""
+
 
 class Division(NamedTuple):
     """How a layer is divided among blocks."""
@@ -40,12 +44,13 @@ class Division(NamedTuple):
     units: int
     """Of each block."""
     spans: int
-    span_length: int
+    span_work: int
+    """In tokens, with `_SEQUENCE_WORK` more for each packed sequence."""
 
 
 def launch(layer: Layer, device: Device, division: Division) -> LayerLaunch:
     """Schedule the full pass, after a summary pass if the length is split."""
-    sizes, (units, spans, span_length) = layer.sizes, division
+    sizes, (units, spans, span_work) = layer.sizes, division
     per_group = _blocks_per_group(layer, units)
     per_span = sizes.batch * sizes.groups * per_group
     halved = _halved(per_span * spans, units, device)
@@ -55,7 +60,7 @@ def launch(layer: Layer, device: Device, division: Division) -> LayerLaunch:
         (_kernel(layer, device, units, summary=False), blocks),
     ]
     summaries = sizes.batch * (spans - 1) * sizes.heads * ceil_div(sizes.head_size, _TILE)
-    summary_bytes = 4 * _TILE * _TILE * _panels(layer) + 16
+    summary_bytes = 4 * _TILE * _TILE * _panels(layer) + 4 * _TEAM + 16
     half, parts = _operand_type(layer)
     schedule = (
         f"fused: chunks of {_TILE} on tensor cores "
@@ -65,7 +70,7 @@ def launch(layer: Layer, device: Device, division: Division) -> LayerLaunch:
         + (f" (the last {2 * halved} of half that)" if halved else "")
         + (f", length split in {spans}" if spans > 1 else "")
     )
-    division_members = spans, span_length, per_group, blocks - 2 * halved
+    division_members = spans, span_work, per_group, blocks - 2 * halved
     return LayerLaunch(layer, passes, schedule, summaries * summary_bytes, division_members)
 
 
@@ -83,7 +88,8 @@ def divide(layer: Layer, device: Device) -> Division | None:
         return None
     # Two carriers have registers enough only if they can take the other teams'.
     paired = device.architecture == 90 and _panels(layer) <= 2
-    chunks = ceil_div(sizes.length, _TILE)
+    packed = sizes.states if "indices" in layer.specs else 0
+    chunks = ceil_div(sizes.length + packed * _SEQUENCE_WORK, _TILE)
     candidates = []
     for units in (1, 2) if paired else (1,):
         per_span = sizes.batch * sizes.groups * _blocks_per_group(layer, units)
@@ -95,12 +101,12 @@ def divide(layer: Layer, device: Device) -> Division | None:
 
 def _cost(layer: Layer, device: Device, division: Division) -> float:
     """Estimate the time of a call. A multiprocessor runs one block at a time."""
-    sizes, (units, spans, span_length) = layer.sizes, division
+    sizes, (units, spans, span_work) = layer.sizes, division
     per_span = sizes.batch * sizes.groups * _blocks_per_group(layer, units)
-    chunks, sequences = span_length / _TILE, sizes.states / sizes.batch / spans
+    chunks, sequences = span_work / _TILE, sizes.states / sizes.batch / spans
 
     def full(units: int) -> float:
-        return (chunks + sequences) * _CHUNK_COST[units] + (spans - 1) * _CARRY_COST + _BLOCK_COST
+        return (chunks + 1 / spans) * _CHUNK_COST[units] + (spans - 1) * _CARRY_COST + _BLOCK_COST
 
     def waves(blocks: int) -> int:
         return ceil_div(blocks, device.multiprocessors)
@@ -136,6 +142,7 @@ def _kernel(layer: Layer, device: Device, units: int, *, summary: bool) -> Kerne
         HEAD_SIZE=sizes.head_size,
         STATE_SIZE=sizes.state_size,
         PARTS=parts,
+        SEQUENCE_WORK=_SEQUENCE_WORK,
         UNITS=units,
         STAGES=stages,
         SHARED_BYTES=shared_bytes,

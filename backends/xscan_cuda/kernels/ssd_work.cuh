@@ -1,0 +1,144 @@
+// How the fused SSD kernel divides a layer among its blocks.
+//
+// A block takes UNITS units of one group through a *span* of the length. Where a sequence goes on
+// into another span, its state crosses in a *summary*: what the span adds to a state of zero, and
+// how much it decays one. There are two ways to make it:
+//
+//   ahead     by a pass of its own (SUMMARY), which makes no y. All spans can then start at once.
+//   by relay  for a packed sequence that is shorter than a span. A block takes its sequences last
+//             to first, so it hands that state on long before the next block needs it.
+
+constexpr int PANELS = (STATE_SIZE + TILE - 1) / TILE;
+
+// Laid out as a carrier's threads hold it.
+struct Summary {
+  Vector<float, 4> state[PANELS][2 * SLICES][TEAM];
+  u32 arrived[TEAM];  // in a relay, whether each thread's share of the state is there
+  float decay;
+  u32 tickets;  // in the first summary alone
+};
+
+struct Parameters {
+  Layer layer;
+  Summary* summaries;  // batch, span, unit
+  i64 spans, span_work, blocks_per_group;
+  i64 whole_blocks;  // Later ones come in halves, which evens out a last, partial wave.
+};
+
+// Where there are relays, blocks take their numbers from a counter. They wait only for lower
+// numbers, whose blocks are running already, so there can be no deadlock.
+DEVICE u32 take_number(const Parameters& parameters) {
+  if (!PACKED || parameters.spans == 1) return blockIdx.x;
+  u32& tickets = parameters.summaries->tickets;
+  if constexpr (SUMMARY) {
+    if (blockIdx.x == 0 && threadIdx.x == 0) tickets = 0;
+    return blockIdx.x;
+  }
+  u32& ticket = shared_at<u32>(shared_address(shared_memory));  // no stage is in use yet
+  if (threadIdx.x == 0) ticket = atomicAdd(&tickets, 1);
+  __syncthreads();
+  return uniform(ticket);
+}
+
+// Where a span begins.
+struct Cut { int sequence, time; };
+
+// The part of one sequence that lies in a span. It may be empty.
+struct Run {
+  int sequence, begin, end;
+  int first_span;  // where the sequence starts
+  bool last;       // whether it ends here
+  bool relayed;    // whether it is short enough for a relay
+};
+
+// One block's share.
+struct Work {
+  const Parameters& parameters;
+  const Layer& layer;
+  int batch, span, group, first_unit;
+  int units = UNITS;  // those that are not spare, but at least one
+  Cut begin, end;
+
+  DEVICE Work(const Parameters& parameters) : parameters(parameters), layer(parameters.layer) {
+    const u32 number = take_number(parameters);
+    const i64 half = number - parameters.whole_blocks;
+    const bool halved = UNITS == 2 && !SUMMARY && half >= 0;
+    i64 index = halved ? parameters.whole_blocks + half / 2 : number;
+    // Blocks that read the same B and C run together.
+    first_unit = UNITS * take(index, parameters.blocks_per_group) + (halved ? half % 2 : 0);
+    if (halved || first_unit + 1 == layer.heads_per_group * UNITS_PER_HEAD) units = 1;
+    group = take(index, layer.groups);
+    span = take(index, parameters.spans - SUMMARY);
+    batch = index;
+    begin = cut(span);
+    end = cut(span + 1);
+  }
+
+  // A spare unit has no rows.
+  DEVICE Unit unit(int number) const {
+    const int head = (first_unit + number) / UNITS_PER_HEAD, heads = layer.heads_per_group;
+    const int first_row = (first_unit + number) % UNITS_PER_HEAD * TILE;
+    const int rows = number < units && head < heads ? lesser(HEAD_SIZE - first_row, TILE) : 0;
+    return {group * heads + lesser(head, heads - 1), first_row, rows};
+  }
+
+  DEVICE Summary& summary(int of_span, Unit unit) const {
+    const i64 head = (batch * (parameters.spans - 1) + of_span) * layer.heads + unit.head;
+    return parameters.summaries[head * UNITS_PER_HEAD + unit.first_row / TILE];
+  }
+
+  // Spans are equal in work. That is counted in tokens, and SEQUENCE_WORK before each packed
+  // sequence.
+  DEVICE i64 work_before(int sequence) const {
+    return layer.offset(sequence) + i64(SEQUENCE_WORK) * sequence;
+  }
+
+  // A cut leaves whole chunks of its sequence before it.
+  DEVICE Cut cut(int number) const {
+    const i64 work = number * parameters.span_work;
+    if constexpr (!PACKED) return {batch, int(lesser(work, layer.length))};
+    if (number == parameters.spans) return {int(layer.states), int(layer.length)};
+    int low = 0, high = number ? layer.states : 1;
+    while (high - low > 1) {
+      const int middle = low + (high - low) / 2;
+      if (work_before(middle) <= work) low = middle;
+      else high = middle;
+    }
+    const i64 tokens = greater(work - work_before(low) - SEQUENCE_WORK, i64(0));
+    return {low, int(layer.offset(low) + tokens / TILE * TILE)};
+  }
+
+  DEVICE Run packed_run(int sequence) const {
+    const int start = layer.offset(sequence), stop = layer.offset(sequence + 1);
+    Run run{sequence, start, stop, span, sequence < end.sequence};
+    run.relayed = stop - start + SEQUENCE_WORK <= parameters.span_work;
+    if (sequence == begin.sequence) {
+      run.begin = begin.time;
+      run.first_span = work_before(sequence) / parameters.span_work;
+    }
+    if (!run.last) run.end = end.time;
+    return run;
+  }
+
+  // Calls `visit(run)` for each. A summary needs only the one that goes on into the next span.
+  template <class Visit> DEVICE void each_run(Visit visit) const {
+    if constexpr (!PACKED) {
+      visit(Run{batch, begin.time, end.time, 0, end.time == layer.length});
+    } else if constexpr (SUMMARY) {
+      Run run = packed_run(end.sequence);
+      if (run.relayed) run.end = run.begin;
+      visit(run);
+    } else {
+      const int last = lesser(end.sequence, int(layer.states) - 1);
+      for (int sequence = last; sequence >= begin.sequence; --sequence) visit(packed_run(sequence));
+    }
+  }
+
+  // Calls `visit(chunk)` for each. No chunk holds two sequences, which keeps a NaN inside its own.
+  template <class Visit> DEVICE void each_chunk(Visit visit) const {
+    each_run([&](Run run) {
+      for (int start = run.begin; start < run.end; start += TILE)
+        visit(Chunk{start, lesser(run.end - start, TILE)});
+    });
+  }
+};
