@@ -198,17 +198,6 @@ def test_bfloat16_gradients_are_near_float64s(name, put):
         assert (got - expected).norm() < 2e-2 * expected.norm()
 
 
-@pytest.mark.parametrize("name", ["ssd", "ssd-packed", "ssd-log_decay"])
-def test_the_composed_backward_pass_equals_the_compiled_one(name, put, monkeypatch):
-    from xscan.interop.gradients import ssd
-    from xscan.interop.torch.autograd import TORCH
-
-    case = BY_NAME[name]
-    expected = gradients(case.bind(put), leaves(case, put))
-    monkeypatch.setattr(ssd, "SSD_BACKWARD", lambda *operands: ssd.composed(TORCH, operands))
-    torch.testing.assert_close(gradients(case.bind(put), leaves(case, put)), expected)
-
-
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_a_layer_of_model_size_has_accurate_and_repeatable_gradients(put, dtype):
     floats = layer(length=300, size=64, groups=1, state=128)

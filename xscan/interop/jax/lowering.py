@@ -21,7 +21,7 @@ from xscan.contract import (
 )
 from xscan.contract.strided import dense, schedule
 from xscan.frontend.ssd import check_offsets
-from xscan.interop.gradients.ssd import composed
+from xscan.interop.gradients.composed import composed
 from xscan.interop.jax.framework import JAX
 from xscan.interop.jax.subnormals import keeping_subnormals
 from xscan.interop.kernels import backend_for, kernels_of, on_device

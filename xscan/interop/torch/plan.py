@@ -11,7 +11,7 @@ import torch
 from xscan import dispatch
 from xscan.contract import Explanation, Plan, Problem, Spec, StridedPlan, UnsupportedError
 from xscan.interop.calls import Call
-from xscan.interop.gradients.ssd import composed
+from xscan.interop.gradients.composed import composed
 from xscan.interop.kernels import kernels_of, on_device
 from xscan.interop.torch import operators
 from xscan.interop.torch.autograd import TORCH, Differentiable, needs_derivative
