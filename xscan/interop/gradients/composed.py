@@ -33,9 +33,6 @@ def composed(on: Framework, operands: Sequence[Any]) -> Sequence[Array]:
     x, step, _, B, C, dy, D, *_ = wide
     heads, groups = x.shape[2], B.shape[2]
 
-    def by_head(each: Array) -> Array:
-        return xp.repeat(each, heads // groups, axis=2)
-
     def by_group(each: Array) -> Array:
         shape = (*each.shape[:2], groups, heads // groups, each.shape[3])
         return xscan.sum(xp.reshape(each, shape), axis=3)
@@ -48,12 +45,12 @@ def composed(on: Framework, operands: Sequence[Any]) -> Sequence[Array]:
 
     pieces, others, step = _Pieces(on, wide), _OtherTokens(on, wide), step[..., None]
     leaving, dinitial = pieces.find_ends()
-    overlap, score = dot(x, dy), by_head(dot(B, C))
+    overlap, score = dot(x, dy), _by_head(on, dot(B, C), heads)
     dscore = by_group(step * overlap)
 
-    dC = others.earlier(by_head(B), x, dy, transposed(wide.state))
-    read, dC = dot(dC, by_head(C)), by_group(dC) + dscore * B
-    dB = by_group(step * others.later(by_head(C), dy, x, transposed(dstate))) + dscore * C
+    dC = others.earlier(B, x, dy, transposed(wide.state))
+    read, dC = dot(dC, _by_head(on, C, heads)), by_group(dC) + dscore * B
+    dB = by_group(step * others.later(C, dy, x, transposed(dstate))) + dscore * C
     dinput = others.later(dy, C, B, dstate)
     written = dot(dinput, x)
 
@@ -72,6 +69,13 @@ def composed(on: Framework, operands: Sequence[Any]) -> Sequence[Array]:
     return [on.cast(value, on.dtype(getattr(given, name))) for name, value in gradients.items()]
 
 
+def _by_head(on: Framework, x: Array, heads: int) -> Array:
+    """Repeat each group for its heads. With one group, that takes no memory."""
+    *tokens, groups, size = x.shape
+    spread = on.xp.broadcast_to(x[:, :, :, None], (*tokens, groups, heads // max(groups, 1), size))
+    return on.xp.reshape(spread, (*tokens, heads, size))
+
+
 def _offsets(on: Framework, layer: BackwardOperands[Any]) -> Array:
     """Return where the sequences start and end, with the rows of a batch laid end to end."""
     batch, length = layer.x.shape[:2]
@@ -87,7 +91,10 @@ def _owners(on: Framework, offsets: Array, tokens: int) -> Array:
 
 
 class _OtherTokens:
-    """Runs the layer, either way in time, so that no token reads what it has written itself."""
+    """Runs the layer, either way in time, so that no token reads what it has written itself.
+
+    In the place of `x` may stand an array of groups.
+    """
 
     def __init__(self, on: Framework, layer: BackwardOperands[Any]) -> None:
         self._on, self._layer = on, layer
@@ -97,8 +104,7 @@ class _OtherTokens:
         """Return the product of `C` with the state, once decayed but not yet written."""
         layer, delayed = self._layer, self._delay(self._offsets)
         step = self._on.xp.exp(layer.log_decay) * delayed(layer.step)
-        options = {"log_decay": layer.log_decay, "cu_seqlens": self._offsets}
-        return xscan.ssd(delayed(x), step, None, delayed(B), C, initial_state=initial, **options).y
+        return self._run(delayed(x), step, layer.log_decay, delayed(B), C, initial, self._offsets)
 
     def later(self, x: Array, B: Array, C: Array, final: Array | None) -> Array:
         """Return the same for a state that runs backwards, from `final`, with steps of one."""
@@ -108,9 +114,14 @@ class _OtherTokens:
             final = None if final is None else xp.flip(final, axis=0)
         delayed = self._delay(offsets)
         x, B, log_decay = (delayed(xp.flip(each, axis=1)) for each in (x, B, self._layer.log_decay))
-        options = {"log_decay": log_decay, "cu_seqlens": offsets, "initial_state": final}
-        y, _ = xscan.ssd(x, xp.exp(log_decay), None, B, xp.flip(C, axis=1), **options)
+        y = self._run(x, xp.exp(log_decay), log_decay, B, xp.flip(C, axis=1), final, offsets)
         return xp.flip(y, axis=1)
+
+    def _run(
+        self, x: Array, step: Array, log_decay: Array, B: Array, C: Array, state: Any, offsets: Any
+    ) -> Array:
+        options = {"log_decay": log_decay, "initial_state": state, "cu_seqlens": offsets}
+        return xscan.ssd(_by_head(self._on, x, step.shape[2]), step, None, B, C, **options).y
 
     def _delay(self, offsets: Array | None) -> Callable[[Array], Array]:
         """Return a function that moves each sequence one token on, and starts it with zero."""
