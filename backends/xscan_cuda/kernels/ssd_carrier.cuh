@@ -8,10 +8,6 @@
 DEVICE float fast_silu(float z) { return z * fast_reciprocal(1 + fast_exp2(-LOG2_E * z)); }
 DEVICE Pair fast_silu(Pair z) { return {fast_silu(z.first), fast_silu(z.second)}; }
 
-DEVICE Pair trade_with_neighbour(Pair pair) {
-  return {__shfl_xor_sync(ALL_LANES, pair.first, 1), __shfl_xor_sync(ALL_LANES, pair.second, 1)};
-}
-
 struct Carrier {
   const Work& work;
   const int number;
@@ -90,25 +86,14 @@ struct Carrier {
 
   DEVICE void write_state(Run run) {
     float* const first = first_pair(work.layer.result, run);
-    if constexpr (STATE_SIZE % 4 == 0) {
-      // Neighbouring lanes trade a pair, so that each stores four columns at once.
-      const bool odd = lane_id() % 2;
-#pragma unroll
-      for (int panel = 0; panel < PANELS; ++panel)
-        each_pair([&](int k, int i) {
-          if (i >= 2) return;
-          const Pair left = state[panel].get(k, i), right = state[panel].get(k, i + 2);
-          const Pair traded = trade_with_neighbour(odd ? left : right);
-          const int row = 8 * i, n = panel * TILE + 16 * k + (odd ? 8 - 2 : 0);
-          const Vector<Pair, 2> four{odd ? traded : left, odd ? right : traded};
-          if (exists(row, n)) vector_at<2>(&pair_at(first, row * STATE_SIZE + n)) = four;
-        });
-    } else {
-      each_state_pair([&](Pair pair, int row, int n) {
+    each_state_pair([&](Pair pair, int row, int n) {
+      if constexpr (STATE_SIZE % 2 == 0) {
+        if (exists(row, n)) pair_at(first, row * STATE_SIZE + n) = pair;
+      } else {
         if (exists(row, n)) first[row * STATE_SIZE + n] = pair.first;
         if (exists(row, n + 1)) first[row * STATE_SIZE + n + 1] = pair.second;
-      });
-    }
+      }
+    });
   }
 
   // Tensor cores truncate as they add. A half-precision layer cannot tell, and adds straight into

@@ -93,19 +93,27 @@ struct Work {
     return layer.offset(sequence) + i64(SEQUENCE_WORK) * sequence;
   }
 
+  // Searches with a lane for each of 32 probes, so a whole warp must call it.
+  DEVICE int sequence_at(i64 work) const {
+    int low = 0;
+    for (int high = layer.states; high - low > 1;) {
+      const int stride = (high - low + WARP - 1) / WARP, probe = low + (lane_id() + 1) * stride;
+      const u32 beyond = __ballot_sync(ALL_LANES, probe >= high || work_before(probe) > work);
+      low += (__ffs(beyond) - 1) * stride;
+      high = lesser(low + stride, high);
+    }
+    return low;
+  }
+
   // A cut leaves whole chunks of its sequence before it.
   DEVICE Cut cut(int number) const {
     const i64 work = number * parameters.span_work;
     if constexpr (!PACKED) return {batch, int(lesser(work, layer.length))};
+    if (number == 0) return {};
     if (number == parameters.spans) return {int(layer.states), int(layer.length)};
-    int low = 0, high = number ? layer.states : 1;
-    while (high - low > 1) {
-      const int middle = low + (high - low) / 2;
-      if (work_before(middle) <= work) low = middle;
-      else high = middle;
-    }
-    const i64 tokens = greater(work - work_before(low) - SEQUENCE_WORK, i64(0));
-    return {low, int(layer.offset(low) + tokens / TILE * TILE)};
+    const int sequence = sequence_at(work);
+    const i64 tokens = greater(work - work_before(sequence) - SEQUENCE_WORK, i64(0));
+    return {sequence, int(layer.offset(sequence) + tokens / TILE * TILE)};
   }
 
   DEVICE Run packed_run(int sequence) const {
