@@ -57,7 +57,7 @@ def forward(device: Device, full: bool) -> Iterator[Case]:
         yield _layer(device, name, "float16", compare=False)
     yield _layer(device, "S2", "float32")
     for option in ("z", "softplus", "packed"):
-        for name in ("S2", "S3", "S4"):
+        for name in LAYERS:
             yield _layer(device, name, half, option, compare=False)
 
 
