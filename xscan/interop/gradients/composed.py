@@ -55,7 +55,7 @@ def composed(on: Framework, operands: Sequence[Any]) -> Sequence[Array]:
     }
     if D is not None:
         gradients["x"] = gradients["x"] + dy * on.pad_rank(D, 2, at=1)
-        gradients["D"] = xscan.sum(dy * x, axis=(0, 1) if D.ndim == 2 else (0, 1, 3))
+        gradients["D"] = xscan.sum(dy * x if D.ndim == 2 else overlap[..., 0], axis=(0, 1))
     if given.state is not None:
         gradients["state"] = dinitial
     return [on.cast(value, on.dtype(getattr(given, name))) for name, value in gradients.items()]
@@ -79,10 +79,11 @@ def _from_later(on: Framework, layer: BackwardOperands[Any]) -> tuple[Array, Arr
         final = None if final is None else xp.flip(final, axis=0)
     flipped = (xp.flip(each, axis=1) for each in (layer.dy, layer.C, layer.log_decay))
     dy, C, log_decay = map(_delay(on, offsets, length), flipped)
+    decay = xp.exp(log_decay)
 
     def run(x: Array, B: Array, C: Array, initial: Array | None) -> Array:
         options = {"log_decay": log_decay, "cu_seqlens": offsets, "initial_state": initial}
-        y, _ = xscan.ssd(x, xp.exp(log_decay), None, B, xp.flip(C, axis=1), **options)
+        y, _ = xscan.ssd(x, decay, None, B, xp.flip(C, axis=1), **options)
         return xp.flip(y, axis=1)
 
     with_x = run(_by_head(on, C, heads), dy, layer.x, _transposed(on, final))
