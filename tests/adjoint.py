@@ -5,7 +5,8 @@ from itertools import pairwise
 import ml_dtypes  # noqa: F401  Importing it gives NumPy the name "bfloat16".
 import numpy as np
 
-from xscan.contract import BackwardOperands, BackwardProblem, Spec, SSDSizes
+from xscan.contract import Spec
+from xscan.layers.ssd.problem import BackwardOperands, BackwardProblem, SSDSizes
 
 WRT = ("x", "step", "log_decay", "B", "C", "D", "state")
 

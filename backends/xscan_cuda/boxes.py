@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
-from xscan.contract import Loop, Track
+from xscan.contract import Accessor, Loop
 from xscan.contract.rounding import ceil_div, power_above, power_below, round_up
 from xscan.operators import Operator
 from xscan.operators.dtypes import ITEMSIZE
@@ -33,7 +33,7 @@ class Lines:
     """The work of one launch: a scan, or one pass of a reduction."""
 
     operator: Operator
-    tracks: tuple[Track, ...]
+    tracks: tuple[Accessor, ...]
     axis: Loop
     batch: tuple[Loop, ...]
     readable: int

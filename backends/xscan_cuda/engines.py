@@ -1,15 +1,9 @@
 """The CUDA kernels, for any library that can give an address and a stream."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
 
-from xscan.contract import (
-    BackwardProblem,
-    Launch,
-    ReduceGeometry,
-    ScanGeometry,
-    SSDProblem,
-    StepProblem,
-)
+from xscan.contract import Geometry, Launch, Loop, ReduceGeometry, ScanGeometry
 from xscan_cuda import folds, runtime, ssd
 
 
@@ -26,17 +20,16 @@ class CudaKernels:
         """Schedule a reduction."""
         return folds.reduce(geometry, runtime.device(device))
 
-    def ssd(self, problem: SSDProblem) -> Launch:
-        """Schedule an SSD layer."""
-        return ssd.forward(problem)
+    def map(self, geometry: Geometry, device: Hashable) -> Launch:
+        """Schedule an elementwise function, as scans of one element."""
+        once = Loop(1, (0,) * len(geometry.accessors))
+        lines = ScanGeometry(**vars(geometry), axis=once, exclusive=False, readable=1)
+        return self.scan(lines, device)
 
-    def ssd_step(self, problem: StepProblem) -> Launch:
-        """Schedule one token of an SSD layer."""
-        return ssd.step(problem)
-
-    def ssd_backward(self, problem: BackwardProblem) -> Launch:
-        """Schedule SSD's backward pass."""
-        return ssd.backward(problem)
+    @property
+    def layers(self) -> Mapping[str, Callable[[Any], Launch]]:
+        """The planner of each layer."""
+        return {"ssd": ssd.forward, "ssd_step": ssd.step, "ssd_backward": ssd.backward}
 
 
 kernels = CudaKernels()

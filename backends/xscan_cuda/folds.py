@@ -29,7 +29,7 @@ def scan(geometry: ScanGeometry, device: Device) -> "Fold":
     """Schedule a scan: always one launch."""
     lines = Lines(
         geometry.operator,
-        geometry.tracks,
+        geometry.accessors,
         geometry.axis,
         geometry.batch,
         geometry.readable,

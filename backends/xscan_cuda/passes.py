@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from xscan.contract import Loop, ReduceGeometry, Track
+from xscan.contract import Accessor, Loop, ReduceGeometry
 from xscan.contract.geometry import merged
 from xscan.contract.rounding import round_up
 from xscan.operators.dtypes import ITEMSIZE
@@ -22,7 +22,7 @@ def split(geometry: ReduceGeometry) -> tuple[list[tuple[Lines, Box]], int]:
         axis = axes.pop(
             axes.index(max(axes, key=lambda loop: loop.size)) if operator.commutes else -1
         )
-        lines = Lines(operator, geometry.tracks, axis, geometry.batch, axis.size, reduces=True)
+        lines = Lines(operator, geometry.accessors, axis, geometry.batch, axis.size, reduces=True)
         if not axes and (box := choose_box(lines)).steps.boxes == 1:
             return [*passes, (lines, box)], used
         lines, box, geometry, used = _early_pass(geometry, axis, axes, used)
@@ -53,7 +53,8 @@ def _early_pass(
 
     lines = Lines(
         operator.unfinished(),
-        geometry.tracks[:inputs] + tuple(Track(SCRATCH, dtype, 0, 16) for dtype in operator.state),
+        geometry.accessors[:inputs]
+        + tuple(Accessor(SCRATCH, dtype, 0, 16) for dtype in operator.state),
         writing(axis, size),
         merged(writing(loops[at], strides[at]) for at in reversed(fastest_first)),
         axis.size,
@@ -69,7 +70,7 @@ def _early_pass(
     remaining = replace(
         geometry,
         operator=operator.resumed(),
-        tracks=(*states, *geometry.tracks[inputs:]),
+        accessors=(*states, *geometry.accessors[inputs:]),
         axes=merged([*left[: len(others)], chunks]) or (chunks,),
         batch=merged(left[len(others) :]),
     )

@@ -1,15 +1,9 @@
 """The CPU's `Kernels`. Buffers are plain addresses, so any library's host arrays will do."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
 
-from xscan.contract import (
-    BackwardProblem,
-    Launch,
-    ReduceGeometry,
-    ScanGeometry,
-    SSDProblem,
-    StepProblem,
-)
+from xscan.contract import Geometry, Launch, Loop, ReduceGeometry, ScanGeometry
 from xscan_numpy import compiler, schedule
 from xscan_numpy.launch import FoldLaunch
 
@@ -29,20 +23,15 @@ class CPUKernels:
         passes = schedule.reduce(geometry, compiler.target().vector_bytes)
         return FoldLaunch(passes, geometry.parameters)
 
-    def ssd(self, problem: SSDProblem) -> Launch:
-        """Schedule an SSD layer."""
+    def map(self, geometry: Geometry, device: Hashable) -> Launch:
+        """Schedule an elementwise function, as scans of one element."""
+        once = Loop(1, (0,) * len(geometry.accessors))
+        lines = ScanGeometry(**vars(geometry), axis=once, exclusive=False, readable=1)
+        return self.scan(lines, device)
+
+    @property
+    def layers(self) -> Mapping[str, Callable[[Any], Launch]]:
+        """The planner of each layer."""
         from xscan_numpy import ssd
 
-        return ssd.forward(problem)
-
-    def ssd_step(self, problem: StepProblem) -> Launch:
-        """Schedule one token of an SSD layer."""
-        from xscan_numpy import ssd
-
-        return ssd.step(problem)
-
-    def ssd_backward(self, problem: BackwardProblem) -> Launch:
-        """Schedule SSD's backward pass."""
-        from xscan_numpy import ssd
-
-        return ssd.backward(problem)
+        return {"ssd": ssd.forward, "ssd_step": ssd.step, "ssd_backward": ssd.backward}

@@ -9,7 +9,7 @@ from dataclasses import replace
 from math import prod
 from typing import NamedTuple, TypeVar
 
-from xscan.contract import Geometry, Loop, ReduceGeometry, ScanGeometry, Track
+from xscan.contract import Accessor, Geometry, Loop, ReduceGeometry, ScanGeometry
 from xscan.contract.rounding import round_up
 from xscan.operators import Operator
 from xscan.operators.dtypes import ITEMSIZE
@@ -44,7 +44,7 @@ def scan(geometry: ScanGeometry, vector_bytes: int, scratch: int = 0) -> Schedul
     seeds = slice(len(operator.inputs) + len(operator.outputs), None)
     between = ScanGeometry(
         operator=_of_states(operator, finished=False),
-        tracks=totals.tracks * 2 + geometry.tracks[seeds],
+        accessors=totals.tracks * 2 + geometry.accessors[seeds],
         parameters=geometry.parameters,
         batch=tuple(
             Loop(loop.size, (stride,) * len(totals.tracks) * 2 + loop.strides[seeds])
@@ -78,7 +78,7 @@ def reduce(geometry: ReduceGeometry, vector_bytes: int, scratch: int = 0) -> Sch
     members, outputs = len(totals.tracks), slice(len(operator.inputs), None)
     rest = ReduceGeometry(
         operator=_of_states(operator, finished=True),
-        tracks=totals.tracks + geometry.tracks[outputs],
+        accessors=totals.tracks + geometry.accessors[outputs],
         parameters=geometry.parameters,
         batch=tuple(
             Loop(loop.size, (stride,) * members + loop.strides[outputs])
@@ -104,10 +104,10 @@ class _Totals:
         stride = 1 if tiling.across else prod(counts)
         for at in sorted(range(len(self.batch)), key=lambda at: (at != tiling.leader, -at)):
             self.batch[at], stride = stride, stride * geometry.batch[at].size
-        self.tracks: tuple[Track, ...] = ()
+        self.tracks: tuple[Accessor, ...] = ()
         self.end = start
         for dtype in geometry.operator.state:
-            self.tracks += (Track(SCRATCH, dtype, self.end // ITEMSIZE[dtype], 16),)
+            self.tracks += (Accessor(SCRATCH, dtype, self.end // ITEMSIZE[dtype], 16),)
             size = geometry.lines * prod(counts) * ITEMSIZE[dtype]
             self.end += round_up(size, _CACHE_LINE)
 
@@ -129,7 +129,7 @@ class _Totals:
         steps = [self.step * prod(self._counts[at + 1 :]) for at in range(len(self._counts))]
         pieces = Geometry(
             operator=replace(operator.unfinished(), seed=None, wide=operator.wide),
-            tracks=geometry.tracks[:inputs] + self.tracks,
+            accessors=geometry.accessors[:inputs] + self.tracks,
             parameters=geometry.parameters,
             batch=(*map(joined, geometry.batch, self.batch), *map(joined, outer, steps)),
         )
@@ -146,7 +146,7 @@ class _Totals:
         carries = tuple(track._replace(offset=track.offset - self.step) for track in self.tracks)
         carried = replace(
             geometry,
-            tracks=geometry.tracks + carries,
+            accessors=geometry.accessors + carries,
             batch=tuple(map(joined, geometry.batch, self.batch)),
         )
         return _pass(
@@ -169,16 +169,16 @@ def _pass(
     batch = list(geometry.batch)
     lines = batch.pop(tiling.leader)
     cuts = Cut(lines, tiling.strip), Cut(axis, tiling.piece), Cut(repeats, tiling.repeats)
-    own = len(geometry.tracks) - totals
+    own = len(geometry.accessors) - totals
     grid = [Loop(loop.size, (*loop.strides, 0, 0, 0)) for loop in batch]
     for number, (cut, hop) in enumerate(zip(cuts, (0, *hops), strict=True)):
         strides = [cut.step * stride for stride in cut.loop.strides]
         strides[own:] = [stride + hop for stride in strides[own:]]
         grid.append(Loop(cut.pieces, (*strides, *(cut.step * (at == number) for at in range(3)))))
     # Tiles that are neighbours in memory are consecutive tasks, and so go to one thread.
-    arrays = [at for at, track in enumerate(geometry.tracks[:own]) if track.slot is not None]
+    arrays = [at for at, track in enumerate(geometry.accessors[:own]) if track.slot is not None]
     grid.sort(key=lambda loop: -sum(abs(loop.strides[at]) for at in arrays))
-    positions = tuple(track.slot is None for track in geometry.tracks)
+    positions = tuple(track.slot is None for track in geometry.accessors)
     variant = Variant(geometry.operator, False, tiling.across, tiling.lanes, positions, False)
     readable = axis.size
     if isinstance(geometry, ScanGeometry):
@@ -187,7 +187,7 @@ def _pass(
     lying = lines if tiling.across else axis
     dense = lying.size == 1 or all(lying.strides[track] == 1 for track in variant.streams)
     moving = tuple(loop for loop in grid if loop.size > 1)
-    return Pass(variant._replace(dense=dense), geometry.tracks, cuts, moving, readable)
+    return Pass(variant._replace(dense=dense), geometry.accessors, cuts, moving, readable)
 
 
 def _of_states(operator: Operator, finished: bool) -> Operator:
@@ -198,17 +198,17 @@ def _of_states(operator: Operator, finished: bool) -> Operator:
 
 def _forwards(geometry: ReduceGeometry) -> ReduceGeometry:
     """Turn round the axes along which the first input runs backwards."""
-    tracks, axes = list(geometry.tracks), list(geometry.axes)
+    tracks, axes = list(geometry.accessors), list(geometry.axes)
     for at, (size, strides) in enumerate(axes):
         if strides[0] < 0:
             ends = zip(tracks, strides, strict=True)
             tracks = [track._replace(offset=track.offset + (size - 1) * by) for track, by in ends]
             axes[at] = Loop(size, tuple(-stride for stride in strides))
-    return replace(geometry, tracks=tuple(tracks), axes=tuple(axes))
+    return replace(geometry, accessors=tuple(tracks), axes=tuple(axes))
 
 
 def _once(geometry: Geometry) -> Loop:
-    return Loop(1, (0,) * len(geometry.tracks))
+    return Loop(1, (0,) * len(geometry.accessors))
 
 
 def _with_a_batch(geometry: G) -> G:

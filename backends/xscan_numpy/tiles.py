@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
-from xscan.contract import Loop, Track
+from xscan.contract import Accessor, Loop
 from xscan.contract.rounding import ceil_div
 from xscan.operators import DType, Operator
 from xscan.operators.dtypes import ITEMSIZE
@@ -78,7 +78,7 @@ class Pass:
     """One kernel, run over all its tiles."""
 
     variant: Variant
-    tracks: tuple[Track, ...]
+    tracks: tuple[Accessor, ...]
     cuts: tuple[Cut, Cut, Cut]
     """The lines, the axis and the repeats."""
     grid: tuple[Loop, ...]

@@ -135,7 +135,7 @@ def _pitch(geometry: Geometry, loop: Loop) -> float:
         return float("inf")
     operator = geometry.operator
     moving = len(operator.inputs) + len(operator.outputs) * isinstance(geometry, ScanGeometry)
-    steps = zip(geometry.tracks[:moving], loop.strides, strict=False)
+    steps = zip(geometry.accessors[:moving], loop.strides, strict=False)
     pitches = [abs(step) * ITEMSIZE[track.dtype] for track, step in steps if track.slot is not None]
     # A loop that only broadcasts is as good as a dense one, and no better.
     return max(1, *pitches, *(ITEMSIZE[dtype] for dtype in operator.inputs[:1]))

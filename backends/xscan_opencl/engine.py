@@ -1,18 +1,9 @@
 """The scan and reduce engines: a schedule's passes, ready to launch."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-from xscan.contract import (
-    Array,
-    BackwardProblem,
-    Launch,
-    ReduceGeometry,
-    ScanGeometry,
-    SSDProblem,
-    StepProblem,
-    UnsupportedError,
-)
+from xscan.contract import Array, Geometry, Launch, Loop, ReduceGeometry, ScanGeometry
 from xscan.operators.c import pack_parameters
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_opencl.device import Device
@@ -36,21 +27,18 @@ class OpenCLKernels:
         assert isinstance(device, Device)
         return _Passes(schedule_reduction(geometry, device.limits), geometry.parameters, device)
 
-    def ssd(self, problem: SSDProblem) -> Launch:
-        """Schedule an SSD layer."""
+    def map(self, geometry: Geometry, device: Hashable) -> Launch:
+        """Schedule an elementwise function, as scans of one element."""
+        once = Loop(1, (0,) * len(geometry.accessors))
+        lines = ScanGeometry(**vars(geometry), axis=once, exclusive=False, readable=1)
+        return self.scan(lines, device)
+
+    @property
+    def layers(self) -> Mapping[str, Callable[[Any], Launch]]:
+        """The planner of each layer."""
         from xscan_opencl import ssd
 
-        return ssd.forward(problem)
-
-    def ssd_step(self, problem: StepProblem) -> Launch:
-        """Schedule one token of an SSD layer."""
-        from xscan_opencl import ssd
-
-        return ssd.step(problem)
-
-    def ssd_backward(self, problem: BackwardProblem) -> Launch:
-        """Refuse: no library that takes gradients keeps its arrays in OpenCL."""
-        raise UnsupportedError("the opencl backend has no backward pass for ssd")
+        return {"ssd": ssd.forward, "ssd_step": ssd.step}
 
 
 kernels = OpenCLKernels()
@@ -105,7 +93,7 @@ class _Step:
         if shifted:
             origin = pack([
                 offset if slot is None else offset + arrays[slot].offset // ITEMSIZE[dtype]
-                for slot, dtype, offset, _ in self._tracks
+                for slot, dtype, offset, *_ in self._tracks
             ])  # fmt: skip
         return self.kernel, self._groups, (*arguments, parameters, origin, self._layout)
 

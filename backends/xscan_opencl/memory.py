@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xscan.contract import Array, Launch, Loop, ScanGeometry, Spec, Track
+from xscan.contract import Accessor, Array, Launch, Loop, ScanGeometry, Spec
 from xscan.contract.geometry import merged
 from xscan.operators.dtypes import numpy_dtype
 from xscan.operators.operator import copying
@@ -86,7 +86,7 @@ def _copy(source: _Placing, target: _Placing, device: Device) -> Launch:
     name = f"uint{8 * word}"
     geometry = ScanGeometry(
         operator=copying(name),
-        tracks=(Track(0, name, part - 1 if swaps else 0, word), Track(1, name, 0, word)),
+        accessors=(Accessor(0, name, part - 1 if swaps else 0, word), Accessor(1, name, 0, word)),
         parameters=(),
         batch=merged(loops),
         axis=Loop(1, (0, 0)),

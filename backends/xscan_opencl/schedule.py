@@ -8,7 +8,7 @@ carries each into its span. Either step may have to be cut again.
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from xscan.contract import ReduceGeometry, ScanGeometry, Track
+from xscan.contract import Accessor, ReduceGeometry, ScanGeometry
 from xscan.contract.rounding import ceil_div, round_up
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_opencl.device import Limits
@@ -103,7 +103,7 @@ class Schedule:
             count *= shape[at]
         walks = []
         for dtype in sweep.operator.state:
-            track = Track(SCRATCH, dtype, self.scratch_bytes // ITEMSIZE[dtype], _ALIGNMENT)
+            track = Accessor(SCRATCH, dtype, self.scratch_bytes // ITEMSIZE[dtype], _ALIGNMENT)
             walks.append(Walk(track, tuple(strides)))
             self.scratch_bytes += round_up(count * ITEMSIZE[dtype], _ALIGNMENT)
         return tuple(walks)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
-from xscan.contract import Geometry, Loop, Track
+from xscan.contract import Accessor, Geometry, Loop
 from xscan.contract.geometry import merged
 from xscan.operators import Operator
 
@@ -13,7 +13,7 @@ from xscan.operators import Operator
 class Walk(NamedTuple):
     """A track and how it moves."""
 
-    track: Track
+    track: Accessor
     strides: tuple[int, ...]
     """For each dimension of the sweep, in elements."""
     leap: int = 0
@@ -43,7 +43,7 @@ class Sweep:
         loops, operator = (*geometry.batch, *axes), geometry.operator
         walks = tuple(
             Walk(track, tuple(loop.strides[number] for loop in loops))
-            for number, track in enumerate(geometry.tracks)
+            for number, track in enumerate(geometry.accessors)
         )
         inputs = len(operator.inputs)
         seeds = inputs + len(operator.outputs)

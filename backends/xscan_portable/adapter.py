@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from xscan.arrayapi.space import Place, Space
 from xscan.contract import PROTOCOL_VERSION, Array, Plan, Problem, Spec, Traits
 from xscan.operators import DType
 from xscan.operators.dtypes import numpy_dtype
 from xscan_portable.plan import PortablePlan
-from xscan_portable.space import Place, Space
 
 _DLPACK_CPU = 1
 

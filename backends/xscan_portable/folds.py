@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
+from xscan.arrayapi import tree
+from xscan.arrayapi.space import Space
+from xscan.arrayapi.tree import State, joined, part
 from xscan.contract import Array, FoldProblem, Position, ReduceProblem, ScanProblem, Shape, View
 from xscan.operators import Graph
-from xscan_portable import tree
 from xscan_portable.interpreter import Interpreter
-from xscan_portable.space import Space
-from xscan_portable.tree import State, joined, part
 
 
 def scan(space: Space, problem: ScanProblem, operands: Sequence[Any]) -> State:

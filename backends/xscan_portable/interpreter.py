@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from xscan.arrayapi.space import Space
 from xscan.contract import Array
 from xscan.operators import DType, Graph, Node, dtypes
-from xscan_portable.space import Space
 
 
 class Interpreter:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from xscan.arrayapi.space import Place, Space
 from xscan.contract import (
     Array,
     Explanation,
@@ -14,19 +15,17 @@ from xscan.contract import (
     ReduceProblem,
     ScanProblem,
     Spec,
-    SSDProblem,
-    StepProblem,
     UnsupportedError,
 )
+from xscan.layers.ssd import portable as ssd
+from xscan.layers.ssd.problem import SSDProblem
 from xscan.operators import Graph
-from xscan_portable import folds, ssd
-from xscan_portable.space import Place, Space
+from xscan_portable import folds
 
 _SOLVERS: dict[type[Problem], tuple[Callable[..., Sequence[Array]], str]] = {
     ScanProblem: (folds.scan, "a tree of pairs, up and then down"),
     ReduceProblem: (folds.reduce, "a tree of pairs"),
-    SSDProblem: (ssd.forward, "matrix products in chunks, and a tree over the chunks"),
-    StepProblem: (ssd.step, "elementwise"),
+    SSDProblem: (ssd.solve, "matrix products in chunks, and a tree over the chunks"),
 }
 
 

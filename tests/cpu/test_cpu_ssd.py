@@ -10,7 +10,7 @@ import pytest
 
 import xscan
 from xscan.conformance import layer
-from xscan.contract import SSDSizes
+from xscan.layers.ssd.problem import SSDSizes
 from xscan_numpy.ssd import schedules
 
 SIZES = [

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from adjoint import backward, reference, sample
 
+from tests.adjoint import backward, reference, sample
 from xscan.conformance.checks import relative_error
 from xscan_numpy import backend
 

@@ -9,7 +9,7 @@ import pytest
 import xscan
 import xscan_numpy
 from xscan.conformance.reference import compose
-from xscan.contract import Loop, ReduceGeometry, ScanGeometry, Track
+from xscan.contract import Accessor, Loop, ReduceGeometry, ScanGeometry
 from xscan.frontend import calls
 from xscan.operators import builtin
 from xscan.operators.recipe import Feed, build
@@ -22,7 +22,7 @@ def summing(dtype, outer, length, inner, scans=True, vector_bytes=64):
     loops = Loop(outer, (length * inner, (length if scans else 1) * inner)), Loop(inner, (1, 1))
     shared = {
         "operator": operator,
-        "tracks": (Track(0, dtype, 0, 16), Track(1, dtype, 0, 16)),
+        "accessors": (Accessor(0, dtype, 0, 16), Accessor(1, dtype, 0, 16)),
         "parameters": (),
         "batch": tuple(loop for loop in loops if loop.size > 1),
     }

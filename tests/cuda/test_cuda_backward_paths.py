@@ -1,9 +1,9 @@
 """SSD's fused backward pass on a GPU, against the adjoint of the recurrence."""
 
-import adjoint
 import numpy as np
 import pytest
 
+from tests import adjoint
 from xscan.conformance.checks import relative_error
 from xscan.conformance.layer import BOUNDS
 from xscan.conformance.layouts import LAYOUTS, Layout, Placed

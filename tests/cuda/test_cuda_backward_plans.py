@@ -3,10 +3,11 @@
 from math import prod
 
 import pytest
-from cuda_devices import ADA, AMPERE, HOPPER, TURING
 
-from xscan.contract import BackwardOperands, BackwardProblem, Spec, SSDSizes, UnsupportedError
+from tests.cuda.devices import ADA, AMPERE, HOPPER, TURING
+from xscan.contract import Spec, UnsupportedError
 from xscan.contract.strided import dense
+from xscan.layers.ssd.problem import BackwardOperands, BackwardProblem, SSDSizes
 from xscan_cuda import compiler, ssd
 from xscan_cuda.ssd import gradients
 

@@ -1,7 +1,8 @@
 """Each schedule of CUDA scans and reductions, on a GPU. Small enough for compute-sanitizer."""
 
 import pytest
-from cuda_fold_cases import CASES
+
+from tests.cuda.fold_cases import CASES
 
 
 @pytest.mark.parametrize("name", CASES)

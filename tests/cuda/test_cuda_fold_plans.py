@@ -5,11 +5,11 @@ import re
 
 import numpy as np
 import pytest
-from cuda_devices import AMPERE, HOPPER, TURING
-from cuda_fold_cases import CASES
 
 import xscan
 import xscan_cuda
+from tests.cuda.devices import AMPERE, HOPPER, TURING
+from tests.cuda.fold_cases import CASES
 from xscan import dispatch
 from xscan.conformance.layouts import Placed
 from xscan.conformance.target import Target

@@ -1,10 +1,11 @@
 """SSD's CUDA schedules, and that each compiles. Needs NVRTC, but no GPU."""
 
 import pytest
-from cuda_devices import ADA, AMPERE, HOPPER, TURING
 
-from xscan.contract import Spec, SSDOperands, SSDProblem, SSDSizes, StepProblem
+from tests.cuda.devices import ADA, AMPERE, HOPPER, TURING
+from xscan.contract import Spec
 from xscan.contract.strided import dense
+from xscan.layers.ssd.problem import SSDOperands, SSDProblem, SSDSizes
 from xscan_cuda import compiler, ssd
 from xscan_cuda.ssd import fused
 from xscan_cuda.ssd.layer import Layer
@@ -30,7 +31,8 @@ def problem(b=8, L=2048, H=80, P=64, G=1, N=128, dtype="bfloat16", extras="", by
     dt, A, indices = array(wide, b, *time, H), array(wide, H), array("int32", states + packed)
     every = SSDOperands(x, dt, A, B, B, A, y, A, dt, state, indices)
     given = {"x", "dt", "B", "C", *extras.split(), *(() if "log_decay" in extras else "A")}
-    return (SSDProblem if time else StepProblem)(
+    return SSDProblem(
+        step=not time,
         function="ssd",
         operands=tuple(spec if name in given else None for name, spec in every._asdict().items()),
         results=(y, state),

@@ -5,9 +5,8 @@ import pytest
 def chunked(request):
     """A conformance target whose arrays are Dask's, with chunks of NumPy or of CuPy."""
     dask = pytest.importorskip("dask")
-    from dask_target import ChunkedTarget
-
     import xscan
+    from tests.dask.target import ChunkedTarget
 
     if request.param not in xscan.available_backends():
         pytest.skip("needs an NVIDIA GPU")

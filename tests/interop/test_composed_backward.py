@@ -4,9 +4,9 @@ from functools import partial
 
 import numpy as np
 import pytest
-from interop_cases import BY_NAME, layer, normal
 
 import xscan
+from tests.interop.cases import BY_NAME, layer, normal
 
 torch = pytest.importorskip("torch")
 

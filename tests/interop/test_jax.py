@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 import pytest
-from interop_cases import BY_NAME, CASES, REPRESENTATIVE, inner, layer, like, normal
 
 import xscan
+from tests.interop.cases import BY_NAME, CASES, REPRESENTATIVE, inner, layer, like, normal
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy

@@ -5,7 +5,8 @@ import sys
 from math import inf
 
 import pytest
-from interop_cases import layer
+
+from tests.interop.cases import layer
 
 torch = pytest.importorskip("torch")
 

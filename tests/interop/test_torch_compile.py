@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 import pytest
-from interop_cases import BY_NAME, REPRESENTATIVE, layer, normal
 
 import xscan
+from tests.interop.cases import BY_NAME, REPRESENTATIVE, layer, normal
 
 torch = pytest.importorskip("torch")
 

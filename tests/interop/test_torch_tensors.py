@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 import pytest
-from interop_cases import BY_NAME, layer, normal
 
 import xscan
+from tests.interop.cases import BY_NAME, layer, normal
 from xscan.frontend import calls
 from xscan.interop import kernels
 

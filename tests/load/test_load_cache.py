@@ -1,9 +1,9 @@
 """The kernel cache on disk, as whole processes see it. tests/opencl has OpenCL's own faults."""
 
-import load_jobs as jobs
 import pytest
 
 import xscan
+from tests.load import jobs
 
 
 @pytest.fixture(params=["numpy", "cuda"])

@@ -2,8 +2,9 @@
 
 import multiprocessing
 
-import load_jobs as jobs
 import pytest
+
+from tests.load import jobs
 
 
 def test_sixteen_threads_from_a_cold_start(target, tmp_path):

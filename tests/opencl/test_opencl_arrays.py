@@ -11,9 +11,9 @@ import pyopencl as cl
 import pyopencl.array as cla
 import pyopencl.tools
 import pytest
-from opencl_cases import assert_equal, integers, pretending, put
 
 import xscan
+from tests.opencl.fold_cases import assert_equal, integers, pretending, put
 from xscan_opencl import backend, runtime
 from xscan_opencl.device import default_queue, device_of
 from xscan_opencl.pool import Pool

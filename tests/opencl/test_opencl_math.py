@@ -1,8 +1,8 @@
 """The functions that the kernels spell out for themselves, over their whole domains."""
 
 import numpy as np
-from opencl_cases import put
 
+from tests.opencl.fold_cases import put
 from xscan_opencl.device import default_queue, device_of
 from xscan_opencl.runtime import Kernel, enqueue, read
 

@@ -6,26 +6,27 @@ import subprocess
 import sys
 from pathlib import Path
 
-import opencl_cases
 import pytest
+
+from tests.opencl import fold_cases
 
 OCLGRIND = (
     "oclgrind",
     "--data-races",
     "--uniform-writes",
     "--max-errors", "3",
-    "--local-mem-size", str(opencl_cases.H100.local_bytes),
+    "--local-mem-size", str(fold_cases.H100.local_bytes),
     # Oclgrind 21.10 cannot interpret an intrinsic that LLVM's inliner leaves behind.
     "--build-options", "-fno-inline -Dalways_inline=noinline",
 )  # fmt: skip
 
 PLANTED = """
-import opencl_cases
+from tests.opencl import fold_cases
 from xscan_opencl import program
 read = program.read
 program.read = lambda *names: read(*names).replace({!r}, {!r})
-opencl_cases.run_all(
-    opencl_cases.TOY_GPU, {{"": opencl_cases.CASES["walked rows"]}}, **opencl_cases.TOY_TUNING
+fold_cases.run_all(
+    fold_cases.TOY_GPU, {{"": fold_cases.CASES["walked rows"]}}, **fold_cases.TOY_TUNING
 )
 """
 
@@ -40,7 +41,7 @@ def grind(tmp_path):
         log = tmp_path / "log"
         process = subprocess.run(
             [*OCLGRIND, "--log", log, sys.executable, *arguments],
-            cwd=Path(__file__).parent,
+            cwd=Path(__file__).parents[2],
             env={name: value for name, value in os.environ.items() if "PYOPENCL" not in name},
             capture_output=True,
             text=True,
@@ -50,9 +51,9 @@ def grind(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("suite", opencl_cases.SUITES)
+@pytest.mark.parametrize("suite", fold_cases.SUITES)
 def test_no_race_or_bad_access(grind, suite):
-    process, log = grind("opencl_cases.py", suite)
+    process, log = grind("-m", "tests.opencl.fold_cases", suite)
     assert log == ""
     assert process.returncode == 0, process.stderr
     assert "platform: Oclgrind" in process.stdout

@@ -4,7 +4,9 @@ from math import prod
 
 import numpy as np
 import pytest
-from opencl_cases import (
+
+import xscan
+from tests.opencl.fold_cases import (
     CASES,
     FULL_SIZE_CASES,
     H100,
@@ -16,8 +18,6 @@ from opencl_cases import (
     pretending,
     put,
 )
-
-import xscan
 from xscan.contract import Position, ReduceProblem, ScanProblem, Spec, View
 from xscan.contract.geometry import reduce_geometry, scan_geometry
 from xscan.contract.strided import dense

@@ -3,13 +3,13 @@
 import itertools
 
 import numpy as np
-import opencl_ssd_cases
 import pytest
-from opencl_cases import H100, pretending
 
 import xscan
+from tests.opencl import ssd_cases
+from tests.opencl.fold_cases import H100, pretending
 from xscan.conformance import layer
-from xscan.contract import SSDSizes
+from xscan.layers.ssd.problem import SSDSizes
 from xscan_opencl.ssd import schedules
 
 LIMITS = [
@@ -51,27 +51,27 @@ def test_only_a_few_long_sequences_are_cut(b, L, H, cut):
     assert (schedules.parts(sizes, schedules.tiling(sizes, 4, H100), 4, H100) > 1) == cut
 
 
-@pytest.mark.parametrize("name", opencl_ssd_cases.CASES)
+@pytest.mark.parametrize("name", ssd_cases.CASES)
 def test_each_kernel(gpu, name):
-    opencl_ssd_cases.CASES[name](gpu)
+    ssd_cases.CASES[name](gpu)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float64"])
 def test_a_full_sized_head(gpu, dtype):
     arguments = layer.sample(1, 70, 2, 64, 1, 128, dtype=dtype, extras="D softplus")
-    layer.assert_right(opencl_ssd_cases.run(gpu, xscan.ssd, arguments), arguments)
+    layer.assert_right(ssd_cases.run(gpu, xscan.ssd, arguments), arguments)
 
 
 def test_a_state_too_wide_for_local_memory(gpu):
-    opencl_ssd_cases.whole_sequences(gpu, 2, 20_000, schedule="global memory")
+    ssd_cases.whole_sequences(gpu, 2, 20_000, schedule="global memory")
 
 
 def test_a_nan_does_not_get_past_an_infinite_decay(gpu):
-    arguments = opencl_ssd_cases.packed([0, 1000], 9, 20)
+    arguments = ssd_cases.packed([0, 1000], 9, 20)
     arguments["log_decay"][0, 300] = -np.inf
-    clean = opencl_ssd_cases.run(gpu, xscan.ssd, arguments, "parts")
+    clean = ssd_cases.run(gpu, xscan.ssd, arguments, "parts")
     arguments["x"][0, 298] = arguments["log_decay"][0, 299] = np.nan
-    y, state = opencl_ssd_cases.run(gpu, xscan.ssd, arguments)
+    y, state = ssd_cases.run(gpu, xscan.ssd, arguments)
     assert np.isnan(y[0, 298:300]).all()
     np.testing.assert_array_equal(y[0, 300:], clean[0][0, 300:])
     np.testing.assert_array_equal(state, clean[1])

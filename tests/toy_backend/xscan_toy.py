@@ -32,7 +32,7 @@ class ToyArray:
 
 
 class ToyBackend:
-    name, library, protocol = "toy", "xscan_toy.ToyArray", 1
+    name, library, protocol = "toy", "xscan_toy.ToyArray", 2
 
     def owns(self, x):
         return isinstance(x, ToyArray)

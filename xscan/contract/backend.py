@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from xscan.contract.problems import Problem, Spec
 from xscan.operators import DType, dtypes
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 
 Array: TypeAlias = Any
 """An array of any library. They share no base class."""

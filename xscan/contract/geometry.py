@@ -1,17 +1,20 @@
 """From a problem's shapes and strides to the few loops that a kernel needs.
 
-A kernel sees *tracks*: the operator's inputs, then its outputs, then its seeds. A track is a
+A kernel has an *accessor* for each of the operator's inputs, then its outputs, then its seeds: a
 buffer, an offset, and a stride for each loop. Transposing, reversing and broadcasting are all in
 the strides, so none of them costs a copy.
 """
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from math import prod
+from operator import mul
 from typing import NamedTuple
 
 from xscan.contract.problems import (
     FoldProblem,
+    MapProblem,
     Position,
     ReduceProblem,
     ScanProblem,
@@ -23,7 +26,7 @@ from xscan.operators import DType, Operator
 from xscan.operators.dtypes import ITEMSIZE
 
 
-class Track(NamedTuple):
+class Accessor(NamedTuple):
     """Where one input, output or seed starts."""
 
     slot: int | None
@@ -33,6 +36,8 @@ class Track(NamedTuple):
     """From the buffer's address to the first element visited, in elements. May be negative."""
     alignment: int
     """Of the buffer's address, in bytes, before the offset is added."""
+    shift: int = 0
+    """As in `View`. The offset does not include it."""
 
 
 class Loop(NamedTuple):
@@ -40,7 +45,7 @@ class Loop(NamedTuple):
 
     size: int
     strides: tuple[int, ...]
-    """For each track, in elements. Any may be negative, and an input's or a seed's may be zero."""
+    """For each accessor, in elements. Any may be negative, and those not written may be zero."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +53,7 @@ class Geometry:
     """A batch of independent lines. No loop is empty."""
 
     operator: Operator
-    tracks: tuple[Track, ...]
+    accessors: tuple[Accessor, ...]
     parameters: tuple[int, ...]
     """The place among the buffers of each of the operator's parameters."""
     batch: tuple[Loop, ...]
@@ -58,6 +63,18 @@ class Geometry:
     def lines(self) -> int:
         """The number of independent scans or reductions."""
         return prod(loop.size for loop in self.batch)
+
+    @property
+    def blocks(self) -> list[range]:
+        """The runs of accessors that are the numbers of one element, and differ only in offset."""
+        first_output = len(self.operator.inputs)
+
+        def array(at: int) -> object:
+            slot, _, _, _, shift = self.accessors[at]
+            return at if slot is None else (slot, shift, at < first_output)
+
+        runs = (list(run) for _, run in groupby(range(len(self.accessors)), array))
+        return [range(run[0], run[-1] + 1) for run in runs]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +116,8 @@ def element_strides(spec: Spec) -> tuple[int, ...]:
 def memory_order(problem: FoldProblem) -> list[int]:
     """Return the problem's axes from the slowest to the fastest in its largest input."""
     views = [view for view in problem.inputs if isinstance(view, View)]
-    strides = [_view_strides(problem, view) for view in views]
+    firsts = {view.slot: view for view in views}.values()
+    strides = [_input(problem, view).strides for view in firsts]
     leader = max(strides, key=lambda own: _extent(problem.shape, own), default=None)
     # An axis that the leader does not move along keeps its place in row-major order.
     order = list(range(len(problem.shape)))
@@ -114,21 +132,21 @@ def memory_order(problem: FoldProblem) -> list[int]:
 def scan_geometry(problem: ScanProblem) -> ScanGeometry:
     """Reduce a scan whose arrays all have strides, and whose results are not empty, to loops."""
     axis, length = problem.axis, problem.shape[problem.axis]
-    shape = problem.results[0].shape
+    shape = problem.results[0].shape[: len(problem.shape)]
     inputs = [_input(problem, source) for source in problem.inputs]
     outputs = _outputs(problem, shape)
     seeds = [_input(problem, view) for view in problem.seeds]
     if problem.reverse:
-        inputs = [_flipped(walk, axis, length) for walk in inputs]
-        outputs = [_flipped(walk, axis, shape[axis]) for walk in outputs]
-        seeds = [_flipped(walk, axis, length) for walk in seeds]
-    walks = inputs + outputs + seeds
+        inputs = [_flipped(each, axis, length) for each in inputs]
+        outputs = [_flipped(each, axis, shape[axis]) for each in outputs]
+        seeds = [_flipped(each, axis, length) for each in seeds]
+    arrays = inputs + outputs + seeds
     return ScanGeometry(
         operator=problem.operator,
-        tracks=tuple(walk.track for walk in walks),
+        accessors=tuple(each.accessor for each in arrays),
         parameters=problem.parameters,
-        batch=_loops(walks, shape, (other for other in memory_order(problem) if other != axis)),
-        axis=Loop(shape[axis], tuple(walk.strides[axis] for walk in walks)),
+        batch=_loops(arrays, shape, (other for other in memory_order(problem) if other != axis)),
+        axis=Loop(shape[axis], tuple(each.strides[axis] for each in arrays)),
         exclusive=problem.exclusive or problem.include_initial,
         readable=length,
     )
@@ -138,14 +156,14 @@ def reduce_geometry(problem: ReduceProblem) -> ReduceGeometry | ScanGeometry:
     """Reduce a reduction likewise. That of no elements is the start of an exclusive scan."""
     shape, order = problem.shape, memory_order(problem)
     kept = tuple(1 if axis in problem.axes else size for axis, size in enumerate(shape))
-    walks = [_input(problem, source) for source in problem.inputs] + _outputs(problem, kept)
-    operator, tracks = problem.operator, tuple(walk.track for walk in walks)
-    batch = _loops(walks, kept, order)
-    once = Loop(1, (0,) * len(walks))
+    arrays = [_input(problem, source) for source in problem.inputs] + _outputs(problem, kept)
+    operator, accessors = problem.operator, tuple(each.accessor for each in arrays)
+    batch = _loops(arrays, kept, order)
+    once = Loop(1, (0,) * len(arrays))
     if 0 in shape:
         return ScanGeometry(
             operator=operator,
-            tracks=tracks,
+            accessors=accessors,
             parameters=problem.parameters,
             batch=batch,
             axis=once,
@@ -153,18 +171,30 @@ def reduce_geometry(problem: ReduceProblem) -> ReduceGeometry | ScanGeometry:
             readable=0,
         )
     reduced = [axis for axis in order if axis in problem.axes]
-    axes = _loops(walks, shape, reduced if operator.commutes else problem.axes)
+    axes = _loops(arrays, shape, reduced if operator.commutes else problem.axes)
     return ReduceGeometry(
         operator=operator,
-        tracks=tracks,
+        accessors=accessors,
         parameters=problem.parameters,
         batch=batch,
         axes=axes or (once,),
     )
 
 
+def map_geometry(problem: MapProblem) -> Geometry:
+    """Reduce an elementwise function likewise."""
+    arrays = [_input(problem, source) for source in problem.inputs]
+    arrays += _outputs(problem, problem.shape)
+    return Geometry(
+        operator=problem.operator,
+        accessors=tuple(each.accessor for each in arrays),
+        parameters=problem.parameters,
+        batch=_loops(arrays, problem.shape, memory_order(problem)),
+    )
+
+
 def merged(loops: Iterable[Loop]) -> tuple[Loop, ...]:
-    """Drop loops that run once, and join neighbours that every track walks as one."""
+    """Drop loops that run once, and join neighbours that every accessor steps through as one."""
     result: list[Loop] = []
     for loop in loops:
         if loop.size == 1:
@@ -176,10 +206,10 @@ def merged(loops: Iterable[Loop]) -> tuple[Loop, ...]:
     return tuple(result)
 
 
-class _Walk(NamedTuple):
-    """A track with its stride along each of the problem's axes."""
+class _Strided(NamedTuple):
+    """An accessor with its stride along each of the problem's axes."""
 
-    track: Track
+    accessor: Accessor
     strides: tuple[int, ...]
 
 
@@ -187,42 +217,39 @@ def _extent(shape: Shape, strides: Sequence[int]) -> int:
     return prod(size for size, stride in zip(shape, strides, strict=True) if stride)
 
 
-def _strides_at(spec: Spec, shape: Shape) -> tuple[int, ...]:
-    """Return the strides of an array as seen with `shape`, which is its own but for ones."""
-    moving = (
-        step for size, step in zip(spec.shape, element_strides(spec), strict=True) if size != 1
+def _strided(spec: Spec, view: View) -> _Strided:
+    """Follow a view of an array, whose leading axes are the view's but for ones."""
+    strides, leading = element_strides(spec), len(spec.shape) - len(view.at)
+    moving = (step for size, step in zip(spec.shape[:leading], strides, strict=False) if size != 1)
+    offset = sum(map(mul, view.at, strides[leading:]))
+    return _Strided(
+        Accessor(view.slot, spec.dtype, offset, spec.alignment, view.shift),
+        tuple([0 if size == 1 else next(moving) for size in view.shape]),
     )
-    return tuple(0 if size == 1 else next(moving) for size in shape)
 
 
-def _view_strides(problem: FoldProblem, view: View) -> tuple[int, ...]:
-    spec = problem.operands[view.slot]
-    assert isinstance(spec, Spec)
-    return _strides_at(spec, view.shape)
-
-
-def _input(problem: FoldProblem, source: View | Position) -> _Walk:
+def _input(problem: FoldProblem, source: View | Position) -> _Strided:
     if isinstance(source, Position):
-        return _Walk(Track(None, "int64", source.start, 0), source.weights)
+        return _Strided(Accessor(None, "int64", source.start, 0), source.weights)
     spec = problem.operands[source.slot]
     assert isinstance(spec, Spec)
-    return _Walk(Track(source.slot, spec.dtype, 0, spec.alignment), _view_strides(problem, source))
+    return _strided(spec, source)
 
 
-def _outputs(problem: FoldProblem, shape: Shape) -> list[_Walk]:
+def _outputs(problem: FoldProblem, shape: Shape) -> list[_Strided]:
     return [
-        _Walk(Track(slot, spec.dtype, 0, spec.alignment), _strides_at(spec, shape))
-        for slot, spec in enumerate(problem.results, start=len(problem.operands))
+        _strided(problem.results[number], View(len(problem.operands) + number, shape, index))
+        for number, _, index, _ in problem.outputs
     ]
 
 
-def _flipped(walk: _Walk, axis: int, length: int) -> _Walk:
-    track, strides = walk
-    last = track.offset + max(length - 1, 0) * strides[axis]
-    return _Walk(
-        track._replace(offset=last), (*strides[:axis], -strides[axis], *strides[axis + 1 :])
+def _flipped(each: _Strided, axis: int, length: int) -> _Strided:
+    accessor, strides = each
+    last = accessor.offset + max(length - 1, 0) * strides[axis]
+    return _Strided(
+        accessor._replace(offset=last), (*strides[:axis], -strides[axis], *strides[axis + 1 :])
     )
 
 
-def _loops(walks: Sequence[_Walk], shape: Shape, axes: Iterable[int]) -> tuple[Loop, ...]:
-    return merged(Loop(shape[axis], tuple(walk.strides[axis] for walk in walks)) for axis in axes)
+def _loops(arrays: Sequence[_Strided], shape: Shape, axes: Iterable[int]) -> tuple[Loop, ...]:
+    return merged(Loop(shape[axis], tuple(each.strides[axis] for each in arrays)) for axis in axes)

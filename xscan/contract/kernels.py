@@ -4,12 +4,12 @@
 torch's tensors run the kernels written for NumPy's and CuPy's arrays.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Protocol
 
 from xscan.contract.backend import Array
-from xscan.contract.geometry import ReduceGeometry, ScanGeometry
-from xscan.contract.problems import BackwardProblem, Spec, SSDProblem, StepProblem
+from xscan.contract.geometry import Geometry, ReduceGeometry, ScanGeometry
+from xscan.contract.problems import Spec
 
 
 class Launch(Protocol):
@@ -41,7 +41,8 @@ class Launch(Protocol):
 class Kernels(Protocol):
     """A backend's engines. Every array that they see has strides and is aligned to its type.
 
-    Results that xscan allocates are dense and aligned to 16 bytes on a GPU. SSD's are row-major.
+    Results that xscan allocates are dense and aligned to 16 bytes on a GPU. A layer's are
+    row-major.
     """
 
     @property
@@ -54,14 +55,16 @@ class Kernels(Protocol):
     def reduce(self, geometry: ReduceGeometry, device: Hashable) -> Launch:
         """Schedule a reduction."""
 
-    def ssd(self, problem: SSDProblem) -> Launch:
-        """Schedule an SSD layer. One of its results may be empty."""
+    def map(self, geometry: Geometry, device: Hashable) -> Launch:
+        """Schedule an elementwise function. An output may be an input, element for element."""
 
-    def ssd_step(self, problem: StepProblem) -> Launch:
-        """Schedule one token of an SSD layer."""
+    @property
+    def layers(self) -> Mapping[str, Callable[[Any], Launch]]:
+        """The planner of each `LayerProblem.function` that this backend has kernels for.
 
-    def ssd_backward(self, problem: BackwardProblem) -> Launch:
-        """Schedule SSD's backward pass, or raise `UnsupportedError` to have it composed."""
+        Any other runs in its Array API form, as does a problem whose planner raises
+        `UnsupportedError`. One of a problem's results may be empty.
+        """
 
 
 class Memory(Protocol):

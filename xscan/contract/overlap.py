@@ -5,10 +5,8 @@ from typing import NamedTuple
 
 from xscan.contract.arrays import byte_span
 from xscan.contract.geometry import element_strides
-from xscan.contract.problems import Problem, ScanProblem, Spec, SSDOperands, StepProblem, View
+from xscan.contract.problems import LayerProblem, MapProblem, Problem, ScanProblem, Spec, View
 from xscan.operators.dtypes import ITEMSIZE
-
-STATE = SSDOperands._fields.index("state")
 
 
 class Hazard(NamedTuple):
@@ -36,12 +34,15 @@ def _span(spec: Spec) -> tuple[int, int]:
 
 
 def _may_coincide(problem: Problem, slot: int, spec: Spec, written: Spec) -> bool:
-    if isinstance(problem, StepProblem):
-        return slot == STATE
+    if isinstance(problem, LayerProblem):
+        return slot == problem.state_slot
+    if not isinstance(problem, ScanProblem | MapProblem):
+        return False
+    views = *problem.inputs, *(problem.seeds if isinstance(problem, ScanProblem) else ())
     return (
-        isinstance(problem, ScanProblem)
+        [view for view in views if isinstance(view, View) and view.slot == slot]
+        == [View(slot, written.shape)]
         and View(slot, written.shape) in problem.inputs
-        and all(seed.slot != slot for seed in problem.seeds)
         and ITEMSIZE[spec.dtype] == ITEMSIZE[written.dtype]
         and spec.shape == written.shape == problem.shape
         and element_strides(spec) == element_strides(written)

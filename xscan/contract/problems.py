@@ -7,11 +7,11 @@ sequence of arrays, NumPy scalars and `None`s that lines up with `problem.operan
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeAlias, TypeVar
+from itertools import product
+from typing import NamedTuple, TypeAlias
 
 from xscan.operators import DType, Operator
 
-T = TypeVar("T")
 Shape: TypeAlias = tuple[int, ...]
 
 
@@ -42,12 +42,17 @@ Described: TypeAlias = Spec | Scalar | None
 
 
 class View(NamedTuple):
-    """An array operand, seen at the problem's rank."""
+    """One number of each element of an array, seen at the problem's rank."""
 
     slot: int
     """Its place among the operands."""
     shape: Shape
-    """Its own shape with ones inserted, which broadcasts to the problem's."""
+    """Its leading axes with ones inserted, which broadcast to the problem's."""
+    at: tuple[int, ...] = ()
+    """Picks the number from the array's last axes, which are those of an element."""
+    shift: int = 0
+    """In a scan's input, -1 or 1 reads the position scanned before or after. Past an end any value
+    will do. Only gradients use it."""
 
 
 class Position(NamedTuple):
@@ -86,6 +91,18 @@ class FoldProblem(Problem):
     """The arguments of `operator.lift`."""
     parameters: tuple[int, ...] = ()
     """The slot of each of `operator.parameters`."""
+    element_ndims: tuple[int, ...] = ()
+    """For each result, how many of its last axes are an element's. Empty if none has any."""
+
+    @property
+    def outputs(self) -> tuple[View, ...]:
+        """Where each of `operator.outputs` goes. A slot is here a place among the results."""
+        ndims = self.element_ndims or (0,) * len(self.results)
+        return tuple(
+            View(number, shape[: len(shape) - ndim], index)
+            for number, ((shape, *_), ndim) in enumerate(zip(self.results, ndims, strict=True))
+            for index in product(*map(range, shape[len(shape) - ndim :]))
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,102 +135,27 @@ class ReduceProblem(FoldProblem):
     keepdims: bool = False
 
 
-class SSDOperands(NamedTuple, Generic[T]):
-    """The operands of `ssd` and `ssd_step`, in order. Those that were not given are `None`."""
-
-    x: T
-    dt: T
-    A: T
-    B: T
-    C: T
-    D: T
-    z: T
-    dt_bias: T
-    log_decay: T
-    state: T
-    """`initial_state` of `ssd`, `state` of `ssd_step`."""
-    indices: T
-    """`cu_seqlens` of `ssd`, `state_indices` of `ssd_step`: of any integer type and stride.
-
-    Those in host memory were checked. Those on a GPU may hold anything.
-    """
-
-
-PER_TOKEN = ("x", "dt", "B", "C", "z", "log_decay")
-"""The `SSDOperands` that have a length in `ssd`, and none in `ssd_step`."""
-
-
-class SSDSizes(NamedTuple):
-    """The sizes of an SSD layer. Any but `groups` may be zero."""
-
-    batch: int
-    length: int
-    heads: int
-    head_size: int
-    groups: int
-    state_size: int
-    states: int
-    """Rows of the state: the batch, the number of packed sequences, or the slots of a pool."""
+@dataclass(frozen=True, kw_only=True)
+class MapProblem(FoldProblem):
+    """An elementwise function: each output is `finish(lift(inputs))`, and nothing is combined."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class LayerProblem(Problem):
-    """What `ssd` and `ssd_step` have in common. The results are `y` and the state."""
+    """A recurrent layer, whose results are `y` and the state, or its backward pass.
 
-    sizes: SSDSizes
-    softplus: bool = False
-    limit: tuple[float, float] | None = None
+    Each layer adds its sizes and options, in `xscan.layers.<layer>.problem`.
+    """
+
+    step: bool = False
+    """Whether it is one token. If so and `given[1]`, the second result is the state operand."""
 
     @property
-    def specs(self) -> SSDOperands[Spec | None]:
-        """The operands by name."""
-        return SSDOperands._make(self.operands)
+    def state_slot(self) -> int:
+        """Where the state is: before the last operand, which is `cu_seqlens` or `state_indices`."""
+        return len(self.operands) - 2
 
     @property
     def real(self) -> DType:
         """The type to compute in: float32, unless a result is float64."""
         return "float64" if any(spec.dtype == "float64" for spec in self.results) else "float32"
-
-
-@dataclass(frozen=True, kw_only=True)
-class SSDProblem(LayerProblem):
-    """`ssd`: a whole sequence."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class StepProblem(LayerProblem):
-    """`ssd_step`: one token. If `given[1]`, the second result is the `state` operand itself."""
-
-
-class BackwardOperands(NamedTuple, Generic[T]):
-    """The operands of SSD's backward pass. The last four may be `None`."""
-
-    x: T
-    step: T
-    """(b, L, H), in the state's type: `dt` after its bias, softplus and clamp."""
-    log_decay: T
-    """(b, L, H), in the state's type. May hold -inf."""
-    B: T
-    C: T
-    dy: T
-    D: T
-    state: T
-    indices: T
-    dstate: T
-
-
-@dataclass(frozen=True, kw_only=True)
-class BackwardProblem(Problem):
-    """The vector-Jacobian product of `ssd(x, step, None, B, C, log_decay=..., D=...)`.
-
-    The results are the gradients of `x`, `step`, `log_decay`, `B` and `C`, then of `D` and of
-    `state` if those are given, each with its operand's shape and type. The gate and the making of
-    `step` and `log_decay` are elementwise, and left to the caller.
-    """
-
-    sizes: SSDSizes
-
-    @property
-    def specs(self) -> BackwardOperands[Spec | None]:
-        """The operands by name."""
-        return BackwardOperands._make(self.operands)

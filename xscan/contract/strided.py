@@ -1,34 +1,35 @@
 """The plan of every compiled backend: allocate, step around overlaps, launch."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from xscan.contract.backend import Array, Explanation, UnsupportedError
 from xscan.contract.geometry import (
     ScanGeometry,
+    map_geometry,
     memory_order,
     reduce_geometry,
     scan_geometry,
 )
 from xscan.contract.kernels import Kernels, Launch, Memory
-from xscan.contract.overlap import STATE, hazards
+from xscan.contract.overlap import hazards
 from xscan.contract.problems import (
-    BackwardProblem,
+    FoldProblem,
+    LayerProblem,
+    MapProblem,
     Problem,
     ReduceProblem,
     ScanProblem,
     Spec,
-    SSDProblem,
-    StepProblem,
 )
 from xscan.operators.dtypes import ITEMSIZE
 
 
-def dense(spec: Spec, order: Iterable[int] | None = None) -> Spec:
-    """Describe a new array like `spec` whose axes lie in `order`, slowest first (row-major)."""
+def dense(spec: Spec, order: Sequence[int] = ()) -> Spec:
+    """Describe a new array like `spec` whose first axes lie in `order`, slowest first."""
     strides, stride = [0] * len(spec.shape), ITEMSIZE[spec.dtype]
-    for axis in reversed(list(range(len(spec.shape)) if order is None else order)):
+    for axis in reversed([*order, *range(len(order), len(spec.shape))]):
         strides[axis] = stride
         stride *= max(spec.shape[axis], 1)
     return spec._replace(strides=tuple(strides), alignment=16)
@@ -44,12 +45,10 @@ def schedule(kernels: Kernels, problem: Problem) -> Launch:
             if isinstance(geometry, ScanGeometry):
                 return kernels.scan(geometry, problem.device)
             return kernels.reduce(geometry, problem.device)
-        case SSDProblem():
-            return kernels.ssd(problem)
-        case StepProblem():
-            return kernels.ssd_step(problem)
-        case BackwardProblem():
-            return kernels.ssd_backward(problem)
+        case MapProblem():
+            return kernels.map(map_geometry(problem), problem.device)
+        case LayerProblem() if problem.function in kernels.layers:
+            return kernels.layers[problem.function](problem)
     raise UnsupportedError(f"the {kernels.name} backend cannot run {problem.function}")
 
 
@@ -153,8 +152,8 @@ class StridedPlan:
             arrays[slot] = self._temporary(spec, like)
             self._memory.assign(arrays[slot], original)
         for number in self._indirect:
-            if isinstance(problem, StepProblem):
-                written = arrays[STATE]
+            if isinstance(problem, LayerProblem):
+                written = arrays[problem.state_slot]
             else:
                 written = self._temporary(problem.results[number], like)
             place = len(problem.operands) + number
@@ -206,9 +205,11 @@ def _addressable(spec: Spec) -> bool:
     )
 
 
-def _result_order(problem: Problem) -> list[int] | None:
+def _result_order(problem: Problem) -> list[int]:
     """Lay results out like the input, so that kernels read and write in the same direction."""
+    if not isinstance(problem, FoldProblem):
+        return []
     if isinstance(problem, ReduceProblem) and not problem.keepdims:
         kept = [axis for axis in range(len(problem.shape)) if axis not in problem.axes]
         return [kept.index(axis) for axis in memory_order(problem) if axis in kept]
-    return memory_order(problem) if isinstance(problem, ScanProblem | ReduceProblem) else None
+    return memory_order(problem)

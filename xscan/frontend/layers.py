@@ -2,18 +2,9 @@
 
 from collections.abc import Mapping
 
-from xscan.contract import (
-    Described,
-    Problem,
-    Shape,
-    Spec,
-    SSDOperands,
-    SSDProblem,
-    SSDSizes,
-    StepProblem,
-    Traits,
-)
+from xscan.contract import Described, Problem, Shape, Spec, Traits
 from xscan.frontend.arguments import given, shape_of
+from xscan.layers.ssd.problem import SSDOperands, SSDProblem, SSDSizes
 from xscan.operators import dtypes
 
 
@@ -67,8 +58,9 @@ def state_step(
     y, state = _results(operands, sizes)
     rows = "b" if operands.indices is None else "slots"
     _expect(before, "state", {f"{rows}, H, P, N": state.shape})
-    return StepProblem(
+    return SSDProblem(
         function="ssd_step",
+        step=True,
         operands=described,
         results=(y, state._replace(dtype=before.dtype) if inplace else state),
         sizes=sizes,

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xscan import dispatch
-from xscan.contract import Adapter, Array, LayerProblem, Problem, SSDSizes
+from xscan.contract import Adapter, Array, Problem
 from xscan.frontend.calls import Statement, run, under_dynamo
 from xscan.frontend.layers import state_sequence, state_step
+from xscan.layers.ssd.problem import SSDProblem, SSDSizes
 
 
 class SSDResult(NamedTuple):
@@ -135,7 +136,7 @@ def run_layer(
             indices = owner.upload(host, operands[0])
 
     def check(adapter: Adapter, problem: Problem) -> None:
-        assert isinstance(problem, LayerProblem)
+        assert isinstance(problem, SSDProblem)
         values = host
         if values is None:
             values = adapter.peek(indices) if dispatch.adapter_for(indices) else np.asarray(indices)

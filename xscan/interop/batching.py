@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from xscan.contract import Array, BackwardOperands, SSDOperands
+from xscan.contract import Array
 from xscan.interop.calls import DIFFERENTIATED, Arrays, Call
 from xscan.interop.framework import Framework
+from xscan.layers.ssd.problem import BackwardOperands, SSDOperands
 
 
 def batched(

@@ -6,16 +6,12 @@ from typing import NamedTuple
 import xscan
 from xscan.contract import (
     Array,
-    BackwardOperands,
-    BackwardProblem,
     Described,
-    LayerProblem,
     Problem,
     ReduceProblem,
     ScanProblem,
     Shape,
     Spec,
-    SSDSizes,
     Traits,
 )
 from xscan.frontend.arguments import shape_of
@@ -23,6 +19,7 @@ from xscan.frontend.calls import run
 from xscan.frontend.layers import state_sequence, state_step
 from xscan.frontend.scans import state_recurrence
 from xscan.frontend.ssd import run_layer
+from xscan.layers.ssd.problem import BackwardOperands, BackwardProblem, SSDProblem, SSDSizes
 from xscan.operators import DType
 
 Arrays = Sequence[Array | None]
@@ -65,7 +62,7 @@ class Call(NamedTuple):
             case ReduceProblem():
                 rank = len(problem.shape)
                 return call._replace(rank=rank, axes=problem.axes, keepdims=problem.keepdims)
-            case LayerProblem():
+            case SSDProblem():
                 return call._replace(softplus=problem.softplus, limit=problem.limit)
         return call
 

@@ -11,6 +11,7 @@ set to 0 or 1:
     State lift(Inputs a, Parameters p)            State seed(Seeds a, Parameters p)
     State combine(State a, State b, Parameters p) Outputs empty(Parameters p)
     Outputs finish(State a, Parameters p)         Outputs before(State a, State b, Parameters p)
+                                                  Outputs emit(State a, Inputs b, Parameters p)
 
 `EACH_INPUT(F)`, `EACH_OUTPUT(F)`, `EACH_SEED(F)` and `EACH_MEMBER(F)` (of the state) expand to
 `F(number, type)` for each. The backend supplies the integer types `i8` to `u64` and the conversions
@@ -83,9 +84,10 @@ def print_operator(operator: Operator, dialect: Dialect) -> str:
         "seed": (operator.seed, "State", ["Seeds"]),
         "empty": (operator.empty, "Outputs", []),
         "before": (operator.before, "Outputs", ["State", "State"]),
+        "emit": (operator.emit, "Outputs", ["State", "Inputs"]),
     }
     lines = list(_declarations(structs))
-    for name in ("seed", "empty", "before"):
+    for name in ("seed", "empty", "before", "emit"):
         lines.append(f"#define HAS_{name.upper()} {int(functions[name][0] is not None)}")
     for name, (graph, result, arguments) in functions.items():
         if graph is None:

@@ -36,6 +36,11 @@ class Operator:
 
     The state before the element, then the element's own lifted state -> outputs.
     """
+    emit: Graph | None = None
+    """Stands in for `finish` in an exclusive scan, if the output depends on its own element.
+
+    The state before the element, then the element's inputs as stored -> outputs.
+    """
     wide: "Operator | None" = None
     """The same operator with a double-precision state, for an engine that folds long runs.
 
@@ -60,7 +65,9 @@ class Operator:
 
     def unfinished(self) -> "Operator":
         """Return the operator whose outputs are the state's members: an early pass of several."""
-        return replace(self, finish=_pass_through(self.state), empty=None, before=None, wide=None)
+        return replace(
+            self, finish=_pass_through(self.state), empty=None, before=None, emit=None, wide=None
+        )
 
     def resumed(self) -> "Operator":
         """Return the operator whose inputs are the state's members: a later pass of several."""

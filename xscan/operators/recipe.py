@@ -102,6 +102,7 @@ class _Weaver:
             seed=_traced(self.seed) if self.seeds else None,
             empty=_traced(self.empty) if has_identity else None,
             before=_traced(self.before, state, state) if self.ids and has_identity else None,
+            emit=_traced(self.emit, state) if self.ids and has_identity else None,
             wide=wide,
         )
 
@@ -126,6 +127,9 @@ class _Weaver:
 
     def before(self, trace: Trace, earlier: Values, own: Values) -> Values:
         return self.finish(trace, earlier)
+
+    def emit(self, trace: Trace, earlier: Values) -> Values:
+        return self.before(trace, earlier, self.lift(trace))
 
     def _read(self, trace: Trace, feeds: Sequence[Feed]) -> list[Traced]:
         return [

@@ -1,6 +1,7 @@
 """The SSD layer on CUDA. Planning is a pure function of a problem and a `Device`."""
 
-from xscan.contract import BackwardProblem, Launch, SSDProblem, StepProblem
+from xscan.contract import Launch
+from xscan.layers.ssd.problem import BackwardProblem, SSDProblem
 from xscan_cuda import runtime
 from xscan_cuda.ssd import fused, gradients, recurrent
 from xscan_cuda.ssd.layer import Layer
@@ -14,7 +15,7 @@ def forward(problem: SSDProblem, device: runtime.Device | None = None) -> Launch
     return recurrent.general(layer, device)
 
 
-def step(problem: StepProblem, device: runtime.Device | None = None) -> Launch:
+def step(problem: SSDProblem, device: runtime.Device | None = None) -> Launch:
     """Schedule one token."""
     return recurrent.step(Layer(problem), device or runtime.device(problem.device))
 

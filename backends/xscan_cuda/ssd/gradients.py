@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from xscan.contract import BackwardProblem, UnsupportedError
+from xscan.contract import UnsupportedError
 from xscan.contract.rounding import ceil_div
+from xscan.layers.ssd.problem import BackwardProblem
 from xscan.operators.dtypes import HALVES
 from xscan_cuda import compiler
 from xscan_cuda.runtime import Device, Kernel

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from math import inf
 from typing import Any
 
-from xscan.contract import LayerProblem, Spec, SSDOperands, StepProblem, element_strides
+from xscan.contract import Spec, element_strides
+from xscan.layers.ssd.problem import SSDOperands, SSDProblem
 from xscan.operators.dtypes import ITEMSIZE, computed_as
 from xscan_cuda import compiler
 from xscan_cuda.runtime import Kernel
@@ -75,9 +76,9 @@ class Arrays:
 class Layer(Arrays):
     """The `Layer` of ssd_layer.cuh. A step is a layer whose length is one."""
 
-    def __init__(self, problem: LayerProblem) -> None:
+    def __init__(self, problem: SSDProblem) -> None:
         specs = dict(zip(_ARRAYS, (*problem.specs, *problem.results), strict=True))
-        if isinstance(problem, StepProblem):
+        if problem.step:
             specs |= {name: _with_time(spec) for name in _TIMED if (spec := specs[name])}
         super().__init__(specs)
         self.sizes = sizes = problem.sizes

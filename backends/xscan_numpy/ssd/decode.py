@@ -2,14 +2,15 @@
 
 import math
 
-from xscan.contract import Launch, StepProblem
+from xscan.contract import Launch
+from xscan.layers.ssd.problem import SSDProblem
 from xscan_numpy.ir import Type, Value, Variable
 from xscan_numpy.ssd import layer, schedules
 from xscan_numpy.ssd.frame import Scope, Sweep, Sweeps
 from xscan_numpy.ssd.views import clear, copy, fma, panel, total
 
 
-def step(problem: StepProblem) -> Launch:
+def step(problem: SSDProblem) -> Launch:
     """Schedule one token."""
     sizes, division = problem.sizes, schedules.step(problem.sizes)
     frame = layer.declare(problem, layer.LAYER_BUFFERS, problem.real, division)

@@ -7,8 +7,9 @@ several tasks found for the same element of dB, dC or dD, in a fixed order.
 
 from math import prod
 
-from xscan.contract import BackwardProblem, Launch
+from xscan.contract import Launch
 from xscan.contract.rounding import ceil_div
+from xscan.layers.ssd.problem import BackwardProblem
 from xscan.operators.dtypes import computed_as
 from xscan_numpy.ir import Type, Value, Variable
 from xscan_numpy.ssd import layer, schedules

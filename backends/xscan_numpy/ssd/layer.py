@@ -7,8 +7,8 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from xscan.contract import BackwardProblem, LayerProblem, StepProblem, element_strides
-from xscan.contract.problems import PER_TOKEN
+from xscan.contract import element_strides
+from xscan.layers.ssd.problem import PER_TOKEN, BackwardProblem, SSDProblem
 from xscan.operators import DType
 from xscan_numpy import elementary, pool
 from xscan_numpy.access import first_lanes
@@ -38,7 +38,7 @@ _RATES_AT_ONCE = 8
 
 
 def declare(
-    problem: LayerProblem | BackwardProblem, names: Iterable[str], real: DType, division: Division
+    problem: SSDProblem | BackwardProblem, names: Iterable[str], real: DType, division: Division
 ) -> Frame:
     """Start a frame with the problem's operands, results and sizes."""
     sizes, specs = problem.sizes, (*problem.specs, *problem.results)
@@ -46,7 +46,7 @@ def declare(
     for slot, (name, spec) in enumerate(zip(names, specs, strict=True)):
         if spec is not None:
             strides = list(element_strides(spec))
-            if isinstance(problem, StepProblem) and name in (*PER_TOKEN, "y"):
+            if problem.step and name in (*PER_TOKEN, "y"):
                 strides.insert(1, 0)
             if name == "D" and len(strides) == 1:
                 strides.append(0)
@@ -57,7 +57,7 @@ def declare(
     # Twice a chunk, so that a whole vector can be read from any token on.
     frame.tiles(step=[2 * CHUNK])
     frame.tiles("float64", decay=[CHUNK], log_decay=[CHUNK])
-    if isinstance(problem, LayerProblem):
+    if isinstance(problem, SSDProblem):
         low, high = problem.limit or (-math.inf, math.inf)
         frame.numbers(softplus=int(problem.softplus), low=float(low), high=float(high))
     return frame

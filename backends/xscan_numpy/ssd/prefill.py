@@ -8,7 +8,8 @@ For each chunk of each head, with S the state before it:
 
 import math
 
-from xscan.contract import Launch, SSDProblem
+from xscan.contract import Launch
+from xscan.layers.ssd.problem import SSDProblem
 from xscan_numpy import pool
 from xscan_numpy.ir import Value, Variable
 from xscan_numpy.ssd import layer, schedules

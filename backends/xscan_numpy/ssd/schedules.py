@@ -6,8 +6,8 @@ heads share the work on B and C. Windows keep tasks short, so that Ctrl-C never 
 
 from typing import NamedTuple
 
-from xscan.contract import SSDSizes
 from xscan.contract.rounding import ceil_div
+from xscan.layers.ssd.problem import SSDSizes
 
 CHUNK = 32
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from xscan.contract import Launch, SSDProblem, SSDSizes, StepProblem
+from xscan.contract import Launch
 from xscan.contract.rounding import ceil_div
+from xscan.layers.ssd.problem import SSDProblem, SSDSizes
 from xscan_opencl import runtime
 from xscan_opencl.ssd import schedules
 from xscan_opencl.ssd.layer import Layer
@@ -66,7 +67,7 @@ def forward(problem: SSDProblem) -> Launch:
     )
 
 
-def step(problem: StepProblem) -> Launch:
+def step(problem: SSDProblem) -> Launch:
     """Schedule one token."""
     return _by_rows(Layer(problem), problem.sizes, problem.sizes.batch)
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from xscan.contract import LayerProblem, Spec, StepProblem, element_strides
+from xscan.contract import Spec, element_strides
+from xscan.layers.ssd.problem import SSDProblem
 from xscan.operators.dtypes import FLOATS, INTEGERS, ITEMSIZE
 from xscan_opencl import runtime
 from xscan_opencl.device import Device
@@ -35,8 +36,8 @@ _OFFSETS = struct.Struct(f"{len(_AXES)}q")
 class Layer:
     """A problem as the kernels see it."""
 
-    def __init__(self, problem: LayerProblem) -> None:
-        sizes, is_step = problem.sizes, isinstance(problem, StepProblem)
+    def __init__(self, problem: SSDProblem) -> None:
+        sizes, is_step = problem.sizes, problem.step
         assert isinstance(problem.device, Device)
         self.device = problem.device
         self.itemsize = ITEMSIZE[problem.real]

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from xscan.contract import SSDSizes
 from xscan.contract.rounding import ceil_div, power_above, power_below, round_up
+from xscan.layers.ssd.problem import SSDSizes
 from xscan_opencl.device import Limits
 
 

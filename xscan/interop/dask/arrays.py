@@ -13,7 +13,6 @@ from xscan.contract import (
     Adapter,
     Array,
     Explanation,
-    LayerProblem,
     Plan,
     Problem,
     ReduceProblem,
@@ -26,6 +25,7 @@ from xscan.contract.strided import dense
 from xscan.frontend.devices import asarray
 from xscan.interop.dask import folds, ssd
 from xscan.interop.dask.tasks import Tasks
+from xscan.layers.ssd.problem import SSDProblem
 
 
 class DaskAdapter:
@@ -110,7 +110,7 @@ class _LazyPlan:
                 folds.scan(tasks, problem, operands)
             case ReduceProblem():
                 folds.reduce(tasks, problem, operands)
-            case LayerProblem():
+            case SSDProblem():
                 ssd.layer(tasks, problem, operands)
             case _:
                 raise UnsupportedError(f"{problem.function} cannot run on Dask arrays")

@@ -11,19 +11,19 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from xscan.contract import Array, LayerProblem, SSDOperands, SSDSizes, StepProblem
-from xscan.contract.problems import PER_TOKEN
+from xscan.contract import Array
 from xscan.frontend.devices import asarray
 from xscan.frontend.ssd import SSDResult, check_offsets, ssd, ssd_step
 from xscan.interop.dask.chunks import Argument, Box, Index, piece, spans
 from xscan.interop.dask.tasks import Key, Tasks
+from xscan.layers.ssd.problem import PER_TOKEN, SSDOperands, SSDProblem, SSDSizes
 
 Chunks: TypeAlias = SSDOperands[Array]
 
 
-def layer(tasks: Tasks, problem: LayerProblem, operands: Sequence[Any]) -> None:
+def layer(tasks: Tasks, problem: SSDProblem, operands: Sequence[Any]) -> None:
     """Add the tasks of `ssd` or `ssd_step`."""
-    step = isinstance(problem, StepProblem)
+    step = problem.step
     arrays, leading = SSDOperands[Array]._make(operands), 1 if step else 2
     packed = arrays.indices is not None
     _check_chunks(arrays, leading)

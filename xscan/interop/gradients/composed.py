@@ -12,10 +12,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import xscan
-from xscan.contract import Array, BackwardOperands
+from xscan.contract import Array
 from xscan.interop.framework import Framework
 from xscan.interop.gradients.pieces import Pieces, owners, sequence_offsets
 from xscan.interop.gradients.scans import Line
+from xscan.layers.ssd.problem import BackwardOperands
 
 
 def composed(on: Framework, operands: Sequence[Any]) -> Sequence[Array]:

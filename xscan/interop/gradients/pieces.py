@@ -9,10 +9,11 @@ end of each *piece*: the dot product of the state with its gradient.
 from typing import Any
 
 import xscan
-from xscan.contract import Array, BackwardOperands
+from xscan.contract import Array
 from xscan.contract.rounding import ceil_div
 from xscan.interop.framework import Framework
 from xscan.interop.gradients.scans import Line
+from xscan.layers.ssd.problem import BackwardOperands
 
 _LONGEST = 128
 """In tokens. The drift grows with it, and the memory for the pieces' states shrinks."""

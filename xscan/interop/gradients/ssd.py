@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from xscan.contract import Array, BackwardOperands, SSDOperands
-from xscan.contract.problems import PER_TOKEN
+from xscan.contract import Array
 from xscan.interop.calls import DIFFERENTIATED, SSD_BACKWARD, Arrays
 from xscan.interop.gradients.composed import composed
 from xscan.interop.gradients.point import Point
+from xscan.layers.ssd.problem import PER_TOKEN, BackwardOperands, SSDOperands
 from xscan.operators import dtypes
 
 

@@ -9,22 +9,14 @@ import jax
 import numpy as np
 
 from xscan import dispatch
-from xscan.contract import (
-    BackwardProblem,
-    Explanation,
-    Launch,
-    Problem,
-    Scalar,
-    Spec,
-    SSDProblem,
-    UnsupportedError,
-)
+from xscan.contract import Explanation, Launch, Problem, Scalar, Spec, UnsupportedError
 from xscan.contract.strided import dense, schedule
 from xscan.frontend.ssd import check_offsets
 from xscan.interop.gradients.composed import composed
 from xscan.interop.jax.framework import JAX
 from xscan.interop.jax.subnormals import keeping_subnormals
 from xscan.interop.kernels import backend_for, kernels_of, on_device
+from xscan.layers.ssd.problem import BackwardProblem, SSDProblem
 
 try:
     from jax.experimental.buffer_callback import buffer_callback

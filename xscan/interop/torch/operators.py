@@ -11,12 +11,12 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from xscan.contract import BackwardOperands, SSDOperands
 from xscan.frontend.layers import state_step
 from xscan.frontend.ssd import run_layer
 from xscan.interop.calls import DIFFERENTIATED, Call
 from xscan.interop.torch.autograd import Differentiable, needs_derivative
 from xscan.interop.torch.memory import NAMES, TYPES
+from xscan.layers.ssd.problem import BackwardOperands, SSDOperands
 from xscan.operators import dtypes
 
 _SIGNATURES: dict[str, tuple[Sequence[str], int]] = {

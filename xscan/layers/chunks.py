@@ -4,9 +4,9 @@ A matrix product cannot mask a NaN, so this is what keeps one inside its own seq
 of chunks is a bound that follows from the shapes alone, and the offsets are never read back.
 """
 
+from xscan.arrayapi.space import Space
 from xscan.contract import Array
 from xscan.contract.rounding import ceil_div
-from xscan_portable.space import Space
 
 _LONGEST = 64
 

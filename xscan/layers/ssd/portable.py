@@ -3,11 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from xscan.contract import Array, LayerProblem, SSDOperands, SSDProblem, StepProblem
-from xscan_portable import tree
-from xscan_portable.chunks import Chunks
-from xscan_portable.space import Space
-from xscan_portable.tree import State
+from xscan.arrayapi import tree
+from xscan.arrayapi.space import Space
+from xscan.arrayapi.tree import State
+from xscan.contract import Array
+from xscan.layers.chunks import Chunks
+from xscan.layers.ssd.problem import SSDOperands, SSDProblem
+
+
+def solve(space: Space, problem: SSDProblem, operands: Sequence[Any]) -> State:
+    """Return `y` and the states."""
+    return (step if problem.step else forward)(space, problem, operands)
 
 
 def forward(space: Space, problem: SSDProblem, operands: Sequence[Any]) -> State:
@@ -55,7 +61,7 @@ def _pass_states(xp: Any, chunks: Chunks, initial: Array, log_decay: Array, adde
     return xp.where(opens, initial, xp.roll(leaving, 1, axis=0)), leaving
 
 
-def step(space: Space, problem: StepProblem, operands: Sequence[Any]) -> State:
+def step(space: Space, problem: SSDProblem, operands: Sequence[Any]) -> State:
     """Return `y` and the next state, or the whole next pool."""
     xp, layer = space.xp, _Layer(space, problem, operands)
     given, sizes = layer.given, problem.sizes
@@ -88,7 +94,7 @@ def step(space: Space, problem: StepProblem, operands: Sequence[Any]) -> State:
 class _Layer:
     """The elementwise work before and after the recurrence, in the state's precision."""
 
-    def __init__(self, space: Space, problem: LayerProblem, operands: Sequence[Any]) -> None:
+    def __init__(self, space: Space, problem: SSDProblem, operands: Sequence[Any]) -> None:
         xp = self._xp = space.xp
         *floats, indices = operands
         cast = (None if each is None else space.cast(each, problem.real) for each in floats)

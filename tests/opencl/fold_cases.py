@@ -9,10 +9,10 @@ from functools import partial
 from unittest import mock
 
 import numpy as np
-import opencl_ssd_cases
 import pyopencl as cl
 
 import xscan
+from tests.opencl import ssd_cases
 from xscan.conformance.reference import compose
 from xscan_opencl import backend, tiling
 from xscan_opencl.device import Limits, default_queue, device_of
@@ -157,8 +157,8 @@ SUITES = {
     "gpu": partial(run_all, TOY_GPU, CASES, **TOY_TUNING),
     "cpu": partial(run_all, TOY_CPU, CASES, **TOY_TUNING),
     "full-size": partial(run_all, H100, FULL_SIZE_CASES, SMALL=0),
-    "ssd-gpu": partial(run_all, H100, opencl_ssd_cases.CASES),
-    "ssd-cpu": partial(run_all, TOY_CPU, opencl_ssd_cases.CASES),
+    "ssd-gpu": partial(run_all, H100, ssd_cases.CASES),
+    "ssd-cpu": partial(run_all, TOY_CPU, ssd_cases.CASES),
 }
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""What code on whole arrays shares, whichever Array API library holds them."""

@@ -1,0 +1,1 @@
+"""The Mamba-2 state space layer."""
