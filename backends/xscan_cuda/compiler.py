@@ -3,11 +3,34 @@
 CuPy's own compiler is not used because it flushes subnormals and chooses the target itself.
 """
 
+import re
 from functools import cache
 from importlib import resources
 from typing import Any
 
 from xscan.contract.cache import cached
+
+_INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
+
+
+def headers(source: str) -> dict[str, str]:
+    """Return the files that a source includes, directly or not, each after those that it needs.
+
+    They are named by their path from this package's folder.
+    """
+    return {name: text for path in _INCLUDE.findall(source) for name, text in _file(path).items()}
+
+
+def listing(*sources: str) -> str:
+    """Return the distinct sources, and then each file that they include."""
+    text = "\n".join(dict.fromkeys(sources))
+    return text + "".join(f"\n// {name}\n\n{file}" for name, file in headers(text).items())
+
+
+@cache
+def _file(path: str) -> dict[str, str]:
+    text = (resources.files(__package__) / path).read_text(encoding="utf-8")
+    return headers(text) | {path: text}
 
 
 @cache
@@ -37,7 +60,7 @@ def target_for(architecture: int, *, exact: bool = True) -> str:
 
 def build(source: str, target: str, options: tuple[str, ...] = ()) -> bytes:
     """Return a module for `target` (`sm_80`, or `compute_80` for PTX), from the cache if there."""
-    key = f"{version()} {target} {options}\n{source}"
+    key = f"{version()} {target} {options}\n{listing(source)}"
     return cached("cubin", key, lambda: compile_source(source, target, options)[0])
 
 
@@ -46,7 +69,9 @@ def compile_source(source: str, target: str, options: tuple[str, ...] = ()) -> t
     from cuda.bindings import nvrtc
 
     flags = [flag.encode() for flag in ("--std=c++17", f"--gpu-architecture={target}", *options)]
-    (program,) = _call("nvrtcCreateProgram", source.encode(), b"xscan.cu", 0, [], [])
+    files = headers(source)
+    names, texts = ([each.encode() for each in column] for column in (files, files.values()))
+    (program,) = _call("nvrtcCreateProgram", source.encode(), b"xscan.cu", len(files), texts, names)
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
         log = _fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")

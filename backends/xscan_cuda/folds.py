@@ -59,7 +59,7 @@ class Fold:
     @property
     def source(self) -> str:
         """The source of each distinct kernel."""
-        return "\n".join(dict.fromkeys(each.kernel.source for each in self._passes))
+        return compiler.listing(*(each.kernel.source for each in self._passes))
 
     @property
     def schedule(self) -> str:
@@ -162,7 +162,7 @@ def _source(lines: Lines, box: Box, stagings: Sequence[Staging], tuning: dict[st
     engine = ("reduce.cu",) if lines.reduces else ("fold_tree.cuh", "scan.cu")
     return "\n".join(
         [
-            compiler.read("common.cuh"),
+            '#include "include/common.cuh"',
             c.print_operator(operator, dialect),
             *(f"constexpr int {name} = {int(value)};" for name, value in constants.items()),
             f"struct Staging {{ int {', '.join(Staging._fields)}; }};",

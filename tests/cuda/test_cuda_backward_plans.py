@@ -15,7 +15,7 @@ from xscan_cuda.ssd import gradients
 def problem(b=8, L=2048, H=80, P=64, G=1, N=128, dtype="bfloat16", everything=False):
     """State a backward pass with a `D` for each head, or with every option and odd layouts."""
 
-    def array(dtype, *shape, order=None):
+    def array(dtype, *shape, order=()):
         return dense(Spec(shape, dtype, 0), order)
 
     x, B = array(dtype, b, L, H, P), array(dtype, b, L, G, N)

@@ -20,11 +20,11 @@ def problem(b=8, L=2048, H=80, P=64, G=1, N=128, dtype="bfloat16", extras="", by
     b, states = (1, 64) if packed else (b, b)
     wide = "float64" if dtype == "float64" else "float32"
 
-    def array(dtype, *shape, order=None):
+    def array(dtype, *shape, order=()):
         return dense(Spec(shape, dtype, 0), order)
 
     x, B = (
-        array(dtype, b, *time, *shape, order=(0, 2, 3, 1) if by_time else None)
+        array(dtype, b, *time, *shape, order=(0, 2, 3, 1) if by_time else ())
         for shape in ((H, P), (G, N))
     )
     y, state = array(dtype, b, *time, H, P), array(wide, states, H, P, N)

@@ -1,4 +1,5 @@
 // What the forward and the backward kernels on tensor cores share: how a layer is cut into tiles.
+#include "include/tiles.cuh"
 
 // Up to 64 tokens of one sequence.
 struct Chunk { int start, count; };

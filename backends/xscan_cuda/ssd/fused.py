@@ -15,8 +15,6 @@ _LARGEST_COUNT = 1 << 30
 _MOST_STAGES = 4
 _FLOAT32_PARTS = 3
 _FILES = (
-    "ptx.cuh",
-    "tiles.cuh",
     "ssd_chunks.cuh",
     "ssd_window.cuh",
     "ssd_work.cuh",

@@ -16,8 +16,6 @@ _TILE, _SLOT = 64, 128
 _TILE_BYTES = 2 * _TILE * _TILE
 _SMALLEST_SIZE, _LARGEST_COUNT = 16, 1 << 30
 _HEADERS = (
-    "ptx.cuh",
-    "tiles.cuh",
     "ssd_packing.cuh",
     "ssd_chunks.cuh",
     "ssd_window.cuh",
@@ -77,7 +75,7 @@ class BackwardLaunch:
         self._records = 2 * slots * units * panels * _TILE_BYTES
         self._shares = self._records + 2 * slots * sizes.heads * _record_bytes(problem)
         self.scratch_bytes = self._shares + 4 * 2 * splits * shared
-        self.source = "\n".join(kernel.source for kernel in (decays, checkpoints, finder))
+        self.source = compiler.listing(*(kernel.source for kernel in self.kernels))
         self.schedule = (
             f"fused backward: checkpoints every {_SLOT} tokens, then {finders:,} blocks of "
             f"{_TILE} tokens on tensor cores"
@@ -147,7 +145,7 @@ def _kernels(
     def kernel(name: str, threads: int, shared_bytes: int, *files: str, **more: int) -> Kernel:
         own = constants(THREADS=threads, SHARED_BYTES=shared_bytes, **more)
         parts = (
-            compiler.read("common.cuh", "arrays.cuh"),
+            '#include "include/arrays.cuh"',
             arrays.types + definitions + own,
             compiler.read(*_HEADERS, *files),
         )

@@ -92,7 +92,7 @@ class Layer(Arrays):
         """Return a translation unit that ends with `files`, specialised to the arrays' types."""
         return "\n".join(
             (
-                compiler.read("common.cuh", "arrays.cuh"),
+                '#include "include/arrays.cuh"',
                 f"{self.types}typedef {self.real} Real;\n{definitions}",
                 compiler.read("ssd_packing.cuh", "ssd_layer.cuh", *files),
             )
@@ -112,7 +112,7 @@ class LayerLaunch:
     ) -> None:
         """`passes` holds each kernel's blocks. The scratch's address goes before `further`."""
         self.passes = [(kernel, blocks) for kernel, blocks in passes if blocks]
-        self.source = "\n".join(kernel.source for kernel, _ in self.passes)
+        self.source = compiler.listing(*(kernel.source for kernel, _ in self.passes))
         self.schedule, self.scratch_bytes = schedule, scratch_bytes
         self._members, self._further = layer.members, further
 

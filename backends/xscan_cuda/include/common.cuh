@@ -1,4 +1,5 @@
-// Types and conversions that every kernel uses. NVRTC is given no headers.
+// Types and conversions that every kernel uses. They need none of CUDA's headers.
+#pragma once
 
 typedef signed char i8;
 typedef short i16;

@@ -6,6 +6,8 @@
 //
 // A matrix of PARTS > 1 is a sum of that many half-precision matrices, each holding what rounding
 // left of the one before. Three parts of bfloat16 hold a float32 exactly.
+#pragma once
+#include "include/ptx.cuh"
 
 constexpr int TILE = 64;
 constexpr int TILE_ROW_BYTES = TILE * 2;

@@ -1,6 +1,8 @@
 // One function for each PTX instruction that the tensor-core kernels use. Needs sm_80.
 //
 // Shared memory is named by 32-bit addresses. A u32 operand holds two halves, the first one low.
+#pragma once
+#include "include/arrays.cuh"
 
 DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 

@@ -1,4 +1,6 @@
 // Strided arrays of any float type, for the SSD kernels. The type names are xscan's dtypes.
+#pragma once
+#include "include/common.cuh"
 
 struct float16 { u16 bits; };
 struct bfloat16 { u16 bits; };
