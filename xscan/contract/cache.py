@@ -3,12 +3,18 @@
 import contextlib
 import hashlib
 import os
+import re
 import stat
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+MOST_BYTES, MOST_FILES = 1 << 29, 4096
+"""Past either, the files that were used longest ago are deleted."""
+
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+_OURS = re.compile(r"[0-9a-f]{40}\.[\w.]+")
+"""The folder is the user's choice, and may hold other files."""
 
 
 def directory() -> Path | None:
@@ -45,18 +51,33 @@ def cached(kind: str, key: str, build: Callable[[], bytes]) -> bytes:
         stored = path.read_bytes()
         checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
         if hashlib.sha256(content).digest() == checksum:
+            with contextlib.suppress(OSError):
+                os.utime(path)
             return content
     content = build()
     with contextlib.suppress(OSError):
         _write_atomically(path, hashlib.sha256(content).digest() + content)
+        _trim(folder)
     return content
 
 
 def _write_atomically(path: Path, content: bytes) -> None:
-    handle, draft = tempfile.mkstemp(dir=path.parent, suffix=".part")
+    handle, draft = tempfile.mkstemp(dir=path.parent, prefix=path.name, suffix=".part")
     try:
         with os.fdopen(handle, "wb") as file:
             file.write(content)
         Path(draft).replace(path)
     finally:
         Path(draft).unlink(missing_ok=True)
+
+
+def _trim(folder: Path) -> None:
+    """Give up if another process deletes a file first: that one is trimming."""
+    with os.scandir(folder) as entries:
+        files = [entry for entry in entries if _OURS.fullmatch(entry.name)]
+    files.sort(key=lambda entry: -entry.stat().st_mtime_ns)
+    total = 0
+    for number, entry in enumerate(files):
+        total += entry.stat().st_size
+        if total > MOST_BYTES or number >= MOST_FILES:
+            Path(entry).unlink()
