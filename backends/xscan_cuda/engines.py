@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from xscan.contract import Geometry, Launch, Loop, ReduceGeometry, ScanGeometry
-from xscan_cuda import folds, runtime, ssd
+from xscan_cuda import reduce, runtime, scan, ssd
 
 
 class CudaKernels:
@@ -14,11 +14,11 @@ class CudaKernels:
 
     def scan(self, geometry: ScanGeometry, device: Hashable) -> Launch:
         """Schedule a scan."""
-        return folds.scan(geometry, runtime.device(device))
+        return scan.plan(geometry, runtime.device(device))
 
     def reduce(self, geometry: ReduceGeometry, device: Hashable) -> Launch:
         """Schedule a reduction."""
-        return folds.reduce(geometry, runtime.device(device))
+        return reduce.plan(geometry, runtime.device(device))
 
     def map(self, geometry: Geometry, device: Hashable) -> Launch:
         """Schedule an elementwise function, as scans of one element."""

@@ -62,7 +62,7 @@ CASES = {
     "rows within a run": Case("cumulative_sum", (30001, 3), 1, "2048 x 4 steps", options=SEEDED),
     "rows within a warp": Case("cumulative_logsumexp", (700, 100), 1, "64 x 128 steps"),
     "rows within a block": Case("cumulative_prod", (40, 3000), 1, "2 x 4096 steps", layout=OFFSET),
-    "rows in a double box": Case("linear_recurrence", (12, 8192), 1, "1 x 8192 steps x 1"),
+    "rows in a double tile": Case("linear_recurrence", (12, 8192), 1, "1 x 8192 steps x 1"),
     "a ragged long row": Case("cumulative_sum", (300_001,), 0, "8192 steps x 1, joined"),
     "a mirrored long row": Case("cumulative_sum", (70_000,), 0, "joined", "bfloat16", REVERSED),
     "a long row in order": Case("associative_scan", (2, 140_000), 1, "joined", options=SEEDED),

@@ -17,7 +17,8 @@ from xscan.contract import Spec, StridedPlan, Traits
 from xscan.contract.arrays import describe_strided
 from xscan.contract.strided import dense
 from xscan.frontend import calls
-from xscan_cuda import compiler, folds, runtime
+from xscan_cuda import compiler, runtime
+from xscan_cuda.fold import launch
 from xscan_cuda.memory import CupyMemory
 
 DEVICES = {"sm_75": TURING, "sm_80": AMPERE, "sm_90a": HOPPER}
@@ -56,7 +57,7 @@ def planner(monkeypatch):
         planner.kernels.append(runtime.Kernel(*arguments, **options))
         return planner.kernels[-1]
 
-    monkeypatch.setattr(folds, "Kernel", recorded)
+    monkeypatch.setattr(launch, "Kernel", recorded)
     monkeypatch.setattr(runtime, "device", lambda ordinal: planner.device)
     monkeypatch.setitem(dispatch.adapters, StandIn, planner)
     yield planner
@@ -81,9 +82,9 @@ def array(*shape):
     return StandIn(dense(Spec(shape, "float32", 0)))
 
 
-def boxes(explanation):
-    """Return the number and the size of the first pass's boxes."""
-    found = re.match(r"([\d,]+) boxes of (\d+) x (\d+) steps x (\d+)", explanation.schedule)
+def tiles(explanation):
+    """Return the number and the size of the first pass's tiles."""
+    found = re.match(r"([\d,]+) tiles of (\d+) x (\d+) steps x (\d+)", explanation.schedule)
     count, *sides = (int(number.replace(",", "")) for number in found.groups())
     return count, np.prod(sides)
 
@@ -110,13 +111,13 @@ def test_each_schedule_compiles_and_fits(planner, name, chip):
 
 
 @pytest.mark.parametrize("function", [xscan.cumulative_sum, xscan.cumulative_prod, xscan.argmax])
-def test_no_shape_wastes_a_box_or_much_scratch(planner, function):
+def test_no_shape_wastes_a_tile_or_much_scratch(planner, function):
     total = 1 << 28
     for power, odd, axis in itertools.product(range(1, 29), (0, 1), (0, 1)):
         length = (1 << power) - odd * (power > 1)
         shape = (length, total // length)[:: 1 - 2 * axis]
         explanation = xscan.explain(function, array(*shape), axis=axis)
-        count, slots = boxes(explanation)
+        count, slots = tiles(explanation)
         assert count * slots <= 2 * total, shape
         assert explanation.scratch_bytes <= 0.02 * 4 * total, shape
 

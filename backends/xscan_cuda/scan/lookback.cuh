@@ -1,15 +1,17 @@
-// Carries totals between the boxes of a long line, in one pass and in a fixed grouping.
+// Carries totals between the tiles of a long line, in one pass and in a fixed grouping.
 //
-// Write a box's number along the axis in base RADIX. If it ends in k digits RADIX - 1, the box
-// publishes the total of the RADIX^k boxes that end with it: one node for each box, as in a
-// Fenwick tree. The prefix of a box is then, for each of its digits d, d nodes of that level.
+// Write a tile's number along the axis in base RADIX. If it ends in k digits RADIX - 1, the tile
+// publishes the total of the RADIX^k tiles that end with it: one node for each tile, as in a
+// Fenwick tree. The prefix of a tile is then, for each of its digits d, d nodes of that level.
 //
 // So the grouping depends on the length alone, rounding errors grow with its logarithm, and no
-// chain of waits is longer than the tree is high. Blocks take their boxes from a counter and wait
+// chain of waits is longer than the tree is high. Blocks take their tiles from a counter and wait
 // only for lower numbers, whose blocks are running already: there can be no deadlock.
+#pragma once
+#include "fold/runs.cuh"
 
+constexpr int RADIX_BITS = Policy::RADIX_BITS, MOST_LEVELS = 30 / RADIX_BITS + 1;
 constexpr u32 RADIX = 1 << RADIX_BITS;
-constexpr int MOST_LEVELS = 30 / RADIX_BITS + 1;
 
 // A node is sent in packets that each carry a flag and are read and written atomically, so no
 // fence is needed. The scratch memory starts as zeros.
@@ -43,11 +45,11 @@ DEVICE Packet poll(const Packet* address) {
   return bit_cast<Packet>(bits);
 }
 
-// The first packet of a lane's node, `back` boxes before this one. The counter comes first, and the
-// last box of a line has no node.
-DEVICE Packet* node_of(const Box& box, u32 back, int lane) {
-  const u32 number = box.number - (back + box.beyond) * (INNER > 1 ? box.args.inner_boxes : 1);
-  return reinterpret_cast<Packet*>(box.args.scratch + 128) + u64(number) * PACKETS * LANES + lane;
+// The first packet of a lane's node, `back` tiles before this one. The counter comes first, and the
+// last tile of a line has no node.
+DEVICE Packet* node_of(const Tile& tile, u32 back, int lane) {
+  const u32 number = tile.number - (back + tile.beyond) * (INNER > 1 ? tile.args.inner_tiles : 1);
+  return reinterpret_cast<Packet*>(tile.args.scratch + 128) + u64(number) * PACKETS * LANES + lane;
 }
 
 // Waits for a node whose first packet has been polled once already.
@@ -69,17 +71,17 @@ DEVICE u32 take_ticket(const Arguments& args) {
   return ticket;
 }
 
-DEVICE u32 digit_of(const Box& box, int level) {
-  return box.along >> level * RADIX_BITS & RADIX - 1;
+DEVICE u32 digit_of(const Tile& tile, int level) {
+  return tile.along >> level * RADIX_BITS & RADIX - 1;
 }
 
 // One warp folds one level's nodes for up to WARP lanes, each peer taking a few nodes in a row.
-DEVICE void fold_level(const Box& box, int level, int lane, State& result) {
+DEVICE void fold_level(const Tile& tile, int level, int lane, State& result) {
   constexpr int SHARE = RADIX > PEERS ? RADIX / PEERS : 1;
-  const int count = digit_of(box, level), first = own_run() % PEERS * SHARE;
-  const u32 width = 1 << level * RADIX_BITS, into_own = box.along % width;
+  const int count = digit_of(tile, level), first = own_run() % PEERS * SHARE;
+  const u32 width = 1 << level * RADIX_BITS, into_own = tile.along % width;
   const auto node = [&](int sibling) {
-    return node_of(box, into_own + 1 + (count - 1 - sibling) * width, lane);
+    return node_of(tile, into_own + 1 + (count - 1 - sibling) * width, lane);
   };
   Packet packets[SHARE];
 #pragma unroll
@@ -89,46 +91,46 @@ DEVICE void fold_level(const Box& box, int level, int lane, State& result) {
 #pragma unroll
   for (int index = 0; index < SHARE; ++index)
     if (first + index < count)
-      share.append(receive(node(first + index), packets[index]), box.args.parameters);
-  const State so_far = scan_peers<PEERS>(share.state, box.args.parameters);
+      share.append(receive(node(first + index), packets[index]), tile.args.parameters);
+  const State so_far = scan_peers<PEERS>(share.state, tile.args.parameters);
   if (first < count && count <= first + SHARE) result = so_far;
 }
 
-// Returns the total of the earlier boxes that differ from this one only in the lowest `levels`
+// Returns the total of the earlier tiles that differ from this one only in the lowest `levels`
 // digits. The whole block calls this, and its warps share the levels.
-DEVICE Prefix earlier_boxes(const Box& box, int levels) {
+DEVICE Prefix earlier_tiles(const Tile& tile, int levels) {
   constexpr int SLICES = LANES > WARP ? LANES / WARP : 1;
   __shared__ State totals[MOST_LEVELS][LANES];
 #pragma unroll 1
   for (int job = threadIdx.x / WARP; job < levels * SLICES; job += WARPS) {
     const int level = job / SLICES, lane = job % SLICES * WARP + own_lane() % WARP;
-    fold_level(box, level, lane, totals[level][lane]);
+    fold_level(tile, level, lane, totals[level][lane]);
   }
   __syncthreads();
   Prefix prefix = {};
 #pragma unroll 1
   for (int level = 0; level < levels; ++level)
-    if (digit_of(box, level)) prefix.prepend(totals[level][own_lane()], box.args.parameters);
+    if (digit_of(tile, level)) prefix.prepend(totals[level][own_lane()], tile.args.parameters);
   return prefix;
 }
 
-DEVICE Prefix all_earlier_boxes(const Box& box) {
-  return earlier_boxes(box, (32 - __clz(box.along) + RADIX_BITS - 1) / RADIX_BITS);
+DEVICE Prefix all_earlier_tiles(const Tile& tile) {
+  return earlier_tiles(tile, (32 - __clz(tile.along) + RADIX_BITS - 1) / RADIX_BITS);
 }
 
-// Publishes the box's node. `total` is that of the box in the threads of the last run.
-DEVICE void publish(const Box& box, State total) {
-  if (box.along + 1 == box.args.step_boxes) return;
-  const int completed = (__ffs(~box.along) - 1) / RADIX_BITS;
-  if (completed) total = earlier_boxes(box, completed).then(total, box.args.parameters);
+// Publishes the tile's node. `total` is that of the tile in the threads of the last run.
+DEVICE void publish(const Tile& tile, State total) {
+  if (tile.along + 1 == tile.args.step_tiles) return;
+  const int completed = (__ffs(~tile.along) - 1) / RADIX_BITS;
+  if (completed) total = earlier_tiles(tile, completed).then(total, tile.args.parameters);
   if (own_run() == RUNS - 1) {
     const auto words = bit_cast<Pack<u32, PACKETS * 4>>(total);
 #pragma unroll
     for (int index = 0; index < PACKETS; ++index) {
       Packet packet = {{}, 1};
       memcpy(packet.words, words.items + index * PAYLOAD, sizeof(packet.words));
-      send(node_of(box, 0, own_lane()) + index * LANES, packet);
+      send(node_of(tile, 0, own_lane()) + index * LANES, packet);
     }
   }
-  if (completed) __syncthreads();  // `earlier_boxes` will use its shared memory again.
+  if (completed) __syncthreads();  // `earlier_tiles` will use its shared memory again.
 }

@@ -1,4 +1,6 @@
 // Combines the runs of each line within a block.
+#pragma once
+#include "fold/staging.cuh"
 
 // A state or nothing. An operator need not have an identity to stand for nothing.
 struct Prefix {
@@ -45,22 +47,22 @@ DEVICE State scan_peers(State state, const Parameters& parameters) {
 // Given the total of this thread's run, returns that of the earlier runs of its line. What lies
 // past the end of a line reaches only later runs, so it needs no mask.
 DEVICE Prefix earlier_runs(const State& total, const Parameters& parameters) {
-  constexpr int IN_WARP = RUNS < PEERS ? RUNS : PEERS, TEAMS = RUNS / IN_WARP;
+  constexpr int IN_WARP = RUNS < PEERS ? RUNS : PEERS, LINE_WARPS = RUNS / IN_WARP;
   const State so_far = scan_peers<IN_WARP>(total, parameters);
-  const int team = own_run() / IN_WARP, member = own_run() % IN_WARP;
+  const int warp = own_run() / IN_WARP, peer = own_run() % IN_WARP;
   Prefix prefix = {};
-  if constexpr (TEAMS > 1) {
+  if constexpr (LINE_WARPS > 1) {
     __shared__ State totals[THREADS / LANES / IN_WARP][LANES];
-    if (member == IN_WARP - 1) totals[team][own_lane()] = so_far;
+    if (peer == IN_WARP - 1) totals[warp][own_lane()] = so_far;
     __syncthreads();
-    const int first = team - team % TEAMS;
+    const int first = warp - warp % LINE_WARPS;
 #pragma unroll
-    for (int other = 0; other < TEAMS - 1; ++other)
-      if (first + other < team) prefix.append(totals[first + other][own_lane()], parameters);
+    for (int other = 0; other < LINE_WARPS - 1; ++other)
+      if (first + other < warp) prefix.append(totals[first + other][own_lane()], parameters);
   }
   if constexpr (IN_WARP > 1) {
     const State earlier = shuffle_up(so_far, LANES);
-    if (member > 0) prefix.append(earlier, parameters);
+    if (peer > 0) prefix.append(earlier, parameters);
   }
   return prefix;
 }

@@ -1,4 +1,4 @@
-"""Splits a reduction into passes, each over one axis and at most one box of it per result."""
+"""The reduce engine: passes of `reduce.cu`, each over one axis and one tile of it per result."""
 
 from dataclasses import replace
 
@@ -6,32 +6,30 @@ from xscan.contract import Accessor, Loop, ReduceGeometry
 from xscan.contract.geometry import merged
 from xscan.contract.rounding import round_up
 from xscan.operators.dtypes import ITEMSIZE
-from xscan_cuda.boxes import Box, Lines, choose_box
+from xscan_cuda.fold.launch import SCRATCH, Fold, Pass
+from xscan_cuda.fold.tiling import Lines, Tiling, choose_tiling
+from xscan_cuda.runtime import Device
 
-SCRATCH = -1
-"""The slot of the scratch memory, which follows the other buffers."""
 
-
-def split(geometry: ReduceGeometry) -> tuple[list[tuple[Lines, Box]], int]:
-    """Return the passes, and the bytes of scratch memory that hold the states between them."""
-    passes: list[tuple[Lines, Box]] = []
+def plan(geometry: ReduceGeometry, device: Device) -> Fold:
+    """Schedule a reduction. Scratch memory holds the states between its passes."""
+    passes: list[Pass] = []
     used = 0
     while True:
         axes, operator = list(geometry.axes), geometry.operator
         # The longest axis leaves the fewest states, but only the last keeps the order.
-        axis = axes.pop(
-            axes.index(max(axes, key=lambda loop: loop.size)) if operator.commutes else -1
-        )
+        sizes = [loop.size for loop in axes]
+        axis = axes.pop(sizes.index(max(sizes)) if operator.commutes else -1)
         lines = Lines(operator, geometry.accessors, axis, geometry.batch, axis.size, reduces=True)
-        if not axes and (box := choose_box(lines)).steps.boxes == 1:
-            return [*passes, (lines, box)], used
-        lines, box, geometry, used = _early_pass(geometry, axis, axes, used)
-        passes.append((lines, box))
+        if not axes and (tiling := choose_tiling(lines)).steps.tiles == 1:
+            return Fold([*passes, Pass(lines, tiling, device)], geometry.parameters, used)
+        lines, tiling, geometry, used = _early_pass(geometry, axis, axes, used)
+        passes.append(Pass(lines, tiling, device))
 
 
 def _early_pass(
     geometry: ReduceGeometry, axis: Loop, others: list[Loop], used: int
-) -> tuple[Lines, Box, ReduceGeometry, int]:
+) -> tuple[Lines, Tiling, ReduceGeometry, int]:
     """Return a pass that leaves states in scratch memory, what is left to do, and the bytes used.
 
     Each member of the state gets a dense array, laid out like the input but with what remains of
@@ -51,22 +49,22 @@ def _early_pass(
     def reading(loop: Loop, stride: int) -> Loop:
         return Loop(loop.size, (stride,) * members + loop.strides[inputs:])
 
+    written = [Accessor(SCRATCH, dtype, 0, 16) for dtype in operator.state]
     lines = Lines(
         operator.unfinished(),
-        geometry.accessors[:inputs]
-        + tuple(Accessor(SCRATCH, dtype, 0, 16) for dtype in operator.state),
+        (*geometry.accessors[:inputs], *written),
         writing(axis, size),
         merged(writing(loops[at], strides[at]) for at in reversed(fastest_first)),
         axis.size,
         reduces=True,
     )
-    box = choose_box(lines)
+    tiling = choose_tiling(lines)
     states = []
-    for track in lines.tracks[inputs:]:
-        states.append(track._replace(offset=used // ITEMSIZE[track.dtype]))
-        used += round_up(size * box.steps.boxes * ITEMSIZE[track.dtype], 16)
+    for accessor in written:
+        states.append(accessor._replace(offset=used // ITEMSIZE[accessor.dtype]))
+        used += round_up(size * tiling.steps.tiles * ITEMSIZE[accessor.dtype], 16)
     left = [reading(loop, strides[at]) for at, loop in enumerate(loops)]
-    chunks = reading(axis._replace(size=box.steps.boxes), size)
+    chunks = reading(axis._replace(size=tiling.steps.tiles), size)
     remaining = replace(
         geometry,
         operator=operator.resumed(),
@@ -74,4 +72,4 @@ def _early_pass(
         axes=merged([*left[: len(others)], chunks]) or (chunks,),
         batch=merged(left[len(others) :]),
     )
-    return replace(lines, tracks=(*lines.tracks[:inputs], *states)), box, remaining, used
+    return replace(lines, accessors=(*lines.accessors[:inputs], *states)), tiling, remaining, used

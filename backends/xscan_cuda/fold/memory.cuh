@@ -1,5 +1,6 @@
 // Memory accesses of exactly one instruction. Left to itself, the compiler splits packs into their
 // items, and turns a masked access into a branch that recomputes its address.
+#pragma once
 
 template <typename T, int COUNT>
 struct alignas(sizeof(T) * COUNT < 16 ? sizeof(T) * COUNT : 16) Pack {
@@ -62,24 +63,20 @@ DEVICE void store_global(T* address, const T& value, bool mask) {
 
 // Whether a `T` can go from global to shared memory without passing through registers.
 template <typename T>
-constexpr bool CAN_FETCH = __CUDA_ARCH__ >= 800 && sizeof(T) >= 4;
+constexpr bool COPIES_ASYNC = __CUDA_ARCH__ >= 800 && sizeof(T) >= 4;
 
 template <typename T>
-DEVICE void fetch(u32 shared, const T* global, bool mask) {
-  if constexpr (sizeof(T) == 16)
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; "
-                 "@p cp.async.cg.shared.global [%0], [%1], 16; }"
-                 ::"r"(shared), "l"(global), "r"(u32(mask)) : "memory");
-  else
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; "
-                 "@p cp.async.ca.shared.global [%0], [%1], %3; }"
-                 ::"r"(shared), "l"(global), "r"(u32(mask)), "n"(sizeof(T)) : "memory");
+DEVICE void copy_async(u32 shared, const T* global, bool mask) {
+#define COPY(cache)                                                                               \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async." cache ".shared.global [%0], " \
+               "[%1], %3; }" ::"r"(shared), "l"(global), "r"(u32(mask)), "n"(sizeof(T)) : "memory")
+  if constexpr (sizeof(T) == 16) COPY("cg");
+  else COPY("ca");
+#undef COPY
 }
 
-DEVICE void await_fetches() {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
+DEVICE void await_copies() {
+  if constexpr (COPIES_ASYNC<u32>) asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
 DEVICE void prefetch_to_l2(const void* global) {

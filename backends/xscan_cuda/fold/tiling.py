@@ -1,4 +1,4 @@
-"""Chooses the box that a block owns: see `kernels/fold_box.cuh`. Pure, and needs no device."""
+"""Chooses the tile that a block owns: see `tiling.cuh`. Pure, and needs no device."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,14 +12,14 @@ from xscan.operators.dtypes import ITEMSIZE
 
 THREADS = 256
 TILE_BYTES = 36 * 1024
-"""Of shared memory for a box, before padding: six blocks then fit a multiprocessor of an H100."""
+"""Of shared memory for a tile, before padding: six blocks then fit a multiprocessor of an H100."""
 MOST_ITEMS = 64
 MOST_UNROLLED = 2560
 """Operations in a thread's unrolled walk, which bounds the compile time."""
 COLUMN_BYTES, UNALIGNED_COLUMN_BYTES = 128, 512
-"""The width of a box of long columns. An edge inside a cache line costs that line twice."""
+"""The width of a tile of long columns. An edge inside a cache line costs that line twice."""
 SCRATCH_RATIO = 64
-"""What a box hands on should be no more than this part of what it reads."""
+"""What a tile hands on should be no more than this part of what it reads."""
 SMALL = 1 << 16
 """Up to this many elements the launch is all the cost, so a few general kernels serve."""
 SMALL_SLOTS, SMALL_STEPS = 4096, 32
@@ -33,22 +33,22 @@ class Lines:
     """The work of one launch: a scan, or one pass of a reduction."""
 
     operator: Operator
-    tracks: tuple[Accessor, ...]
+    accessors: tuple[Accessor, ...]
     axis: Loop
     batch: tuple[Loop, ...]
     readable: int
     reduces: bool = False
-    """If so, the outputs' stride along the axis is from one box to the next."""
+    """If so, the outputs' stride along the axis is from one tile to the next."""
     exclusive: bool = False
 
     @property
     def inputs(self) -> range:
-        """The numbers of the input tracks."""
+        """The numbers of the input accessors."""
         return range(len(self.operator.inputs))
 
     @property
     def outputs(self) -> range:
-        """The numbers of the output tracks."""
+        """The numbers of the output accessors."""
         return range(self.inputs.stop, self.inputs.stop + len(self.operator.outputs))
 
     @property
@@ -67,37 +67,37 @@ class Lines:
 
     @property
     def handed_on(self) -> int:
-        """The bytes of scratch for each line of a box, if lines are longer than a box."""
+        """The bytes of scratch for each line of a tile, if lines are longer than a tile."""
         words = self.state_words
         return 4 * words if self.reduces else 8 if words == 1 else 16 * ceil_div(words, 3)
 
 
 class Side(NamedTuple):
-    """One side of a box, and the loop that it cuts up."""
+    """One side of a tile, and the loop that it cuts up."""
 
     size: int
     loop: Loop
 
     @property
-    def boxes(self) -> int:
-        """How many boxes cover the loop."""
+    def tiles(self) -> int:
+        """How many tiles cover the loop."""
         return ceil_div(self.loop.size, self.size)
 
 
-class Box(NamedTuple):
-    """How the lines are cut into boxes."""
+class Tiling(NamedTuple):
+    """How the lines are cut into tiles."""
 
     outer: Side
     steps: Side
     inner: Side
     rest: tuple[Loop, ...]
-    """The batch loops that a box does not span, fastest first."""
+    """The batch loops that a tile does not span, fastest first."""
     general: bool
     """Whether the kernel assumes nothing of strides and alignment."""
 
     @property
     def slots(self) -> int:
-        """The number of elements in a box."""
+        """The number of elements in a tile."""
         return self.outer.size * self.steps.size * self.inner.size
 
     @property
@@ -117,26 +117,26 @@ class Box(NamedTuple):
 
     @property
     def blocks(self) -> int:
-        """The number of boxes."""
-        return prod(side.boxes for side in self[:3]) * prod(loop.size for loop in self.rest)
+        """The number of tiles."""
+        return prod(side.tiles for side in self[:3]) * prod(loop.size for loop in self.rest)
 
 
-def choose_box(lines: Lines, shared_bytes: int = 0) -> Box:
-    """Fit a box to the lines: as much of the axis as leaves memory accesses wide enough.
+def choose_tiling(lines: Lines, shared_bytes: int = 0) -> Tiling:
+    """Fit a tile to the lines: as much of the axis as leaves memory accesses wide enough.
 
-    Where three boxes of twice the size fit in `shared_bytes`, they halve the work between threads
-    and between boxes. That pays for long columns and wide states, unless arithmetic is the limit.
+    Where three tiles of twice the size fit in `shared_bytes`, they halve the work between threads
+    and between tiles. That pays for long columns and wide states, unless arithmetic is the limit.
     """
-    box = _fit(lines, TILE_BYTES)
-    split = box.steps.boxes > 1
-    pays = split or box.items < 32 if lines.state_words > 1 else split and box.lanes > 1
+    tiling = _fit(lines, TILE_BYTES)
+    split = tiling.steps.tiles > 1
+    pays = split or tiling.items < 32 if lines.state_words > 1 else split and tiling.lanes > 1
     if pays and not lines.slow_operations and shared_bytes >= 6 * TILE_BYTES:
         return _fit(lines, 2 * TILE_BYTES)
-    return box
+    return tiling
 
 
-def _fit(lines: Lines, tile_bytes: int) -> Box:
-    once = Loop(1, (0,) * len(lines.tracks))
+def _fit(lines: Lines, tile_bytes: int) -> Tiling:
+    once = Loop(1, (0,) * len(lines.accessors))
     leader = _leader(lines)
     batch = sorted(lines.batch, key=lambda loop: _distance(loop, leader))
     length = power_above(lines.axis.size)
@@ -144,11 +144,8 @@ def _fit(lines: Lines, tile_bytes: int) -> Box:
     across = not general and batch and _distance(batch[0], leader) < _distance(lines.axis, leader)
     inner = batch.pop(0) if across else once
     # An input that is broadcast across many lanes takes next to no room.
-    read = [
-        ITEMSIZE[track.dtype]
-        for track, stride in zip(lines.tracks[: lines.inputs.stop], inner.strides, strict=False)
-        if track.slot is not None and (stride or inner.size < 16)
-    ]
+    room = [n for n in lines.inputs if inner.strides[n] or inner.size < 16]
+    read = [ITEMSIZE[lines.accessors[n].dtype] for n in room if lines.accessors[n].slot is not None]
     slots = _slots(lines, read, tile_bytes)
     if general:
         slots = min(slots, SMALL_SLOTS)
@@ -158,42 +155,42 @@ def _fit(lines: Lines, tile_bytes: int) -> Box:
         steps = min(length, slots // narrowest)
         width = min(power_above(inner.size), slots // steps)
     height = slots // (steps * width)
-    # The nearest loop that fills the box, or else the longest.
+    # The nearest loop that fills the tile, or else the longest.
     outer = max(batch, key=lambda loop: min(loop.size, height), default=once)
     rest = tuple(loop for loop in batch if loop is not outer)
-    return Box(Side(height, outer), Side(steps, lines.axis), Side(width, inner), rest, general)
+    return Tiling(Side(height, outer), Side(steps, lines.axis), Side(width, inner), rest, general)
 
 
 def _column_width(lines: Lines, leader: int, slots: int, bytes_read: int) -> int:
-    """Return how many long columns a box should span."""
-    track = lines.tracks[leader]
-    size = max(ITEMSIZE[track.dtype], 2)
+    """Return how many long columns a tile should span."""
+    accessor = lines.accessors[leader]
+    size = max(ITEMSIZE[accessor.dtype], 2)
     width = COLUMN_BYTES // size
-    if lines.axis.strides[leader] % width or track.alignment < 16:
+    if lines.axis.strides[leader] % width or accessor.alignment < 16:
         shortest = power_above(SCRATCH_RATIO * lines.handed_on // max(bytes_read, 1))
         width = max(width, min(UNALIGNED_COLUMN_BYTES // size, slots // shortest))
     return min(width, slots // 64)
 
 
-def _distance(loop: Loop, track: int) -> float:
+def _distance(loop: Loop, accessor: int) -> float:
     """Return how far apart a loop's elements lie. One that stays put is no use for coalescing."""
-    return abs(loop.strides[track]) if loop.strides[track] and loop.size > 1 else float("inf")
+    return abs(loop.strides[accessor]) if loop.strides[accessor] and loop.size > 1 else float("inf")
 
 
 def _leader(lines: Lines) -> int:
-    """Return the track whose layout the box follows: the one that moves the most bytes."""
+    """Return the accessor whose layout the tile follows: the one that moves the most bytes."""
 
     def traffic(number: int) -> int:
-        track = lines.tracks[number]
+        accessor = lines.accessors[number]
         moving = (loop.size for loop in (lines.axis, *lines.batch) if loop.strides[number])
-        return 0 if track.slot is None else ITEMSIZE[track.dtype] * prod(moving)
+        return 0 if accessor.slot is None else ITEMSIZE[accessor.dtype] * prod(moving)
 
     # Scattered writes cost more than scattered reads, so an output wins a tie.
     return max(lines.inputs if lines.reduces else (*lines.outputs, *lines.inputs), key=traffic)
 
 
 def _slots(lines: Lines, read: Sequence[int], tile_bytes: int) -> int:
-    """Return the size of the largest box that shared memory and the compiler's patience allow."""
+    """Return the size of the largest tile that shared memory and the compiler's patience allow."""
     operator = lines.operator
     written = [ITEMSIZE[dtype] for dtype in operator.outputs]
     if lines.reduces:
