@@ -13,6 +13,7 @@ from tests.interop.cases import BY_NAME, CASES, REPRESENTATIVE, inner, layer, li
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
+enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
 
 some_cases = pytest.mark.parametrize("case", REPRESENTATIVE, ids=lambda case: case.name)
 
@@ -23,7 +24,7 @@ def platform(request):
         (device, *_) = jax.devices(request.param)
     except RuntimeError:
         pytest.skip("needs a GPU")
-    with jax.default_device(device), jax.enable_x64(True):
+    with jax.default_device(device), enable_x64(True):
         yield request.param
 
 
@@ -125,7 +126,7 @@ def test_subnormals_are_kept_though_xla_flushes_them():
 def test_the_x64_flag_is_part_of_the_plan():
     x = jnp.ones(3, jnp.int8)
     assert (xscan.sum(x).dtype, xscan.logsumexp(x).dtype) == (jnp.int64, jnp.float64)
-    with jax.enable_x64(False):
+    with enable_x64(False):
         assert (xscan.sum(x).dtype, xscan.logsumexp(x).dtype) == (jnp.int32, jnp.float32)
         with pytest.raises(TypeError, match="float64"):
             xscan.sum(x, dtype="float64")
@@ -149,7 +150,7 @@ def test_a_bfloat16_layer_of_model_size_in_32_bit_mode():
         y, state = xscan.ssd(**floats, dt_softplus=True, cu_seqlens=[0, 100, 300])
         return (y.astype(state.dtype) ** 2).sum() + state.sum()
 
-    with jax.enable_x64(False):
+    with enable_x64(False):
         narrow = {name: jnp.asarray(x, jnp.bfloat16) for name, x in floats.items()}
         found = jax.jit(jax.grad(loss))(narrow)
     expected = jax.jit(jax.grad(loss))({name: np.asarray(x, float) for name, x in narrow.items()})
@@ -181,8 +182,8 @@ def test_sharded_arrays(platform):
         pytest.skip("two devices are made up on the CPU")
     script = """
 import jax, jax.numpy as jnp, xscan
-mesh, rows = jax.make_mesh((2,), ("i",), (jax.sharding.AxisType.Explicit,)), jax.P("i")
-jax.set_mesh(mesh)
+mesh, rows = jax.make_mesh((2,), ("i",), axis_types=(jax.sharding.AxisType.Explicit,)), jax.P("i")
+jax.sharding.set_mesh(mesh)
 b = jax.device_put(jnp.array([[1.0, 1, 1], [2, 2, 2]]), rows)
 whole = lambda a, b: xscan.linear_recurrence(a, b, axis=1)
 for f in (whole, jax.shard_map(whole, in_specs=(jax.P(), rows), out_specs=rows)):
@@ -198,6 +199,8 @@ for f in (whole, jax.shard_map(whole, in_specs=(jax.P(), rows), out_specs=rows))
 
 
 def test_other_platforms_get_plain_operations():
-    program = jax.export.export(jax.jit(xscan.cumulative_sum), platforms=["tpu"])(jnp.ones(8))
+    from jax import export
+
+    program = export.export(jax.jit(xscan.cumulative_sum), platforms=["tpu"])(jnp.ones(8))
     assert "custom_call" not in program.mlir_module()
     assert "stablehlo.add" in program.mlir_module()

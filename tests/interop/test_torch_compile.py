@@ -73,6 +73,7 @@ print(y.tolist(), y.dtype, int(position), x.grad.tolist())
     ), done.stderr
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="Dynamo cannot compare with a number")
 def test_a_users_operator_follows_its_closure(put):
     x, weight = put(normal(6)), 0.0
 

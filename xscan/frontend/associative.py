@@ -59,7 +59,7 @@ def associative_scan(
         from xscan.interop.torch.dynamo import record_operator
 
         named = {"axis": axis, "exclusive": exclusive, "reverse": reverse, "identity": identity}
-        named |= {"initial": initial, "segment_ids": segment_ids}
+        named = {**named, "initial": initial, "segment_ids": segment_ids}
         return record_operator(associative_scan, fn, xs, named)
     members, combine, captured = _trace(fn, xs)
     starts = *_members(initial, xs, "initial"), segment_ids, *_identity(identity, xs)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from xscan.contract import Shape
 from xscan.interop.framework import Framework, Pullback
+from xscan.interop.versions import lost
 from xscan.operators import DType
 
 
@@ -16,10 +17,26 @@ def varying_alike(arrays: Sequence[Any]) -> list[Any]:
 
     The mark's transpose is what sums a shared operand's gradient over the shards.
     """
-    own = [jax.typeof(x).manual_axis_type.varying for x in arrays]
+    types = list(map(jax.typeof, arrays))
+    if not any(each.sharding.mesh.manual_axes for each in types):
+        return list(arrays)
+    own = list(map(_varying_axes, types))
     missing = [tuple(sorted(frozenset().union(*own) - axes)) for axes in own]
-    pairs = zip(arrays, missing, strict=True)
-    return [jax.lax.pcast(x, axes, to="varying") if axes else x for x, axes in pairs]
+    return [_vary(x, axes) if axes else x for x, axes in zip(arrays, missing, strict=True)]
+
+
+def _varying_axes(aval: Any) -> Any:
+    if hasattr(aval, "manual_axis_type"):
+        return aval.manual_axis_type.varying
+    if hasattr(aval, "vma"):  # Before JAX 0.10.
+        return aval.vma
+    raise lost(jax, "ShapedArray.manual_axis_type", "shard_map")
+
+
+def _vary(x: Any, axes: tuple[Any, ...]) -> Any:
+    if hasattr(jax.lax, "pcast"):
+        return jax.lax.pcast(x, axes, to="varying")
+    return jax.lax.pvary(x, axes)  # Before JAX 0.9.
 
 
 class _Jax(Framework):

@@ -1,6 +1,12 @@
 """torch's tensors on xscan's kernels: no copy, on torch's stream and allocator, differentiable."""
 
-from xscan.interop.torch.tensors import TorchAdapter
+import torch
+
+from xscan.interop.versions import require_supported
+
+require_supported(torch)
+
+from xscan.interop.torch.tensors import TorchAdapter  # noqa: E402
 
 adapter = TorchAdapter()
 

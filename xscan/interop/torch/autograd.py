@@ -13,9 +13,10 @@ from xscan.interop.calls import Call
 from xscan.interop.framework import Framework, Pullback
 from xscan.interop.gradients import Outline, Point
 from xscan.interop.torch.memory import NAMES, TYPES
+from xscan.interop.torch.private import private
 from xscan.operators import DType
 
-_Tensor, _functorch = torch.Tensor, torch._C._functorch
+_Tensor = torch.Tensor
 
 
 class _Torch(Framework):
@@ -26,7 +27,7 @@ class _Torch(Framework):
 
     def pullback(self, function: Callable[..., Sequence[Any]], primals: Sequence[Any]) -> Pullback:
         # A tensor saved under a transform that has ended must not be wrapped by another.
-        plain = map(_functorch.unwrap_if_dead, primals)
+        plain = map(private("_C._functorch.unwrap_if_dead"), primals)
         _, adjoint = torch.func.vjp(lambda *each: tuple(function(*each)), *plain)
         return lambda cotangents: _conjugates(adjoint(_conjugates(cotangents)))
 
@@ -41,7 +42,7 @@ class _Torch(Framework):
         return torch.nn.functional.silu(x)
 
     def silu_backward(self, g: Any, x: Any) -> Any:
-        if torch.is_grad_enabled() or forward_ad._current_level >= 0:
+        if torch.is_grad_enabled() or getattr(forward_ad, "_current_level", 0) >= 0:
             return super().silu_backward(g, x)
         return torch.ops.aten.silu_backward(g, x)  # One kernel, which has no derivative.
 
@@ -61,14 +62,16 @@ def needs_derivative(operands: Sequence[Any]) -> bool:
         for x in operands:
             if x is not None and isinstance(x, _Tensor) and x.requires_grad:
                 return True
-    if forward_ad._current_level < 0 or not torch._C._is_fwd_grad_enabled():
+    # The level only saves asking each tensor.
+    if getattr(forward_ad, "_current_level", 0) < 0 or not private("_C._is_fwd_grad_enabled")():
         return False
     return any(isinstance(x, _Tensor) and _has_tangent(x) for x in operands)
 
 
 def _has_tangent(x: Any) -> bool:
     # A batched tensor cannot be asked. Its contents are, once `vmap` has taken it apart.
-    batched = _functorch.is_batchedtensor(x) or _functorch.is_legacy_batchedtensor(x)
+    tests = "_C._functorch.is_batchedtensor", "_C._functorch.is_legacy_batchedtensor"
+    batched = any(private(test)(x) for test in tests)
     return not batched and forward_ad.unpack_dual(x).tangent is not None
 
 
@@ -108,7 +111,7 @@ class Differentiable(torch.autograd.Function):  # type: ignore[misc]
         if ctx.call is None:
             return (None,)
         # torch turns forward mode off in here, which would make an outer `jvp` see zeros.
-        with forward_ad._set_fwd_grad_enabled(True):
+        with private("autograd.forward_ad._set_fwd_grad_enabled")(True):
             saved = [x if x is None else _without_tangent(x) for x in ctx.saved_tensors]
             point = _point(ctx, saved, [tangent is not None for tangent in tangents])
             moving = [tangent for tangent in tangents if tangent is not None]

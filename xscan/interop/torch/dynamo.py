@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
+from xscan.interop.torch.private import private
 from xscan.operators import tracer
 
 _ASSOCIATIVE_UFUNCS = (
@@ -114,7 +115,7 @@ def _replay_operator(
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _dual_level() -> int:
-    return int(forward_ad._current_level)
+    return int(private("autograd.forward_ad._current_level"))
 
 
 @contextmanager

@@ -46,6 +46,7 @@ class TorchMemory:
     def __init__(self, device: Any) -> None:
         self._device = device
         self.ordinal: int | None = device.index if device.type == "cuda" else None
+        self._stream_of = getattr(torch._C, "_cuda_getCurrentRawStream", _public_stream)
 
     def empty(self, spec: Spec, like: Any) -> Any:
         """Allocate from torch's pool, which a graph under capture keeps for its replays."""
@@ -56,7 +57,7 @@ class TorchMemory:
 
     def stream(self, like: Any) -> int | None:
         """Return the handle of the current stream."""
-        return None if self.ordinal is None else torch._C._cuda_getCurrentRawStream(self.ordinal)
+        return None if self.ordinal is None else self._stream_of(self.ordinal)
 
     def locate(self, x: Any) -> tuple[Hashable, int]:
         """Return the address of the first element. A device has one address space."""
@@ -65,6 +66,11 @@ class TorchMemory:
     def assign(self, target: Any, source: Any) -> None:
         """Copy, which also applies a pending conjugation or negation."""
         target.detach().copy_(source.detach())
+
+
+def _public_stream(ordinal: int) -> int:
+    """The same handle as torch's private function gives, by way of a new `Stream` object."""
+    return int(torch.cuda.current_stream(ordinal).cuda_stream)
 
 
 @lru_cache(maxsize=1024)

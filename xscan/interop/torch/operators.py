@@ -9,13 +9,13 @@ from functools import lru_cache, partial
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
 from xscan.frontend.layers import state_step
 from xscan.frontend.ssd import run_layer
 from xscan.interop.calls import DIFFERENTIATED, Call
 from xscan.interop.torch.autograd import Differentiable, needs_derivative
 from xscan.interop.torch.memory import NAMES, TYPES
+from xscan.interop.torch.private import private
 from xscan.layers.ssd.problem import BackwardOperands, SSDOperands
 from xscan.operators import dtypes
 
@@ -50,7 +50,7 @@ def _parsed(text: str) -> Call:
 
 
 def _real(call: Call, operands: Sequence[Any]) -> Sequence[Any]:
-    with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):
+    with torch.no_grad(), private("autograd.forward_ad._set_fwd_grad_enabled")(False):
         return [y.contiguous() for y in call(*operands)]
 
 
@@ -86,7 +86,7 @@ def _under_autograd(call: Call, operands: Sequence[Any]) -> Sequence[Any]:
     if needs_derivative(operands):
         results: Sequence[Any] = Differentiable.apply(call, *operands)
         return results
-    with torch._C._AutoDispatchBelowAutograd():
+    with private("_C._AutoDispatchBelowAutograd")():
         return run(call, operands)
 
 

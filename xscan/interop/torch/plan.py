@@ -16,11 +16,10 @@ from xscan.interop.kernels import kernels_of, on_device
 from xscan.interop.torch import operators
 from xscan.interop.torch.autograd import TORCH, Differentiable, needs_derivative
 from xscan.interop.torch.memory import Place, TorchMemory
+from xscan.interop.torch.private import private, probe
 from xscan.operators import dtypes
 
-_transforming = torch._C._are_functorch_transforms_active
-_dispatch_modes = torch._C._len_torch_dispatch_stack
-_jit_tracing = torch._C._is_tracing
+_TRANSFORMING = "_C._are_functorch_transforms_active"
 
 
 class TorchPlan:
@@ -36,6 +35,9 @@ class TorchPlan:
         ]
         self._addressed = self._compiled and all(spec.strides is not None for spec in specs)
         self._smooth = any(spec.dtype in dtypes.INEXACT for spec in problem.results)
+        self._transforming = probe(_TRANSFORMING)
+        self._dispatch_modes = probe("_C._len_torch_dispatch_stack")
+        self._jit_tracing = probe("_C._is_tracing")
 
     def __call__(self, operands: Sequence[Any], out: Sequence[Any]) -> Sequence[Any]:
         """Return the results."""
@@ -46,14 +48,15 @@ class TorchPlan:
                 "drop them, or call under torch.no_grad()"
             )
         if self._addressed and not (
-            derivative or _transforming() or _dispatch_modes() or _jit_tracing()
+            derivative or self._transforming() or self._dispatch_modes() or self._jit_tracing()
         ):
             if out:  # So that autograd notices if it saved the old values.
                 torch.autograd.graph.increment_version(out[-1])
             return self._kernels(operands, out)
-        if self._call is None or not (self._compiled or derivative or _transforming()):
+        transformed = derivative or private(_TRANSFORMING)()
+        if self._call is None or not (self._compiled or transformed):
             return self._run_portable(operands, out)
-        return self._through_torch(self._call, operands, out, derivative or _transforming())
+        return self._through_torch(self._call, operands, out, transformed)
 
     def explain(self, operands: Sequence[Any], out: Sequence[Any]) -> Explanation:
         """Say what the same call would do, without doing it."""
