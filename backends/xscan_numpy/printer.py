@@ -153,9 +153,19 @@ def _operation(node: Node, operands: list[Value], inline: bool) -> Value:
     if op in _INTRINSICS:
         return first.intrinsic(op, *operands[1:])
     f, name = first.function, f"{op}.{first.dtype}.{first.lanes}"
+    if op == "pow" and first.dtype in dtypes.INTEGERS:
+        return f.call(name, _integer_power, *operands, inline=False)[0]
     if op in _SERIAL:
         return f.call(name, functools.partial(_lane_by_lane, op), *operands, inline=False)[0]
     return f.call(name, lambda _, x: [_POLYNOMIALS[op](x)], first, inline=inline)[0]
+
+
+def _integer_power(f: Function, base: Value, exponent: Value) -> list[Value]:
+    held = Variable(base.like(1), base, exponent)
+    with f.loop(0, 8 * dtypes.ITEMSIZE[base.dtype]):
+        result, base, exponent = held.get()
+        held.set((exponent & 1).differs(0).where(result * base, result), base * base, exponent >> 1)
+    return held.get()[:1]
 
 
 def _lane_by_lane(name: str, f: Function, *operands: Value) -> list[Value]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from xscan.arrayapi.space import Space
 from xscan.contract import Array
-from xscan.operators import DType, Graph, Node, dtypes
+from xscan.operators import DType, Graph, Node, dtypes, halves
 
 
 class Interpreter:
@@ -44,6 +44,8 @@ class Interpreter:
     def _cast(self, x: Array, source: DType, dtype: DType) -> Array:
         if source in dtypes.COMPLEX and dtype not in dtypes.COMPLEX:
             x = x != 0 if dtype == "bool" else self._xp.real(x)
+        if dtype in dtypes.HALVES and source != "float32":  # Libraries round twice.
+            (x,) = self(halves.graph_toward(dtypes.PART.get(source, source), dtype), [x])
         return self._space.cast(x, dtype)
 
     def _inexact(self, op: str, dtype: DType, operands: list[Array]) -> Array:

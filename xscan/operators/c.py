@@ -89,6 +89,11 @@ def print_operator(operator: Operator, dialect: Dialect) -> str:
     lines = list(_declarations(structs))
     for name in ("seed", "empty", "before", "emit"):
         lines.append(f"#define HAS_{name.upper()} {int(functions[name][0] is not None)}")
+    nodes = (node for graph, _, _ in functions.values() if graph for node in graph.nodes)
+    powers = {node.dtype for node in nodes if node.op == "pow" and node.dtype in dtypes.INTEGERS}
+    lines += [
+        _POWER.replace("U", U).format(dialect.function) for U in sorted({*map(_wrap, powers)})
+    ]
     for name, (graph, result, arguments) in functions.items():
         if graph is None:
             continue
@@ -193,6 +198,7 @@ _INTEGER = _ANY | {
     "add": "(U){} + (U){}",
     "subtract": "(U){} - (U){}",
     "multiply": "(U){} * (U){}",
+    "pow": "power_U((U){}, (U){})",
     "negative": "0 - (U){}",
     "abs": "{0} > 0 ? (U){0} : 0 - (U){0}",
     "maximum": "{0} > {1} ? {0} : {1}",
@@ -202,6 +208,18 @@ _INTEGER = _ANY | {
     "c_left_shift": "(U){} << {}",
     "c_right_shift": "{} >> {}",
 }
+
+# A loop, since compilers take far too long over many unrolled powers.
+_POWER = """
+{} U power_U(U base, U exponent) {{
+  U result = 1;
+  for (; exponent; exponent >>= 1, base *= base) result *= exponent & 1 ? base : 1;
+  return result;
+}}"""
+
+
+def _wrap(dtype: DType) -> str:
+    return "u64" if ITEMSIZE[dtype] == 8 else "u32"
 
 
 def _template(node: Node, operand: DType, dialect: Dialect) -> str:
@@ -218,4 +236,4 @@ def _template(node: Node, operand: DType, dialect: Dialect) -> str:
         return _FLOAT.get(node.op, f"{node.op}({', '.join(['{}'] * len(node.operands))})")
     if operand == "bool" and node.op == "bitwise_invert":
         return "!{}"
-    return _INTEGER[node.op].replace("U", "u64" if ITEMSIZE[operand] == 8 else "u32")
+    return _INTEGER[node.op].replace("U", _wrap(operand))

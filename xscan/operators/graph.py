@@ -4,7 +4,8 @@ A graph is a flat list of nodes in evaluation order. It holds numbers and names 
 lists below and nothing else, so it hashes, pickles, and is safe to print as source code.
 
 The tracer inserts every cast: a node's operands all have one type, except for the condition of
-`where`. Half types appear only as arguments, as results, and on either side of a `cast`.
+`where`. Half types appear only as arguments, as results, and on either side of a `cast`, which
+rounds once. After lowering they convert to and from float32 only.
 """
 
 from collections.abc import Callable, Sequence
@@ -24,14 +25,14 @@ COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal"})
 PRIMITIVES = COMPARISONS | {
     # Any real type. Integers wrap; `cast` to bool tests for non-zero; extrema propagate NaN.
     *("cast", "where", "maximum", "minimum"),
-    # Integers and floats.
-    *("add", "subtract", "multiply", "negative", "abs"),
+    # Integers and floats. An integer's exponent is read as unsigned.
+    *("add", "subtract", "multiply", "negative", "abs", "pow"),
     # Integers and bool.
     *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_invert"),
     # Integers, as in C: the divisor is never 0 or -1, and the shift is less than the width.
     *("c_divide", "c_left_shift", "c_right_shift"),
     # Floats. Only `fma` may fuse a product with a sum: compensated arithmetic relies on that.
-    *("divide", "fma", "fmod", "floor", "copysign", "pow", "sqrt", "hypot"),
+    *("divide", "fma", "fmod", "floor", "copysign", "sqrt", "hypot"),
     *("exp", "expm1", "log", "log1p", "sin", "cos", "atan2"),
     # exp(x) for x <= 0 or NaN. A printer may trade relative error of `abs(x)` ulps for speed.
     "decay",
@@ -44,7 +45,7 @@ COMPOSITES = frozenset({
 })  # fmt: skip
 """Operations with NumPy's meaning that lowering spells in primitives.
 
-Lowering also removes complex arithmetic, and `pow` of integers.
+Lowering also removes complex arithmetic.
 """
 
 

@@ -173,11 +173,10 @@ class Traced:
         return where(*operands)
 
     def astype(self, dtype: DType) -> "Traced":
-        """Cast. Half types convert to and from float32 only."""
+        """Cast. A half type is read as float32, which is exact."""
         if dtype == self.dtype:
             return self
-        halves = self.dtype in dtypes.HALVES or dtype in dtypes.HALVES
-        if halves and "float32" not in (self.dtype, dtype):
+        if self.dtype in dtypes.HALVES and dtype != "float32":
             return self.astype("float32").astype(dtype)
         return self.trace.node("cast", dtype, (self,))
 
@@ -187,11 +186,11 @@ def apply(op: str, *operands: Any) -> Traced:
     trace = _trace_of(operands)
     trace.count()
     *taken, given = map(trace.available, _signature(op, tuple(map(_type_of, operands))))
-    if op == "pow" and type(operands[1]) is int and (operands[1] >= 0 or given in dtypes.COMPLEX):
-        if abs(operands[1]) <= _MULTIPLIED_OUT:
-            return _power(trace.value(operands[0], given), operands[1])
-    elif op == "pow" and type(operands[1]) is int and given in dtypes.INTEGERS:
-        raise ValueError(f"fn raises an integer to the negative power {operands[1]}")
+    if op == "pow" and type(exponent := operands[1]) is int:
+        if exponent < 0 and given in dtypes.INTEGERS:
+            raise ValueError(f"fn raises an integer to the negative power {exponent}")
+        if abs(exponent) <= _MULTIPLIED_OUT and (exponent >= 0 or given in dtypes.COMPLEX):
+            return _power(trace.value(operands[0], given), exponent)
     if op in COMPARISONS and taken[0] in dtypes.INTEGERS:
         return _compare_integers(trace, op, operands, taken)
     values = [trace.value(operand, dtype) for operand, dtype in zip(operands, taken, strict=True)]
@@ -285,7 +284,7 @@ _MULTIPLIED_OUT = 64
 
 def _power(base: Traced, exponent: int) -> Traced:
     if exponent < 0:
-        return primitive("divide", 1, _power(base, -exponent))
+        return _power(primitive("divide", 1, base), -exponent)
     if exponent <= 1:
         return base if exponent else base.trace.value(1, base.dtype)
     half = _power(base, exponent // 2)
