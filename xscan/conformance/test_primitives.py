@@ -28,7 +28,8 @@ INTEGER = {
     "order": lambda m, a, b: (a < b) + 2 * (a <= b) + 4 * (a > b) + 8 * (a >= b) == 3,
     "equality": lambda m, a, b: m.where(a == b, a, m.where(a != 1, b, 7)),
     "wrapping": lambda m, a, b: (a + b < a) ^ (a * b > 0),
-    "predicates": lambda m, a, b: m.isnan(a) | m.isinf(b),
+    "predicates": lambda m, a, b: m.isnan(a) | m.isinf(b) | ~np.isfinite(a),
+    "sign": lambda m, a, b: np.sign(a) + np.fmax(a, b) - np.fmin(a, 3) + np.conj(b),
 }
 BOOLEAN = {
     "add": lambda m, a, b: a + b,
@@ -53,6 +54,10 @@ EXACT = {
     "equal": lambda m, a, b: m.where(a == b, 1.0, b) + (a != a),
     "isnan": lambda m, a, b: m.isnan(a),
     "isinf": lambda m, a, b: np.isinf(b),
+    "isfinite": lambda m, a, b: np.isfinite(b),
+    "fmax and fmin": lambda m, a, b: m.where(a == 1, np.sign(b), np.fmax(a, b) - np.fmin(b, a) / 2),
+    "floor": lambda m, a, b: np.floor(a),
+    "ceil": lambda m, a, b: np.ceil(a),
 }
 ROUNDED = {
     "divide": lambda m, a, b: a / b,
@@ -65,6 +70,9 @@ ROUNDED = {
     "log": lambda m, a, b: m.log(a),
     "log1p": lambda m, a, b: m.log1p(a),
     "logaddexp": lambda m, a, b: m.logaddexp(a, b),
+    "sin": lambda m, a, b: np.sin(a),
+    "cos": lambda m, a, b: np.cos(a),
+    "tanh": lambda m, a, b: np.tanh(a),
     "ufuncs": lambda m, a, b: np.multiply(np.exp(np.negative(a)), np.sqrt(np.abs(b))),
 }
 COMPLEX = {
@@ -75,6 +83,13 @@ COMPLEX = {
     "exp": lambda m, a, b: m.exp(a),
     "log": lambda m, a, b: m.log(a),
     "sqrt": lambda m, a, b: m.sqrt(a),
+    "expm1": lambda m, a, b: m.expm1(a),
+    "log1p": lambda m, a, b: m.log1p(a),
+    "sin": lambda m, a, b: np.sin(a),
+    "cos": lambda m, a, b: np.cos(a),
+    "tanh": lambda m, a, b: np.tanh(a),
+    "sign": lambda m, a, b: np.sign(a - 2),
+    "conj": lambda m, a, b: np.conj(a) * np.isfinite(b),
 }
 
 

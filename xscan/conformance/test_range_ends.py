@@ -70,6 +70,9 @@ def extremes(dtype):
         "sqrt": corners,
         "log": [*corners, 1 + 1e-4j],
         "log1p": corners[:3],
+        "sin": [0.8 + (edge + 0.6) * 1j, 2.4 - (edge + 0.6) * 1j],
+        "cos": [0.8 + (edge + 0.6) * 1j, 2.4 - (edge + 0.6) * 1j],
+        "tanh": [edge + 1j, -most + 1j],
         "exp": [edge + 0.8j, edge - 2.4j],
         "expm1": [edge + 0.8j, edge - 2.4j],
     }
@@ -82,7 +85,7 @@ def test_complex_functions_do_not_overflow_on_the_way(target, name, dtype):
     if name in ("log1p", "expm1"):  # NumPy's own overflow. The one is lost at these sizes.
         target.needs_compiled()
     expected = precise(getattr(np, {"log1p": "log", "expm1": "exp"}.get(name, name))(x))
-    actual = applied(target, lambda a, b: getattr(xscan.math, name)(b), x, x)
+    actual = applied(target, lambda a, b: getattr(np, name)(b), x, x)
     assert_within(actual, expected, abs(expected * (16 * np.finfo(dtype).eps)))
 
 
@@ -94,6 +97,9 @@ def test_complex_quotients_and_powers_do_not_overflow_on_the_way(target, dtype):
     a, b = np.array([[huge, huge, huge.real], [huge, 2 + 2j, huge.conjugate()]], dtype)
     expected = np.array([1, huge.real / 2, 0.5 + 0.5j])
     assert_within(applied(target, np.divide, a, b), expected, 4 * limits.eps * abs(expected))
+
+    signs = applied(target, lambda a, b: np.sign(b), a, a)
+    assert_within(signs, np.array([0.5**0.5 * (1 + 1j)] * 2 + [1]), 4 * limits.eps)
 
     root = np.sqrt(a)
     powers = applied(target, np.power, a, np.full(3, 0.5, dtype))

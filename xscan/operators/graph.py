@@ -41,7 +41,8 @@ PRIMITIVES = COMPARISONS | {
 
 COMPOSITES = frozenset({
     *("floor_divide", "remainder", "bitwise_left_shift", "bitwise_right_shift"),
-    *("logaddexp", "isnan", "isinf"),
+    *("logaddexp", "tanh", "isnan", "isinf"),
+    *("conj", "imag", "sign"),  # Of complex numbers only.
 })  # fmt: skip
 """Operations with NumPy's meaning that lowering spells in primitives.
 

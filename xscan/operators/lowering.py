@@ -103,6 +103,11 @@ def _logaddexp(a: Traced, b: Traced) -> Traced:
     return apply("maximum", a, b) + _log1p(_exp(where(a == b, 0, -abs(a - b))))
 
 
+def _tanh(a: Traced) -> Traced:
+    less_one = primitive("expm1", -2 * abs(a))
+    return _copysign(less_one / (less_one + 2), a)
+
+
 _INTEGER: dict[str, Callable[..., Traced]] = {
     "floor_divide": lambda a, b: _integer_divmod(a, b)[0],
     "remainder": lambda a, b: _integer_divmod(a, b)[1],
@@ -116,6 +121,7 @@ _FLOAT: dict[str, Callable[..., Traced]] = {
     "floor_divide": lambda a, b: _float_divmod(a, b)[0],
     "remainder": lambda a, b: _float_divmod(a, b)[1],
     "logaddexp": _logaddexp,
+    "tanh": _tanh,
     "isnan": lambda a: a != a,
     "isinf": lambda a: abs(a) == float("inf"),
 }

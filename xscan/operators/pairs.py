@@ -116,6 +116,31 @@ def _power(a: Pair, b: Pair) -> Pair:
     return Pair(where(one, 1, where(zero, 0, power.re)), where(one | zero, 0, power.im))
 
 
+def _hyperbolic(even: Traced, odd: Traced, x: Traced) -> Pair:
+    """Return `even * cosh(x)` and `odd * sinh(x)`."""
+    half = _expm1(-2 * abs(x)) / 2
+    return Pair(_times_exp(even * (1 + half), abs(x)), _times_exp(odd * _copysign(half, x), abs(x)))
+
+
+def _hyperbolic_tangent(a: Pair) -> Pair:
+    """Divide `sinh x cosh x + i sin y cos y` by `sinh(x)^2 + cos(y)^2`, with both scaled down."""
+    less_one, cosine = _expm1(-2 * abs(a.re)), _cos(a.im)
+    faded = 4 * _exp(-2 * abs(a.re)) * cosine
+    divisor = less_one * less_one + faded * cosine
+    return Pair(_copysign(less_one * (less_one + 2), a.re) / divisor, faded * _sin(a.im) / divisor)
+
+
+def _sign(a: Pair) -> Pair:
+    scaled, _ = _scaled(a)
+    size = _hypot(*scaled)
+
+    def part(own: Traced, other: Traced) -> Traced:
+        alone = (abs(own) == inf) & (abs(other) != inf)
+        return where(size == 0, 0, where(alone, _copysign(1, own), own / size))
+
+    return Pair(part(*scaled), part(*reversed(scaled)))
+
+
 def _by_part(function: Callable[..., Traced]) -> Callable[..., Pair]:
     return lambda *operands: Pair(*map(function, *operands))
 
@@ -135,6 +160,12 @@ RULES: dict[str, Callable[..., Any]] = {
     "log": _logarithm,
     "log1p": _logarithm_of_one_more,
     "sqrt": _root,
+    "sin": lambda a: _hyperbolic(_sin(a.re), _cos(a.re), a.im),
+    "cos": lambda a: _hyperbolic(_cos(a.re), -_sin(a.re), a.im),
+    "tanh": _hyperbolic_tangent,
+    "sign": _sign,
+    "conj": lambda a: Pair(a.re, -a.im),
+    "imag": lambda a: a.im,
     "equal": lambda a, b: (a.re == b.re) & (a.im == b.im),
     "not_equal": lambda a, b: (a.re != b.re) | (a.im != b.im),
     "isnan": lambda a: (a.re != a.re) | (a.im != a.im),

@@ -185,6 +185,8 @@ def apply(op: str, *operands: Any) -> Traced:
     """Trace the Array API function `op`. At least one operand is traced, and the rest numbers."""
     trace = _trace_of(operands)
     trace.count()
+    if op in ("real", "imag"):
+        return _part(op, *operands)
     *taken, given = map(trace.available, _signature(op, tuple(map(_type_of, operands))))
     if op == "pow" and type(exponent := operands[1]) is int:
         if exponent < 0 and given in dtypes.INTEGERS:
@@ -194,10 +196,14 @@ def apply(op: str, *operands: Any) -> Traced:
     if op in COMPARISONS and taken[0] in dtypes.INTEGERS:
         return _compare_integers(trace, op, operands, taken)
     values = [trace.value(operand, dtype) for operand, dtype in zip(operands, taken, strict=True)]
+    if taken[0] in dtypes.COMPLEX and op in _ORDERED:
+        raise TypeError(f"fn takes the {op} of complex numbers, which have no order")
     if taken[0] == "bool" and op in _ON_BOOLS:
         return _ON_BOOLS[op](*values)
-    if taken[0] in dtypes.COMPLEX and op in ("less", "less_equal", "maximum", "minimum"):
-        raise TypeError(f"fn takes the {op} of complex numbers, which have no order")
+    if taken[0] not in dtypes.COMPLEX and op in _ON_REALS:
+        return _ON_REALS[op](*values)
+    if op == "isfinite":
+        return ~(apply("isnan", *values) | apply("isinf", *values))
     return trace.node(op, given, values)
 
 
@@ -308,6 +314,18 @@ def _compare_integers(
     return where(negative, if_negative, apply(op, *(x.astype("uint64") for x in values)))
 
 
+def _part(op: str, x: Traced) -> Traced:
+    if x.dtype not in dtypes.COMPLEX:
+        return x if op == "real" else x.trace.value(0, x.dtype)
+    part = dtypes.PART[x.dtype]
+    return x.astype(part) if op == "real" else x.trace.node(op, part, (x,))
+
+
+def _sign(x: Traced) -> Traced:
+    sign = (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
+    return where(x != x, x, sign) if x.dtype in dtypes.FLOATS else sign
+
+
 def _truth(value: Any) -> Any:
     return value.astype("bool") if isinstance(value, Traced) else bool(value)
 
@@ -322,12 +340,24 @@ _ON_BOOLS: dict[str, Callable[..., Traced]] = {
     "abs": lambda a: a,
 }
 
+_ON_REALS: dict[str, Callable[..., Traced]] = {
+    "fmax": lambda a, b: where((a >= b) | (b != b), a, b),
+    "fmin": lambda a, b: where((a <= b) | (b != b), a, b),
+    "floor": lambda a: primitive("floor", a) if a.dtype in dtypes.FLOATS else a,
+    "ceil": lambda a: -primitive("floor", -a) if a.dtype in dtypes.FLOATS else a,
+    "sign": _sign,
+    "conj": lambda a: a,
+}
+
+_ORDERED = frozenset({"less", "less_equal", "maximum", "minimum", "fmax", "fmin"})
+
 _SAME_AS_NUMPY = (
     *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow", "negative"),
     *("abs", "maximum", "minimum", "equal", "not_equal", "less", "less_equal"),
     *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_invert"),
     *("bitwise_left_shift", "bitwise_right_shift"),
     *("exp", "expm1", "log", "log1p", "logaddexp", "sqrt", "isnan", "isinf"),
+    *("fmax", "fmin", "isfinite", "sign", "floor", "ceil", "sin", "cos", "tanh", "conj"),
 )
 
 _UFUNCS: dict[str, Callable[..., Any]] = {
