@@ -1,15 +1,27 @@
-"""Scans and reductions of any operator."""
+"""Scans, reductions and maps of any operator."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from math import prod
 from typing import Any
 
 from xscan.arrayapi import tree
+from xscan.arrayapi.interpreter import Interpreter
 from xscan.arrayapi.space import Space
 from xscan.arrayapi.tree import State, joined, part
-from xscan.contract import Array, FoldProblem, Position, ReduceProblem, ScanProblem, Shape, View
+from xscan.contract import (
+    Array,
+    FoldProblem,
+    MapProblem,
+    Position,
+    ReduceProblem,
+    ScanProblem,
+    Shape,
+    Spec,
+    View,
+)
 from xscan.operators import Graph
-from xscan_portable.interpreter import Interpreter
 
 
 def scan(space: Space, problem: ScanProblem, operands: Sequence[Any]) -> State:
@@ -21,9 +33,11 @@ def scan(space: Space, problem: ScanProblem, operands: Sequence[Any]) -> State:
 
     def read(source: View | Position) -> Array:
         x = xp.permute_dims(fold.read(source), order)
-        return xp.flip(x, axis=0) if problem.reverse else x
+        x = xp.flip(x, axis=0) if problem.reverse else x
+        return xp.roll(x, -source.shift, axis=0) if isinstance(source, View) and source.shift else x
 
-    own = fold.apply(operator.lift, length, tuple(map(read, problem.inputs)))
+    inputs = tuple(map(read, problem.inputs))
+    own = fold.apply(operator.lift, length, inputs)
     elements, seeded = own, operator.seed is not None
     if operator.seed is not None:
         seed = fold.apply(operator.seed, 1, part(tuple(map(read, problem.seeds)), 0, 1))
@@ -31,18 +45,20 @@ def scan(space: Space, problem: ScanProblem, operands: Sequence[Any]) -> State:
     states = tree.scan(xp, fold.combine, elements)
 
     if problem.exclusive:
-        states, own = part(states, 0, -1), own if seeded else part(own, 1)
+        states = part(states, 0, -1)
     elif seeded and not problem.include_initial:
         states = part(states, 1)
-    if problem.exclusive and operator.before is not None:
-        outputs = fold.apply(operator.before, states[0].shape[0], states + own)
+    if problem.exclusive and operator.emit is not None:
+        if not seeded:
+            inputs = part(tuple(xp.broadcast_to(x, (length, *x.shape[1:])) for x in inputs), 1)
+        outputs = fold.apply(operator.emit, states[0].shape[0], states + inputs)
     else:
         outputs = fold.finish(states)
     if not seeded and (problem.exclusive or problem.include_initial):
         outputs = joined(xp, fold.empty(), outputs)
     # Not `moveaxis`, which torch cannot `vmap`.
     back = (*range(1, axis + 1), 0, *range(axis + 1, len(problem.shape)))
-    return tuple(
+    return fold.results(
         xp.permute_dims(xp.flip(y, axis=0) if problem.reverse else y, back) for y in outputs
     )
 
@@ -63,7 +79,14 @@ def reduce(space: Space, problem: ReduceProblem, operands: Sequence[Any]) -> Sta
         outputs = fold.finish(tree.reduce(xp, fold.combine, elements))
     else:
         outputs = fold.empty()
-    return tuple(xp.reshape(y, problem.results[0].shape) for y in outputs)
+    return fold.results(outputs)
+
+
+def elementwise(space: Space, problem: MapProblem, operands: Sequence[Any]) -> State:
+    """Solve a map, as one row of elements that are never combined."""
+    fold = _Fold(space, problem, operands, problem.shape)
+    inputs = tuple(map(fold.read, problem.inputs))
+    return fold.results(fold.finish(fold.apply(problem.operator.lift, 1, inputs)))
 
 
 class _Fold:
@@ -80,13 +103,27 @@ class _Fold:
         """Return an input at the problem's rank."""
         space, xp, shape = self._space, self._space.xp, self._problem.shape
         if isinstance(source, View):
-            return xp.reshape(self._operands[source.slot], source.shape)
+            x = self._operands[source.slot]
+            return xp.reshape(x[(..., *source.at)] if source.at else x, source.shape)
         position = space.full((1,) * len(shape), source.start, "int64")
         for axis, weight in enumerate(source.weights):
             if weight:
                 along = (shape[axis], *(1,) * (len(shape) - axis - 1))
                 position = position + weight * xp.reshape(space.arange(shape[axis]), along)
         return position
+
+    def results(self, outputs: Iterable[Array]) -> State:
+        """Gather the operator's outputs into the problem's results."""
+        xp, problem, remaining = self._space.xp, self._problem, iter(outputs)
+        counts = Counter(view.slot for view in problem.outputs)
+
+        def gathered(count: int, spec: Spec) -> Array:
+            if not count:
+                return self._space.full(spec.shape, False, "bool")
+            numbers = list(islice(remaining, count))
+            return xp.reshape(xp.stack(numbers, axis=-1) if count > 1 else numbers[0], spec.shape)
+
+        return tuple(gathered(counts[slot], spec) for slot, spec in enumerate(problem.results))
 
     def apply(self, graph: Graph, length: int, arguments: State) -> State:
         """Evaluate a graph, and give all its results the full shape."""

@@ -11,6 +11,7 @@ from xscan.contract import (
     Array,
     Explanation,
     FoldProblem,
+    MapProblem,
     Problem,
     ReduceProblem,
     ScanProblem,
@@ -25,6 +26,7 @@ from xscan_portable import folds
 _SOLVERS: dict[type[Problem], tuple[Callable[..., Sequence[Array]], str]] = {
     ScanProblem: (folds.scan, "a tree of pairs, up and then down"),
     ReduceProblem: (folds.reduce, "a tree of pairs"),
+    MapProblem: (folds.elementwise, "elementwise"),
     SSDProblem: (ssd.solve, "matrix products in chunks, and a tree over the chunks"),
 }
 
@@ -63,7 +65,7 @@ class PortablePlan:
         """Say what the same call would do. Temporaries are the library's, and are not counted."""
         if isinstance(self._problem, FoldProblem):
             operator = self._problem.operator
-            names = ("lift", "combine", "finish")
+            names = ("lift", "combine", "emit" if operator.emit else "finish")
             source = "\n".join(_listing(name, getattr(operator, name)) for name in names)
         else:
             source = inspect.getsource(self._solve)
