@@ -34,6 +34,21 @@ def loop(x, dt, A, B, C, D, z, dt_bias, initial_states, seq_idx=None, limit=(0, 
     return y * z * z.sigmoid(), states
 
 
+@pytest.mark.parametrize("state_dtype", [None, torch.float32, torch.float16], ids=str)
+def test_state_dtype_is_that_of_the_varlen_states(put, state_dtype):
+    floats = {name: x.float() for name, x in sequence(put, batch=1).items()}
+    floats |= {name: floats[name].bfloat16() for name in ("x", "B", "C", "z")}
+    options = {"cu_seqlens": put([0, 4, 9]), "return_final_states": True}
+    options |= {"return_varlen_states": True, "chunk_size": 4}
+    y, final, spans = mamba_chunk_scan_combined(**floats, **options, state_dtype=state_dtype)
+    assert (y.dtype, final.dtype) == (torch.bfloat16, torch.float32)
+    assert spans.dtype == (state_dtype or torch.bfloat16)
+    expected = loop(**{name: x.double() for name, x in floats.items()})[1][0, [3, 8]]
+    assert (spans - expected).norm() < 1e-2 * expected.norm()
+    with pytest.raises(TypeError, match="state_dtype"):
+        mamba_chunk_scan_combined(**floats, **options, state_dtype=torch.int32)
+
+
 def broadcast_token(floats, t):
     """Return one token's arguments, as Mamba-2 passes them."""
     token = {name: floats[name][:, t] for name in ("x", "B", "C", "z")}
@@ -171,7 +186,7 @@ class TestAgainstThePackage:
             [(each.name, each.default) for each in inspect.signature(function).parameters.values()]
             for function in (ours, theirs)
         ]
-        assert described[0] == described[1]
+        assert described[0][: len(described[1])] == described[1]  # Its release may lack the last.
         for found, expected in zip(run(ours), run(theirs), strict=True):
             assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
             assert (found.float() - expected.float()).norm() < 1e-2 * expected.float().norm()

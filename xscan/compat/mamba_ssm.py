@@ -28,6 +28,7 @@ def mamba_chunk_scan_combined(
     dt_limit: tuple[float, float] = (0.0, inf),
     return_final_states: bool = False,
     return_varlen_states: bool = False,
+    state_dtype: Any = None,
 ) -> Any:
     """Run the layer over a sequence. Shapes are those of `xscan.ssd`.
 
@@ -47,14 +48,17 @@ def mamba_chunk_scan_combined(
         dt_softplus: Whether to apply softplus.
         dt_limit: The step is always clamped to this.
         return_final_states: Also return the state after the last token, in float32.
-        return_varlen_states: Also return the state at the end of each span of `cu_seqlens`, in the
-            dtype of `C`.
+        return_varlen_states: Also return the state at the end of each span of `cu_seqlens`.
+        state_dtype: The dtype of those states, by default that of `C`. In mamba-ssm it is also that
+            of the states between chunks, which xscan always carries in float32 or wider.
 
     Returns:
         `y`, or a tuple of `y` and the states that were asked for, in the order above.
     """
     if return_varlen_states and cu_seqlens is None:
         raise ValueError("cu_seqlens is None, but return_varlen_states=True needs it")
+    if state_dtype is not None and not getattr(state_dtype, "is_floating_point", False):
+        raise TypeError(f"state_dtype is {state_dtype!r}, but must be one of torch's float dtypes")
     options = {"dt_bias": dt_bias, "dt_softplus": dt_softplus, "dt_limit": dt_limit}
     log_decay = None
     if seq_idx is not None or return_varlen_states:
@@ -66,7 +70,8 @@ def mamba_chunk_scan_combined(
     y, final = xscan.ssd(x, dt, A, B, C, D=D, z=z, initial_state=initial_states, **options)
     results = [y, final] if return_final_states else [y]
     if return_varlen_states:
-        results.append(_states_at(cu_seqlens, x, dt, log_decay, B, C, initial_states).to(C.dtype))
+        states = _states_at(cu_seqlens, x, dt, log_decay, B, C, initial_states)
+        results.append(states.to(state_dtype or C.dtype))
     return y if len(results) == 1 else tuple(results)
 
 
