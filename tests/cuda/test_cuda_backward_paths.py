@@ -104,6 +104,20 @@ def test_the_gradient_of_a_decay_does_not_cancel(cuda, pretend, log_decay):
     check(cuda, operands)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("log_decay", [0.5, 3, 1000])
+def test_growth_times_nothing(cuda, pretend, dtype, log_decay):
+    pretend()
+    operands = adjoint.sample(1, 300, 7, 64, 1, 128, dtype, D="H", states=False)
+    operands.x[:, :-3] = operands.dy[:, 3:] = 0
+    operands.log_decay[:, 3:-3] = log_decay
+    found = run(cuda, operands)
+    operands.log_decay[:, 3:-3] = 0  # Neither S nor G is anything but zero there.
+    for name, expected in adjoint.reference(operands).items():
+        if name in found:
+            np.testing.assert_allclose(found[name].astype(float), expected, rtol=0.02, atol=0.02)
+
+
 @pytest.mark.parametrize("gpu", GPUS)
 @SPLITS
 def test_a_small_case_for_the_sanitizer(cuda, pretend, gpu, multiprocessors):

@@ -101,6 +101,16 @@ def test_a_huge_step_in_float16(cuda, pretend):
     check(cuda, arguments, "fused")
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize("architecture", [80, 90])
+def test_growing_chunks_among_plain_ones(cuda, pretend, dtype, architecture):
+    pretend(architecture=architecture, multiprocessors=64)
+    arguments = layer.sample(1, 1000, 2, 80, 1, 96, dtype=dtype, extras=layer.EVERYTHING)
+    log_decay = np.full((1, 1000, 2), -0.03, np.float32)
+    log_decay[:, [0, 63, 200, 201, 650, 999], 0] = 1
+    check(cuda, arguments | {"A": None, "log_decay": log_decay}, "length split", slack=2)
+
+
 @pytest.mark.parametrize("architecture", [75, 80, 90])
 @pytest.mark.parametrize("multiprocessors", [8, 64])
 def test_hostile_offsets_neither_hang_nor_fault(cuda, pretend, architecture, multiprocessors):

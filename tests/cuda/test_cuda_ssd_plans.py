@@ -102,6 +102,7 @@ def compile_all(launch, device):
         assert kernel.shared_bytes <= device.shared_bytes
         module, log = compiler.compile_source(kernel.source, target, ("--ptxas-options=-v",))
         assert kernel.name.encode() in module
+        assert "before its value is set" not in log
         logs.append(log)
     return logs
 

@@ -27,6 +27,14 @@ template <class Half> DEVICE u32 pack(float first, float second) {
   return pair;
 }
 
+// Gives the largest float16 in place of an infinity. bfloat16 has the range of a float.
+template <class Half> DEVICE u32 pack_saturated(float first, float second) {
+  if constexpr (!SAME<Half, float16>) return pack<Half>(first, second);
+  u32 pair;
+  asm("cvt.rn.satfinite.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+  return pair;
+}
+
 // a * b + c for each half of the words, rounded once.
 DEVICE u32 fma_bfloat16(u32 a, u32 b, u32 c) {
   asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));

@@ -21,6 +21,10 @@ constexpr int WARPS = TEAM / WARP;
 constexpr bool ONE_ROUND = STATE_SIZE <= PANELS * TILE;
 constexpr bool SKIP_BY_ROW = SKIP_ROWS > 1;  // whether D is (H, P)
 
+// 2^x, but finite even times a score, so that what is zero stays zero under any growth.
+DEVICE float bounded_exp2(float x) { return fast_exp2(lesser(x, 100.0f)); }
+DEVICE Pair bounded_exp2(Pair x) { return {bounded_exp2(x.first), bounded_exp2(x.second)}; }
+
 // Two weights, to multiply a pair of halves by with one rounding.
 template <class Half> struct Scale {
   Pair weights;

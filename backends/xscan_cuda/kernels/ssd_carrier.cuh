@@ -8,6 +8,11 @@
 DEVICE float fast_silu(float z) { return z * fast_reciprocal(1 + fast_exp2(-LOG2_E * z)); }
 DEVICE Pair fast_silu(Pair z) { return {fast_silu(z.first), fast_silu(z.second)}; }
 
+// A state after a span. The span's growth may have overflowed, and still makes nothing of zero.
+DEVICE float carried(float state, float decay, float gain) {
+  return state == 0 ? gain : fma(state, decay, gain);
+}
+
 struct Carrier {
   const Work& work;
   const int number;
@@ -60,7 +65,7 @@ struct Carrier {
             const Vector<float, 4> gain = summary.state[panel][j][team_rank()];
 #pragma unroll
             for (int i = 0; i < 4; ++i)
-              state[panel].value[j][i] = fma(state[panel].value[j][i], decay, gain.item[i]);
+              state[panel].value[j][i] = carried(state[panel].value[j][i], decay, gain.item[i]);
           }
       }
     }
@@ -236,6 +241,46 @@ struct Carrier {
     return decay;
   }
 
+  // The same by the plain recurrence, where no overflowed factor can meet a zero. It is rare, so
+  // its code is kept small: the state is indexed in local memory, and operands are read anew.
+  DEVICE float advance_by_token(Stage& stage, Chunk chunk) {
+    const Layer& layer = work.layer;
+    const int b = work.batch, h = unit.head;
+    Pair rows[2][PANELS * TILE / 8];
+    each_state_pair([&](Pair pair, int row, int n) { rows[row / 8][n / 8] = pair; });
+    float whole = 1;
+#pragma unroll 1
+    for (int turn = 0; turn < 2 * chunk.count; ++turn) {
+      const int t = turn / 2, i = turn % 2, time = chunk.start + t, row = pair_row(i);
+      const Token token = layer.token(layer.head(h), b, time, h);
+      const Output output = layer.output(b, time, h, lesser(unit.first_row + row, HEAD_SIZE - 1));
+      const float decay = decay_of(token.log_decay), input = token.step * output.x;
+      if (i == 0) whole = decayed(whole, decay);
+      float sum = 0;
+#pragma unroll 1
+      for (int j = 0; j < PANELS * TILE / 4; ++j) {
+        const int n = pair_column(0, 0) + j / 2 * 8 + j % 2;
+        const auto column = [&](const auto& array) {
+          return n < STATE_SIZE ? array.template get<float>(b, time, work.group, n) : 0;
+        };
+        float& value = (&rows[i][0].first)[j];
+        value = fma(input, column(layer.B), decayed(value, decay));
+        sum = fma(value, column(layer.C), sum);
+      }
+      sum += __shfl_xor_sync(ALL_LANES, sum, 1);
+      sum += __shfl_xor_sync(ALL_LANES, sum, 2);
+      Matrix& y = stage.x[number];
+      auto& piece = shared_at<Piece<Types::y>>(y.tile().piece(0, t, row / PIECE));
+      if (!SUMMARY && lane_id() % 4 == 0) {
+        if constexpr (PARTS > 1) *y.number(t, row) = cast<float>(output.of(sum));
+        else piece.item[row % PIECE] = output.of(sum);
+      }
+      __syncwarp();
+    }
+    each_state_pair([&](Pair& pair, int row, int n) { pair = rows[row / 8][n / 8]; });
+    return whole;
+  }
+
   DEVICE void run() {
     float skip[2];
 #pragma unroll
@@ -250,7 +295,10 @@ struct Carrier {
       for (int start = run.begin; start < run.end; start += TILE, ring.advance()) {
         Stage& stage = ring.stage();
         stage.ready.await(ring.lap);
-        decay *= advance(stage, {start, lesser(run.end - start, TILE)}, skip);
+        const Chunk chunk{start, lesser(run.end - start, TILE)};
+        const bool grows = __builtin_expect(uniform(stage.decays[number].grows), false);
+        const float own = grows ? advance_by_token(stage, chunk) : advance(stage, chunk, skip);
+        decay = decayed(decay, own);
         stage.done.arrive();
       }
       if (!SUMMARY && run.last) write_state(run);

@@ -30,6 +30,7 @@ ssd_general(const __grid_constant__ Layer layer) {
     const Token token = mine ? layer.token(head, b, my_time, h) : Token{};
     const Output output = mine ? layer.output(b, my_time, h, my_row) : Output{};
     const Real my_decay = decay_of(token.log_decay);
+    const bool extreme = __any_sync(ALL_LANES, is_extreme(my_decay));
 
     Real input[WARP], decay[TOKENS], sums[WARP] = {};
 #pragma unroll
@@ -51,12 +52,16 @@ ssd_general(const __grid_constant__ Layer layer) {
         if (t >= tokens) B[t] = 0;
         if (t + 1 < tokens) next_B += layer.B.stride[1], next_C += layer.C.stride[1];
       }
+      const auto advance = [&](auto times) {
 #pragma unroll
-      for (int i = 0; i < WARP; ++i) {
-        const int t = i / ROWS, r = i % ROWS;
-        state[r] = advanced(state[r], decay[t], input[i], B[t]);
-        sums[i] = fma(state[r], C[t], sums[i]);
-      }
+        for (int i = 0; i < WARP; ++i) {
+          const int t = i / ROWS, r = i % ROWS;
+          state[r] = fma(input[i], B[t], times(state[r], decay[t]));
+          sums[i] = fma(state[r], C[t], sums[i]);
+        }
+      };
+      if (extreme) advance([](Real state, Real decay) { return decayed(state, decay); });
+      else advance([](Real state, Real decay) { return decay * state; });
 #pragma unroll
       for (int r = 0; r < ROWS; ++r)
         if (r < rows) column[r * layer.state_size] = state[r];

@@ -88,10 +88,10 @@ struct Work {
 DEVICE Pair of_rows(const float* values) { return {values[pair_row(0)], values[pair_row(1)]}; }
 DEVICE float in_row(Pair values, int i) { return i % 2 ? values.second : values.first; }
 
-DEVICE Pair from_start(const Levels& levels) { return fast_exp2(of_rows(levels.level)); }
+DEVICE Pair from_start(const Levels& levels) { return bounded_exp2(of_rows(levels.level)); }
 
 DEVICE Pair to_end(const Levels& levels) {
-  return fast_exp2(both(levels.level[TILE - 1]) - of_rows(levels.level));
+  return bounded_exp2(both(levels.level[TILE - 1]) - of_rows(levels.level));
 }
 
 // This thread's parts of the dot products of two matrices' rows.

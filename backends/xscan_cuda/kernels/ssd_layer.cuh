@@ -11,9 +11,12 @@ template <class T> DEVICE T decay_of(T log_decay) {
   return fabs(log_decay) < T(0.25) ? 1 + expm1(log_decay) : exp(log_decay);
 }
 
-// A state after one token. A decay of zero forgets even a state that is not finite.
-template <class T> DEVICE T advanced(T state, T decay, T input, T B) {
-  return fma(input, B, decay == 0 ? T(0) : decay * state);
+// Whether a decay is zero or has overflowed, so that a plain product with it could be a NaN.
+template <class T> DEVICE bool is_extreme(T decay) { return decay == 0 || isinf(decay); }
+
+// A decay of zero forgets even a state that is not finite, and no growth makes anything of zero.
+template <class T> DEVICE T decayed(T state, T decay) {
+  return decay == 0 || (isinf(decay) && state == 0) ? T(0) : decay * state;
 }
 
 // What a head applies to every token.

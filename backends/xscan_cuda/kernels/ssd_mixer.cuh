@@ -10,6 +10,9 @@
 
 constexpr int SLICE_LANES = WARP / SLICES;
 
+// The largest log2 decay at which a chunk's factors stay well within the range of a half.
+constexpr float FASTEST_GROWTH = (SAME<Half, float16> ? 4.0f : 64.0f) / TILE;
+
 // Returns the sum over the earlier lanes of a slice, or over the later ones.
 template <bool EARLIER, class T> DEVICE T sum_of_others(T own) {
   const int others = EARLIER ? lane_id() % SLICE_LANES : ~lane_id() & (SLICE_LANES - 1);
@@ -50,6 +53,8 @@ DEVICE void write_decays(Decays& decays, Token first, Token second) {
     pair_at(decays.step, t) = step;
     pair_at(decays.to_slice_end, t) = STEP_IN_X ? to_slice_end : step * to_slice_end;
   }
+  const bool grows = __any_sync(ALL_LANES, fmaxf(own.first, own.second) > FASTEST_GROWTH);
+  if (lane_id() == 0) decays.grows = grows;
   pair_at(decays.from_start, t) = before * from_slice_start;
   pair_at(decays.to_end, t) = after * step * to_slice_end;
 }

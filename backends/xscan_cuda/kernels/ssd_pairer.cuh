@@ -52,9 +52,9 @@ struct Pairer {
     for (int i = 0; i < 4; ++i) {
       // Where t < s the gap is positive. Its power must stay finite for a score of zero to mask it.
       const Pair gap = pair_at(levels.level, pair_column(k, i)) - both(in_row(own_level, i));
-      const Pair fade = fast_exp2(Pair{lesser(gap.first, 127.f), lesser(gap.second, 127.f)});
+      const Pair fade = bounded_exp2(gap);
       const Pair mixed = scores.get(k, i) * fade, stepped = in_row(step, i) * products.get(k, i);
-      mixing.set(k, i, mixed);
+      mixing.word[0][k][i] = pack_saturated<Half>(mixed.first, mixed.second);
       dscores.set(k, i, dscores.get(k, i) + stepped * fade);
       terms.leaving[i % 2] = terms.leaving[i % 2] + mixed * products.get(k, i);
       terms.from_earlier[2 * k + i / 2] = terms.from_earlier[2 * k + i / 2] + mixed * stepped;

@@ -73,9 +73,9 @@ ssd_decays(const __grid_constant__ Backward pass) {
     const float last = __shfl_sync(ALL_LANES, level.second, WARP - 1);
     pair_at(record.levels.level, t) = level;
     pair_at(record.levels.step, t) = step;
-    record.weights[0].of_tokens[t / 2] = Scale<Half>::by(fast_exp2(level));
-    record.weights[1].of_tokens[t / 2] = Scale<Half>::by(step * fast_exp2(both(last) - level));
-    if (lane_id() < 2) record.weights[lane_id()].of_state = fast_exp2(last);
+    record.weights[0].of_tokens[t / 2] = Scale<Half>::by(bounded_exp2(level));
+    record.weights[1].of_tokens[t / 2] = Scale<Half>::by(step * bounded_exp2(both(last) - level));
+    if (lane_id() < 2) record.weights[lane_id()].of_state = bounded_exp2(last);
     if (sheet.chunk.count == 0)  // No block will take it.
       for (int i = lane_id(); i < SKIP_ROWS; i += WARP) record.findings.dD[i] = 0;
   });

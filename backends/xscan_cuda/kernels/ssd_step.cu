@@ -89,7 +89,8 @@ ssd_step(const __grid_constant__ Layer layer) {
       Bits<Types::result, WIDTH> after;
 #pragma unroll
       for (int i = 0; i < WIDTH; ++i) {
-        const Real state = advanced(cast<Real>(before[r][i]), decay, input[r], cast<Real>(B[i]));
+        const Real kept = decayed(cast<Real>(before[r][i]), decay);
+        const Real state = fma(input[r], cast<Real>(B[i]), kept);
         sums[r] = fma(state, cast<Real>(C[i]), sums[r]);
         after[i] = cast<Types::result>(state);
       }

@@ -77,7 +77,7 @@ template <bool FORWARD> struct Supplier {
       change = change - pair_at(notes.from_earlier[other], t);
       through += notes.through[other];
     }
-    const float entering = fast_exp2(notes.levels.level[TILE - 1]) * through +
+    const float entering = bounded_exp2(notes.levels.level[TILE - 1]) * through +
                            sum_over_lanes(total(from_state));
     const float dD = sum_over_lanes(total(overlap));
 
