@@ -2,17 +2,19 @@
 
 import operator
 from collections.abc import Hashable
+from functools import cache
 from typing import Any
 
 from numpy.typing import NDArray
 
 from xscan.contract import PROTOCOL_VERSION, Array, Plan, Problem, Spec, StridedPlan, Traits
 from xscan.contract.arrays import describe_strided
+from xscan.contract.once import built_once, delaying_fork
 from xscan_cuda import compiler, runtime
 from xscan_cuda.engines import kernels
 from xscan_cuda.memory import CupyMemory
 
-_memory = CupyMemory()
+_PROBE = 'extern "C" __global__ void probe(char* flag) { *flag = 1; }'
 
 
 class CudaBackend:
@@ -24,7 +26,7 @@ class CudaBackend:
 
     def owns(self, x: object) -> bool:
         """Return whether `x` is a CuPy array."""
-        return isinstance(x, _memory.cupy.ndarray)
+        return isinstance(x, _memory().cupy.ndarray)
 
     def describe(self, x: Array) -> Spec:
         """Describe an array."""
@@ -48,11 +50,11 @@ class CudaBackend:
 
     def plan(self, problem: Problem) -> Plan:
         """Schedule a problem."""
-        return StridedPlan(problem, kernels, _memory, _memory.temporary)
+        return StridedPlan(problem, kernels, _memory(), _memory().temporary)
 
     def asarray(self, x: Array, device: Any = None) -> Array:
         """Put an array on a GPU: by default the one it is on, or else the current one."""
-        cupy, count = _memory.cupy, _count_devices()
+        cupy, count = _memory().cupy, _count_devices()
         if device is None:
             device = x.data.device_id if self.owns(x) else cupy.cuda.runtime.getDevice()
         if device not in range(count):
@@ -66,27 +68,60 @@ class CudaBackend:
         """Copy an array to the host."""
         if not (x.flags.c_contiguous and x.dtype.isnative):
             with x.device:
-                source, x = x, _memory.cupy.empty(x.shape, x.dtype.name)
-            _memory.assign(x, source)
+                source, x = x, _memory().cupy.empty(x.shape, x.dtype.name)
+            _memory().assign(x, source)
         host: NDArray[Any] = x.get()
         return host
 
     def devices(self) -> list[str]:
-        """Name the GPUs, having checked that NVRTC can compile for each."""
-        cuda = _memory.cupy.cuda.runtime
+        """Name the GPUs that have run a kernel. One stands for the others of its architecture.
+
+        Each GPU that is tried gets a context, which takes some hundred MB of its memory.
+        """
+        cuda, ordinals = _memory().cupy.cuda.runtime, range(_count_devices())
+        architectures = [runtime.device(ordinal).architecture for ordinal in ordinals]
+        samples = {architectures[ordinal]: ordinal for ordinal in (*ordinals, cuda.getDevice())}
+        targets, failures = {}, []
+        for architecture, ordinal in samples.items():
+            try:
+                targets[architecture] = _probe(ordinal)
+            except Exception as error:  # CuPy's errors share no base class.
+                failures.append(f"GPU {ordinal} cannot run kernels: {error}")
+        if not targets:
+            raise RuntimeError("; ".join(failures))
         return [
-            f"{cuda.getDeviceProperties(ordinal)['name'].decode()} "
-            f"({compiler.target_for(runtime.device(ordinal).architecture)})"
-            for ordinal in range(_count_devices())
+            f"{cuda.getDeviceProperties(ordinal)['name'].decode()} ({targets[architecture]})"
+            for ordinal, architecture in enumerate(architectures)
+            if architecture in targets
         ]
 
     def versions(self) -> dict[str, str]:
         """Return the versions of CuPy and NVRTC."""
-        return {"cupy": _memory.cupy.__version__, "nvrtc": compiler.version()}
+        return {"cupy": _memory().cupy.__version__, "nvrtc": compiler.version()}
+
+
+@cache
+@delaying_fork()
+def _memory() -> CupyMemory:
+    return CupyMemory()
+
+
+@built_once(None)
+def _probe(ordinal: int) -> str:
+    """Run a kernel of ours and one of CuPy's, and return the target that was compiled for."""
+    cupy, device = _memory().cupy, runtime.device(ordinal)
+    target = compiler.target_for(device.architecture)
+    with cupy.cuda.Device(ordinal):
+        flag = cupy.zeros((), "int8")
+        kernel = runtime.Kernel(_PROBE, "probe", device, layout="P", threads=1)
+        kernel.launch(1, _memory().stream(flag), flag.data.ptr)
+        if not bool(flag == 1):
+            raise RuntimeError("a kernel was launched, and did nothing")
+    return target
 
 
 def _count_devices() -> int:
-    cuda = _memory.cupy.cuda.runtime
+    cuda = _memory().cupy.cuda.runtime
     if cuda.is_hip:
         raise RuntimeError("this CuPy is built for ROCm: its arrays go to the portable backend")
     try:

@@ -6,10 +6,12 @@ CuPy's own compiler is not used because it flushes subnormals and chooses the ta
 import re
 from functools import cache
 from importlib import resources
-from typing import Any
+from typing import Any, NamedTuple
 
 from xscan.contract.cache import cached
 
+_OLDEST = 70
+"""Kernels need Volta's memory model, in which a thread may wait for another block."""
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 
 
@@ -25,6 +27,15 @@ def listing(*sources: str) -> str:
     """Return the distinct sources, and then each file that they include."""
     text = "\n".join(dict.fromkeys(sources))
     return text + "".join(f"\n// {name}\n\n{file}" for name, file in headers(text).items())
+
+
+def policy(constants: NamedTuple) -> str:
+    """Return a kernel's tuning constants as the C++ struct `Policy`."""
+    members = (
+        f"  static constexpr int {name.upper()} = {int(value)};\n"
+        for name, value in constants._asdict().items()
+    )
+    return f"struct Policy {{\n{''.join(members)}}};\n"
 
 
 @cache
@@ -47,13 +58,19 @@ def version() -> str:
 
 def target_for(architecture: int, *, exact: bool = True) -> str:
     """Return the target for a compute capability: machine code if possible, else PTX."""
+    if architecture < _OLDEST:
+        raise RuntimeError(
+            f"the GPU is sm_{architecture}, but the cuda backend needs sm_{_OLDEST} or later: "
+            "use the opencl backend on it"
+        )
     (known,) = _call("nvrtcGetSupportedArchs")
     if exact and architecture in known:
         return "sm_90a" if architecture == 90 else f"sm_{architecture}"
     older = [number for number in known if number <= architecture]
     if not older:
         raise RuntimeError(
-            f"NVRTC {version()} starts at sm_{min(known)}, but the GPU is sm_{architecture}"
+            f"NVRTC {version()} starts at sm_{min(known)}, but the GPU is sm_{architecture}: "
+            "install xscan's extra `cuda12` in place of `cuda13`"
         )
     return f"compute_{max(older)}"
 

@@ -1,7 +1,6 @@
 """CuPy's allocator, addresses and streams."""
 
 from collections.abc import Hashable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,23 +11,18 @@ from xscan.operators.dtypes import numpy_dtype
 _INSTALL = "install xscan's extra `cuda13`, or `cuda12` for an older driver"
 
 
-def import_libraries() -> Any:
-    """Return CuPy, having checked that the compiler's bindings are there too."""
-    try:
-        import cupy
-        from cuda.bindings import nvrtc  # noqa: F401
-    except ImportError as error:
-        raise ImportError(f"the cuda backend cannot import {error.name}: {_INSTALL}") from error
-    return cupy
-
-
 class CupyMemory:
     """Implements `Memory`."""
 
-    @cached_property
-    def cupy(self) -> Any:
-        """The library, imported when it is first needed."""
-        return import_libraries()
+    def __init__(self) -> None:
+        """Import CuPy, and check that the compiler's bindings are there too."""
+        try:
+            import cupy
+            from cuda.bindings import nvrtc  # noqa: F401
+        except ImportError as error:
+            message = f"the cuda backend cannot import {error.name}: {_INSTALL}"
+            raise ImportError(message) from error
+        self.cupy: Any = cupy
 
     def empty(self, spec: Spec, like: Array) -> Array:
         """Allocate from CuPy's current pool."""
@@ -69,8 +63,9 @@ class CupyMemory:
 
     def assign(self, target: Array, source: Array) -> None:
         """Copy byte by byte, which is right for any alignment and byte order."""
-        with target.device:
-            self._bytes(target)[...] = self._bytes(source)
+        if target.size:
+            with target.device:  # Squeezing leaves room for the axes of the bytes, at any rank.
+                self._bytes(target.squeeze())[...] = self._bytes(source.squeeze())
 
     def _bytes(self, x: Array) -> Array:
         """View each real number of an array as its bytes, in native order."""

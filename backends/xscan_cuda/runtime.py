@@ -1,17 +1,25 @@
 """Devices and kernel launches, through CuPy's driver bindings."""
 
+import contextlib
 import ctypes
 import os
 import struct
 import threading
+import weakref
+from collections import defaultdict
 from collections.abc import Hashable
 from functools import cache
 from typing import Any, NamedTuple
 
+from xscan.contract.once import built_once, delaying_fork
 from xscan_cuda import compiler
 
 _MAX_PARAMETER_BYTES = 32764
 _SHARED_SIZE_BYTES, _MAX_DYNAMIC_SHARED_SIZE_BYTES = 1, 8  # of CUfunction_attribute
+_KEPT_MODULES = 256
+"""How many stay loaded though no plan holds them."""
+_UNLOADED_TOGETHER = 64
+"""Unloading waits for the whole GPU, so it is done seldom."""
 
 
 class Device(NamedTuple):
@@ -76,7 +84,9 @@ class Kernel:
             finally:
                 runtime.setDevice(current)
             return
-        function = self._function or self._load()
+        function = self._function or self._load(stream)
+        if stream and runtime.streamIsCapturing(stream):
+            _captured.add(self._module)
         if zero[1]:
             runtime.memsetAsync(zero[0], 0, zero[1], stream)
         self._pack(parameter, 0, *members)
@@ -84,11 +94,15 @@ class Kernel:
             function, blocks, 1, 1, self.threads, 1, 1, self.shared_bytes, stream, parameter_list, 0
         )
 
-    def _load(self) -> int:
+    @delaying_fork()
+    def _load(self, stream: int) -> int:
         from cupy.cuda import driver
 
-        module = _module(self.source, self.device, self.options)
-        function: int = driver.moduleGetFunction(module, self.name)
+        _unload_unused(self.device.ordinal, stream)
+        # Threads may race here. All of them take the module that the first has stored.
+        loaded = _load_module(self.source, self.device, self.options)
+        self._module: _Module = vars(self).setdefault("_module", loaded)
+        function: int = driver.moduleGetFunction(self._module.handle, self.name)
         if self.shared_bytes:
             # The most, not this launch's need: other launches share the function.
             static = driver.funcGetAttribute(_SHARED_SIZE_BYTES, function)
@@ -98,8 +112,8 @@ class Kernel:
         return function
 
 
-@cache
-def _query(ordinal: int) -> Device:
+@built_once(None)
+def _query(ordinal: Any) -> Device:
     import cupy
 
     properties = cupy.cuda.runtime.getDeviceProperties(ordinal)
@@ -112,20 +126,44 @@ def _query(ordinal: int) -> Device:
     )
 
 
-@cache
-def _module(source: str, device: Device, options: tuple[str, ...]) -> int:
-    """Load a module for good: a captured graph may launch its kernels at any later time."""
-    from cupy.cuda import driver
+class _Module:
+    """Machine code on the current GPU. Once nothing refers to it, it waits to be unloaded."""
 
-    exact = device.architecture == _query(device.ordinal).architecture
-    image = compiler.build(source, compiler.target_for(device.architecture, exact=exact), options)
-    module: int = driver.moduleLoadData(image)
-    return module
+    def __init__(self, source: str, device: Device, options: tuple[str, ...]) -> None:
+        from cupy.cuda import driver
+
+        exact = device.architecture == _query(device.ordinal).architecture
+        target = compiler.target_for(device.architecture, exact=exact)
+        self.handle: int = driver.moduleLoadData(compiler.build(source, target, options))
+        weakref.finalize(self, _unused[device.ordinal].append, self.handle)
+
+
+_load_module = built_once(_KEPT_MODULES)(_Module)
+_unused: defaultdict[int, list[int]] = defaultdict(list)
+_captured: set[_Module] = set()
+"""These stay for good: a graph may launch their kernels at any later time."""
+
+
+def _unload_unused(ordinal: int, stream: int) -> None:
+    """Unload from the current GPU, unless the wait for kernels in flight would spoil a capture."""
+    from cupy.cuda import driver, runtime
+
+    unused = _unused[ordinal]
+    if len(unused) < _UNLOADED_TOGETHER or (stream and runtime.streamIsCapturing(stream)):
+        return
+    handles = []
+    with contextlib.suppress(IndexError):
+        while True:
+            handles.append(unused.pop())
+    runtime.deviceSynchronize()
+    for handle in handles:
+        driver.moduleUnload(handle)
 
 
 class _Thread(threading.local):
     """What one thread launches with, made at its first launch. A launch releases the GIL."""
 
+    @delaying_fork()
     def __getattr__(self, name: str) -> Any:
         from cupy.cuda import driver, runtime
 
