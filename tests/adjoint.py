@@ -40,7 +40,7 @@ def state_problem(operands, describe):
     names = [name for name in WRT if given[name] is not None]
     specs = BackwardOperands._make(x if x is None else describe(x) for x in operands)
     problem = BackwardProblem(
-        function="ssd",
+        function="ssd_backward",
         operands=tuple(specs),
         results=tuple(Spec(*getattr(specs, name)[:3]) for name in names),
         sizes=SSDSizes(*operands.x.shape, *operands.B.shape[2:], rows),

@@ -66,6 +66,28 @@ def test_the_gradient_of_a_strong_decay_does_not_cancel():
     check(operands)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_growth_and_decay_in_turn(dtype):
+    operands = sample(2, 600, 4, 21, 2, 5, dtype)
+    operands.log_decay[:, 40:140, 1:3] = np.tile([0.5, -0.5], 50)[:, None]
+    operands.log_decay[:, 70] = -np.inf
+    check(operands)
+
+
+@pytest.mark.parametrize("rate", [0.5, 3, 1000])
+def test_growth_times_nothing(rate):
+    """The last token alone has an x. Earlier states are zero, and their gradients overflow."""
+    operands = sample(1, 1000, 2, 21, 1, 5, D="", states=False)
+    operands.x[:, :-1] = 0
+    per_token = {name: x[:, -1:] for name, x in operands._asdict().items() if x is not None}
+    expected = reference(operands._replace(**per_token))
+    operands.log_decay[...] = rate
+    found = backward(backend, operands)
+    for name in "step", "log_decay", "B", "C":
+        assert not found[name][:, :-1].any(), name
+        np.testing.assert_allclose(found[name][:, -1:], expected[name], 1e-4)
+
+
 def test_threads_change_no_bit(monkeypatch):
     operands, runs = sample(2, 600, 16, 32, 1, 32), []
     for threads in "1", "5":

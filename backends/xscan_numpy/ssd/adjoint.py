@@ -8,7 +8,7 @@ would cancel. Tiles whose names end in t are transposed, so that their vectors r
 from xscan.operators import DType
 from xscan_numpy.access import first_lanes
 from xscan_numpy.ir import Type, Value, Variable
-from xscan_numpy.ssd import layer
+from xscan_numpy.ssd import layer, stepwise
 from xscan_numpy.ssd.frame import Frame, Scope
 from xscan_numpy.ssd.layer import Task
 from xscan_numpy.ssd.schedules import CHUNK
@@ -48,13 +48,28 @@ def reverse_chunk(s: Scope, task: Task, token: Value, states: View, dstates: Vie
 def _reverse_head(
     s: Scope, task: Task, token: Value, head: Value, count: Value, state: View, dstate: View
 ) -> None:
-    P, N, here = s.number("P"), s.number("N"), (task.batch, slice(token, None), head)
-    x, dy, dx, weighted = map(s.tile, ("x", "dy", "dx", "weighted"))
-    since_start = s.tile("since_start")
-    for name in "x", "dy":
-        copy(s.tile(name), s[name][here], count, P)
-        copy(s.tile(f"{name}t"), s.tile(name).T, P, count)
+    f, P, here = s.function, s.number("P"), (task.batch, slice(token, None), head)
+    x, dy, dx = map(s.tile, ("x", "dy", "dx"))
+    copy(x, s["x"][here], count, P)
+    copy(dy, s["dy"][here], count, P)
     layer.load_rates(s, task.batch, token, head, count)
+    grows = stepwise.grows(s, count)
+    for applies, reverse in (grows, stepwise.reverse), (~grows, _reverse_products):
+        with f.when(applies):
+            reverse(s, state, dstate, s["dstep"][here], s["dlog_decay"][here], count)
+    layer.add_skip(s, dx, dy, head, count)
+    copy(s["dx"][here], dx, count, P)
+    if "D" in s:
+        _add_column_dots(s["dD parts"][task.sequence, head], x, dy, count, P)
+
+
+def _reverse_products(
+    s: Scope, state: View, dstate: View, dstep: View, dlog_decay: View, count: Value
+) -> None:
+    P, N = s.number("P"), s.number("N")
+    dy, dx, weighted, since_start = map(s.tile, ("dy", "dx", "weighted", "since_start"))
+    for name in "x", "dy":
+        copy(s.tile(f"{name}t"), s.tile(name).T, P, count)
     layer.weigh(s, 0, count)
     across = since_start[count - 1]
 
@@ -65,14 +80,10 @@ def _reverse_head(
     passed = across.load() * _dot(state, dstate, N, P)
 
     multiply(s.tile("overlaps"), dy, s.tile("xt"), (count, P, count))
-    _reverse_decays(s, s["dstep"][here], s["dlog_decay"][here], count, read, written, passed)
+    _reverse_decays(s, dstep, dlog_decay, count, read, written, passed)
 
     multiply(dx, s.tile("Bt").T, dstate, (count, N, P))
     multiply(dx, s.tile("mask").T, dy, (count, count, P), keep=s.tile("weights"))
-    layer.add_skip(s, dx, dy, head, count)
-    copy(s["dx"][here], dx, count, P)
-    if "D" in s:
-        _add_column_dots(s["dD parts"][task.sequence, head], x, dy, count, P)
 
     scale_rows(weighted, dy, since_start, count, P)
     multiply(dstate, s.tile("Ct"), weighted, (N, count, P), keep=across.repeated())

@@ -48,7 +48,8 @@ def _update_state(s: Scope, slot: Value, head: Value) -> None:
     step, decay = s.tile("step").load(), s.tile("decay").load(dtype=real)
     forgets = s.tile("log_decay").load().equals(-math.inf)
     contiguous = before.strides[1].equals(1) & after.strides[1].equals(1)
-    whole = (contiguous & ~forgets).where(N & -lanes, 0)
+    overflows = decay.equals(math.inf)
+    whole = (contiguous & ~forgets & ~overflows).where(N & -lanes, 0)
 
     with f.loop(0, s.number("P")) as p:
         weight = step * x[p].load()
@@ -57,7 +58,10 @@ def _update_state(s: Scope, slot: Value, head: Value) -> None:
             dot = Variable(f.constant(Type(real, width), 0))
             with f.loop(start, stop, width or 1) as n:
                 old = before[p, n].load(width, real)
-                new = fma(old if width else forgets.where(0, old), decay, weight * B[n].load(width))
+                added = weight * B[n].load(width)
+                new = fma(old, decay, added)
+                if not width:
+                    new = (forgets | overflows & old.equals(0)).where(added, new)
                 after[p, n].store(new)
                 dot.set(fma(new, C[n].load(width), *dot.get()))
             return dot.get()[0]

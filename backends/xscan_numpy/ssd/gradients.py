@@ -12,7 +12,7 @@ from xscan.contract.rounding import ceil_div
 from xscan.layers.ssd.problem import BackwardProblem
 from xscan.operators.dtypes import computed_as
 from xscan_numpy.ir import Type, Value, Variable
-from xscan_numpy.ssd import layer, schedules
+from xscan_numpy.ssd import layer, schedules, stepwise
 from xscan_numpy.ssd.adjoint import declare_adjoint, reverse_chunk
 from xscan_numpy.ssd.frame import Scope, Sweep, Sweeps
 from xscan_numpy.ssd.layer import Task
@@ -90,8 +90,12 @@ def _advance_heads(s: Scope, task: Task, token: Value, states: View) -> None:
     with s.function.loop(0, task.heads) as h:
         copy(s.tile("x"), s["x"][task.batch, token:, task.first_head + h], count, s.number("P"))
         layer.load_rates(s, task.batch, token, task.first_head + h, count)
-        layer.weigh(s, 0, count)
-        layer.advance(s, states[h], 0, count)
+        grows = stepwise.grows(s, count)
+        with s.function.when(grows):
+            stepwise.advance(s, states[h], count)
+        with s.function.when(~grows):
+            layer.weigh(s, 0, count)
+            layer.advance(s, states[h], 0, count)
 
 
 def _save_window(s: Scope, number: Value) -> None:

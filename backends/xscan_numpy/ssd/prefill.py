@@ -12,7 +12,7 @@ from xscan.contract import Launch
 from xscan.layers.ssd.problem import SSDProblem
 from xscan_numpy import pool
 from xscan_numpy.ir import Value, Variable
-from xscan_numpy.ssd import layer, schedules
+from xscan_numpy.ssd import layer, schedules, stepwise
 from xscan_numpy.ssd.frame import Scope, Sweep, Sweeps
 from xscan_numpy.ssd.schedules import CHUNK
 from xscan_numpy.ssd.views import View, clear, copy, multiply
@@ -57,10 +57,19 @@ def _run_window(s: Scope, number: Value) -> None:
 def _run_chunk(
     s: Scope, state: View, batch: Value, token: Value, head: Value, count: Value
 ) -> None:
-    """Start afresh wherever the log decay is -inf, so that not even a NaN gets past."""
-    f, log_decay = s.function, s.tile("log_decay")
     copy(s.tile("x"), s["x"][batch, token:, head], count, s.number("P"))
     layer.load_rates(s, batch, token, head, count)
+    grows = stepwise.grows(s, count)
+    with s.function.when(grows):
+        stepwise.advance(s, state, count, s.tile("y"))
+    with s.function.when(~grows):
+        _run_sequences(s, state, count)
+    layer.write_y(s, batch, token, head, count)
+
+
+def _run_sequences(s: Scope, state: View, count: Value) -> None:
+    """Start afresh wherever the log decay is -inf, so that not even a NaN gets past."""
+    f, log_decay = s.function, s.tile("log_decay")
     start = Variable(f.word(0))
     with f.loop(1, count + 1) as stop:
         forgets = log_decay[stop.at_most(count - 1)].load().equals(-math.inf)
@@ -70,7 +79,6 @@ def _run_chunk(
                 clear(state, s.number("N"), s.number("P"))
             _run_tokens(s, state, first, stop - first)
             start.set(stop)
-    layer.write_y(s, batch, token, head, count)
 
 
 def _run_tokens(s: Scope, state: View, first: Value, count: Value) -> None:
