@@ -9,6 +9,7 @@ import numpy as np
 
 from xscan.contract import PROTOCOL_VERSION, Adapter, Backend
 from xscan.contract.arrays import is_instance
+from xscan.contract.once import delaying_fork
 
 ENTRY_POINT_GROUP = "xscan.backends"
 BUILT_IN = ("numpy", "cuda", "opencl", "portable")
@@ -30,7 +31,7 @@ adapters: dict[type, Adapter] = {}
 def adapter_for(x: object) -> Adapter | None:
     """Return the adapter of an array, or `None` for anything else, such as a list."""
     adapter = adapters.get(type(x))
-    if adapter is None and type(x) not in (list, tuple) and (adapter := _search(x)) is not None:
+    if adapter is None and not _is_plain(x) and (adapter := _search(x)) is not None:
         adapters[type(x)] = adapter
     return adapter
 
@@ -40,6 +41,7 @@ def names() -> list[str]:
     return list(dict.fromkeys([*BUILT_IN, *_entry_points()]))
 
 
+@delaying_fork()
 def load(name: str) -> Backend:
     """Return a backend by name."""
     if name in BUILT_IN:
@@ -56,15 +58,19 @@ def load(name: str) -> Backend:
     return cast(Backend, backend)
 
 
+@delaying_fork()
 def _entry_points() -> dict[str, Any]:
     from importlib.metadata import entry_points
 
     return {point.name: point for point in entry_points(group=ENTRY_POINT_GROUP)}
 
 
+def _is_plain(x: object) -> bool:
+    return type(x) in (list, tuple) or isinstance(x, np.generic | int | float | complex)
+
+
+@delaying_fork()
 def _search(x: object) -> Adapter | None:
-    if isinstance(x, np.generic | int | float | complex):
-        return None
     if is_instance(x, "numpy.ma", "MaskedArray"):
         raise TypeError(
             "masked arrays are not supported: fill the gaps first, with `.filled(value)`"

@@ -109,4 +109,4 @@ class NumPyBackend:
         """Name the libraries underneath."""
         from importlib.metadata import version
 
-        return {name: version(name) for name in ("numpy", "numba", "llvmlite")}
+        return {name: version(name) for name in ("numpy", "llvmlite")}

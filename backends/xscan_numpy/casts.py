@@ -62,7 +62,7 @@ def _to_bfloat16(x: Value) -> Value:
 
 def _converts_float16() -> bool:
     target = compiler.target()
-    return target.has("f16c") or target.triple.startswith(("aarch64", "arm64"))
+    return target.has("f16c") or target.is_arm
 
 
 def _from_float16(x: Value) -> Value:

@@ -1,18 +1,20 @@
 """From LLVM IR to machine code, by way of the disk cache.
 
-The compiler is Numba's own LLVM, reached through llvmlite. Numba's front end is passed by: it
-takes longer to import than a kernel takes to compile, and cannot promise to vectorise.
+llvmlite takes one lock for every call, its destructors included. So LLVM is entered only where a
+fork waits, and never by a call whose kernels are loaded already.
 """
 
+import contextlib
 import ctypes
 import functools
-import hashlib
 import os
-import threading
+import weakref
 from collections.abc import Callable
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeAlias
 
 from xscan.contract import cache
+from xscan.contract.once import built_once, delaying_fork
 
 Kernel: TypeAlias = Callable[[bytes, int, int, int], None]
 """`kernel(arguments, start, stop, worker)` does the tasks from `start` to before `stop`.
@@ -20,7 +22,10 @@ Kernel: TypeAlias = Callable[[bytes, int, int, int], None]
 The arguments are packed 64-bit words. The call releases the GIL.
 """
 
-_KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
+KERNELS_KEPT = 512
+"""Beyond those that plans hold. Each takes a few of the 65,530 mappings that Linux allows."""
+
+PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 
 # Kernels arrive vectorised and unrolled as they should be, so only these cheap passes run.
 _PASSES = (
@@ -31,15 +36,8 @@ _PASSES = (
     "global_dead_code_eliminate",
 )
 
-_lock = threading.RLock()
-_engines: dict[bytes, tuple[Any, bytes]] = {}
-"""By the digest of their key. An engine owns its machine code, so none is ever dropped."""
-
-if hasattr(os, "register_at_fork"):
-    # A child must not inherit LLVM in the middle of another thread's compile.
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+_unused: SimpleQueue[tuple[Any, bytes]] = SimpleQueue()
+"""Engines whose functions nothing refers to any more. The next load frees them."""
 
 
 class Target(NamedTuple):
@@ -54,59 +52,68 @@ class Target(NamedTuple):
         return f"+{feature}" in self.features.split(",")
 
     @property
+    def is_arm(self) -> bool:
+        """Whether it is a 64-bit ARM, all of which have FMA, rounding and float16 conversions."""
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
     def vector_bytes(self) -> int:
         """The width of a vector register."""
         return 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
 
 
 @functools.cache
+@delaying_fork()
 def target() -> Target:
-    """Describe this machine's processor, or the one that Numba's own variables name instead."""
-    with _lock:
-        llvm = _llvm()
-        try:
+    """Describe this processor, or the one in `_XSCAN_CPU`, such as `neoverse-n1,+neon`."""
+    llvm = _llvm()
+    cpu, _, features = os.environ.get("_XSCAN_CPU", "").partition(",")
+    if not cpu:
+        cpu = llvm.get_host_cpu_name()
+        with contextlib.suppress(RuntimeError):
             features = llvm.get_host_cpu_features().flatten()
-        except RuntimeError:
-            features = ""
-        cpu = os.environ.get("NUMBA_CPU_NAME")
-        return Target(
-            llvm.get_process_triple(),
-            cpu or llvm.get_host_cpu_name(),
-            os.environ.get("NUMBA_CPU_FEATURES", "" if cpu == "generic" else features),
-        )
+    return Target(llvm.get_process_triple(), cpu, features)
 
 
-def from_ir(source: str) -> Kernel:
-    """Compile a module that defines `void @kernel(ptr, i64, i64, i64)`."""
-    return _KERNEL(address_in(source, "kernel"))
-
-
-def address_in(source: str, name: str) -> int:
-    """Compile a module of LLVM IR, and return the address of one of its functions."""
-    with _lock:
+def load(source: str, name: str = "kernel", prototype: Any = PROTOTYPE) -> Any:
+    """Compile a module, and return one of its functions. The code lives as long as that does."""
+    with delaying_fork():
         llvm = _llvm()
+        with contextlib.suppress(Empty):
+            while True:
+                _unused.get_nowait()[0].close()
         key = f"{llvm.llvm_version_info} {target()} {_PASSES} {source}"
-        digest = hashlib.sha256(key.encode()).digest()
-        if digest not in _engines:
-            code = cache.cached("o", key, lambda: object_code(source))
-            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
-            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-            engine.finalize_object()
-            _engines[digest] = engine, code  # LLVM reads the object file where it lies.
-        return int(_engines[digest][0].get_function_address(name))
+        code = cache.cached("o", key, lambda: object_code(source))
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        function = prototype(engine.get_function_address(name))
+    weakref.finalize(function, _unused.put, (engine, code))  # LLVM reads `code` where it lies.
+    return function
 
 
 def object_code(source: str) -> bytes:
     """Compile a module of LLVM IR to an object file."""
-    llvm, machine = _llvm(), _machine()
-    module = llvm.parse_assembly(source, llvm.create_context())
-    module.triple, module.data_layout = target().triple, str(machine.target_data)
-    module.verify()
-    manager = llvm.create_new_module_pass_manager()
+    llvm = _llvm()
+    with (
+        _machine() as machine,
+        llvm.create_context() as context,
+        llvm.parse_assembly(source, context) as module,
+        llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()) as builder,
+    ):
+        module.triple, module.data_layout = target().triple, str(machine.target_data)
+        module.verify()
+        _pass_manager().run(module, builder)
+        return bytes(machine.emit_object(module))
+
+
+@built_once(1)
+def _pass_manager() -> Any:
+    """Return the only one, since llvmlite never frees any."""
+    manager = _llvm().create_new_module_pass_manager()
     for name in _PASSES:
         getattr(manager, f"add_{name}_pass")()
-    manager.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    return bytes(machine.emit_object(module))
+    return manager
 
 
 def _machine() -> Any:
@@ -119,7 +126,7 @@ def _machine() -> Any:
     )
 
 
-@functools.cache
+@built_once(1)
 def _llvm() -> Any:
     from llvmlite import binding
 

@@ -1,10 +1,11 @@
-"""exp, log and their kin as polynomials, which vectorise. All are right to about two ulps."""
+"""What would be a library call for each lane, in vector instructions. Right to about two ulps."""
 
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from xscan.operators import DType
+from xscan_numpy import compiler
 from xscan_numpy.ir import Operand, Value
 
 _LN2_HIGH = 0.693359375
@@ -71,6 +72,39 @@ def log1p(x: Value) -> Value:
     scale = _two_to(-power, x.dtype)
     f = (x < 2.0**form.fraction).where(_mad(x, scale, scale - 1), mantissa - 1)
     return _with_log_limits(whole, _log_from(power, f)).intrinsic("copysign", x)
+
+
+def fma(a: Value, b: Value, c: Value) -> Value:
+    """Return a * b + c, as if the product were not rounded."""
+    target = compiler.target()
+    if target.has("fma") or target.is_arm:
+        return a.intrinsic("fma", b, c)
+    if a.dtype == "float32":
+        a, b, c = (x.convert("fpext", "float64") for x in (a, b, c))
+        return (a * b + c).convert("fptrunc", "float32")
+    # Dekker's product and Knuth's sum give what each rounding lost, unless it overflowed.
+    (a_high, a_low), (b_high, b_low), product = _halves(a), _halves(b), a * b
+    lost = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+    total = product + c
+    share = total - product
+    lost += (product - (total - share)) + (c - share)
+    return (lost.differs(0) & (lost.intrinsic("fabs") < math.inf)).where(total + lost, total)
+
+
+def floor(x: Value) -> Value:
+    """Round down."""
+    target = compiler.target()
+    if target.has("sse4.1") or target.is_arm:
+        return x.intrinsic("floor")
+    size, whole = x.intrinsic("fabs"), 2.0 ** _FORMATS[x.dtype].fraction
+    nearest = (size < whole).where(size + whole - whole, size).intrinsic("copysign", x)
+    return (nearest > x).where(nearest - 1, nearest)
+
+
+def _halves(x: Value) -> tuple[Value, Value]:
+    """Split a float64 into two of 26 bits each."""
+    high = (x.view("int64") + (1 << 26) & -(1 << 27)).view("float64")
+    return high, x - high
 
 
 def _mad(a: Value, b: Operand, c: Operand) -> Value:

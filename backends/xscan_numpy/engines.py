@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from xscan.contract import Geometry, Launch, Loop, ReduceGeometry, ScanGeometry
+from xscan.contract.once import lazy_property
 from xscan_numpy import compiler, schedule
 from xscan_numpy.launch import FoldLaunch
 
@@ -29,7 +30,7 @@ class CPUKernels:
         lines = ScanGeometry(**vars(geometry), axis=once, exclusive=False, readable=1)
         return self.scan(lines, device)
 
-    @property
+    @lazy_property
     def layers(self) -> Mapping[str, Callable[[Any], Launch]]:
         """The planner of each layer."""
         from xscan_numpy import ssd

@@ -2,13 +2,14 @@
 
 import struct
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
 from math import prod
 from typing import Any
 
+from xscan.contract.once import built_once, lazy_property
 from xscan.contract.rounding import ceil_div
 from xscan_numpy import compiler, pool, reduce, scan
-from xscan_numpy.ir import POINTER, WORD, Function, Module
+from xscan_numpy.entry import kernel_source
+from xscan_numpy.ir import Function
 from xscan_numpy.schedule import Schedule
 from xscan_numpy.states import Algebra
 from xscan_numpy.tiles import Arguments, Pass, Variant
@@ -25,21 +26,21 @@ _CLAIMS_PER_THREAD = 8
 
 def source(variant: Variant) -> str:
     """Return a kernel's LLVM IR."""
-    module = Module()
-    f = Function(module, (POINTER, WORD, WORD, WORD))
-    words, start, stop, _ = f.parameters
-    arguments = Arguments(f, variant, words)
-    engine = scan if variant.scans else reduce
-    with f.loop(start, stop) as task:
-        fold = engine.across if variant.across else engine.along
-        fold(Algebra(f, variant, arguments.parameters), arguments.tile(task))
-    f.close("kernel")
-    return str(module)
+
+    def write(f: Function) -> None:
+        words, start, stop, _ = f.parameters
+        arguments = Arguments(f, variant, words)
+        engine = scan if variant.scans else reduce
+        with f.loop(start, stop) as task:
+            fold = engine.across if variant.across else engine.along
+            fold(Algebra(f, variant, arguments.parameters), arguments.tile(task))
+
+    return kernel_source(write)
 
 
-@lru_cache(maxsize=4096)
-def _compiled(variant: Variant) -> compiler.Kernel:
-    return compiler.from_ir(source(variant))
+@built_once(compiler.KERNELS_KEPT)
+def _compiled(variant: Variant) -> Any:
+    return compiler.load(source(variant))
 
 
 class _Step:
@@ -89,7 +90,7 @@ class FoldLaunch:
             else:
                 step.share(arguments)
 
-    @cached_property
+    @lazy_property
     def _steps(self) -> list[_Step]:
         return [_Step(sweep) for sweep in self._passes]
 

@@ -13,8 +13,9 @@ import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from xscan.contract.once import built_once
 from xscan.contract.rounding import ceil_div
 from xscan_numpy import compiler
 
@@ -30,7 +31,7 @@ class _Job(ctypes.Structure):
         ("helpers", ctypes.c_int64),
         ("tasks", ctypes.c_int64),
         ("grain", ctypes.c_int64),
-        ("kernel", ctypes.c_void_p),
+        ("kernel", compiler.PROTOTYPE),
         ("arguments", ctypes.c_char_p),
     )
 
@@ -107,8 +108,7 @@ def run(
         return
     work, _, dismiss = _native()
     count = min(threads(), workers or tasks, ceil_div(tasks, grain))
-    pointer: Any = kernel
-    job = _Job(0, 0, tasks, grain, ctypes.cast(pointer, ctypes.c_void_p), arguments)
+    job = _Job(0, 0, tasks, grain, kernel, arguments)
     # Only the main thread handles signals, so no other need come back for the GIL.
     is_main = threading.current_thread() is threading.main_thread()
     try:
@@ -120,6 +120,7 @@ def run(
 
 
 @functools.cache
+@built_once(1)
 def _native() -> _Native:
     source = Path(__file__).with_suffix(".ll").read_text()
     if sys.platform == "win32":
@@ -127,7 +128,7 @@ def _native() -> _Native:
     job, word = ctypes.POINTER(_Job), ctypes.c_int64
     working, dismissing = ctypes.CFUNCTYPE(word, job, word, word), ctypes.CFUNCTYPE(None, job)
     return _Native(
-        working(compiler.address_in(source, "work")),
-        working(compiler.address_in(source, "help")),
-        dismissing(compiler.address_in(source, "dismiss")),
+        compiler.load(source, "work", working),
+        compiler.load(source, "help", working),
+        compiler.load(source, "dismiss", dismissing),
     )

@@ -27,7 +27,7 @@ _LIBRARY = frozenset({"pow", "fmod", "hypot", "sin", "cos", "atan2"})
 _SERIAL = _LIBRARY | {"c_divide"}
 """What is computed a lane at a time."""
 
-_INTRINSICS = frozenset({"fma", "floor", "copysign", "sqrt"})
+_INTRINSICS = frozenset({"copysign", "sqrt"})
 
 
 def _maximum(a: Value, b: Value) -> Value:
@@ -54,6 +54,8 @@ _SIMPLE: dict[str, Callable[..., Value]] = {
     "divide": operator.truediv,
     "negative": operator.neg,
     "abs": _abs,
+    "fma": elementary.fma,
+    "floor": elementary.floor,
     "maximum": _maximum,
     "minimum": _minimum,
     "where": Value.where,
@@ -141,7 +143,13 @@ def _stage(
 
 def _value(f: Function, graph: Graph, lanes: int, known: dict[int, Value], at: int) -> Value:
     node = graph.nodes[at]
-    return f.constant(Type(node.dtype, lanes), node.value) if node.op == "constant" else known[at]
+    if node.op != "constant":
+        return known[at]
+    if node.dtype != "float32":
+        return f.constant(Type(node.dtype, lanes), node.value)
+    # By its bits: a thread that flushes subnormals would lose one on the way to a Python float.
+    bits = Type("uint32", lanes)
+    return f.constant(bits, node._replace(dtype=bits.dtype).value).view("float32")
 
 
 def _operation(node: Node, operands: list[Value], inline: bool) -> Value:

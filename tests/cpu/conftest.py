@@ -1,11 +1,26 @@
 import pytest
 
-from xscan_numpy import compiler
+from xscan.frontend import calls
+from xscan_numpy import compiler, launch
 
 
 @pytest.fixture
-def plain_processor(monkeypatch):
-    """Compile for a processor with narrow vectors, no masks and no half types."""
+def forget_plans():
+    """Keep no plan or kernel from before the test, nor for after it."""
+
+    def forget(plans=True):
+        launch._compiled.cache_clear()
+        if plans:
+            calls._prepare.cache_clear()
+
+    forget()
+    yield forget
+    forget()
+
+
+@pytest.fixture
+def plain_processor(monkeypatch, forget_plans):
+    """Compile for a processor with narrow vectors, no masks, no FMA and no half types."""
     plain = compiler.target()._replace(cpu="generic", features="")
     monkeypatch.setattr(compiler, "target", lambda: plain)
 

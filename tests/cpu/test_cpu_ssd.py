@@ -109,5 +109,5 @@ for dtype in "float16", "float64":
 
 
 def test_a_processor_with_narrow_vectors():
-    environment = os.environ | {"NUMBA_CPU_NAME": "generic"}
+    environment = os.environ | {"_XSCAN_CPU": "generic"}
     subprocess.run([sys.executable, "-c", NARROW], env=environment, check=True)

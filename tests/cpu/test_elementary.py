@@ -1,6 +1,7 @@
 """The polynomials and the conversions, against NumPy, on this processor and on a plain one."""
 
 import struct
+from fractions import Fraction
 
 import ml_dtypes
 import numpy as np
@@ -27,7 +28,7 @@ def mapped(function, x, dtype):
         target.offset(at, y.type).store(y)
     f.close("kernel")
     arguments = struct.pack("2Q", padded.ctypes.data, result.ctypes.data)
-    compiler.from_ir(str(module))(arguments, 0, padded.size // LANES, 0)
+    compiler.load(str(module))(arguments, 0, padded.size // LANES, 0)
     return result[: x.size]
 
 
@@ -67,6 +68,26 @@ def test_decay_is_exp_down_to_the_normal_numbers(dtype):
     assert_within_ulps(actual[~below], expected[~below], 2)
     assert np.all((actual[below] >= 0) & (actual[below] <= tiny))
     assert np.all(actual[x == -np.inf] == 0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_floor(dtype):
+    x = awkward(dtype)
+    with np.errstate(all="ignore"):
+        assert_within_ulps(mapped(elementary.floor, x, dtype), np.floor(x), 0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_fma_gives_what_a_product_lost(dtype):
+    x, factor = (
+        np.random.default_rng(0).standard_normal(1000).astype(dtype),
+        np.dtype(dtype).type(0.7),
+    )
+    lost = mapped(lambda v: elementary.fma(v, v.like(factor), -(v * factor)), x, dtype)
+    exact = [Fraction(float(a)) * Fraction(float(factor)) - Fraction(float(a * factor)) for a in x]
+    assert lost.tolist() == exact
+    x = np.array([np.inf, -np.inf, np.nan, -0.0, np.finfo(dtype).max], dtype)
+    assert_within_ulps(mapped(lambda v: elementary.fma(v, v.like(1), v.like(-0.0)), x, dtype), x, 0)
 
 
 @pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])

@@ -10,10 +10,9 @@ import xscan
 import xscan_numpy
 from xscan.conformance.reference import compose
 from xscan.contract import Accessor, Loop, ReduceGeometry, ScanGeometry
-from xscan.frontend import calls
 from xscan.operators import builtin
 from xscan.operators.recipe import Feed, build
-from xscan_numpy import launch, schedule, tiling
+from xscan_numpy import schedule, tiling
 
 
 def summing(dtype, outer, length, inner, scans=True, vector_bytes=64):
@@ -74,19 +73,11 @@ def test_float64_chains_are_short():
         assert sweep.cuts[1].step <= 8192 * (1 if sweep.variant.scans else 8)
 
 
-def forget_plans():
-    calls._prepare.cache_clear()
-    launch._compiled.cache_clear()
-
-
 @pytest.fixture
-def small_tiles(each_processor, monkeypatch):
-    """Have small arrays take as many passes as huge ones do. Plans and kernels are not kept."""
+def small_tiles(each_processor, forget_plans, monkeypatch):
+    """Have small arrays take as many passes as huge ones do."""
     for name, value in {"_TILE": 1, "_WORTH_SHARING": 0, "_SHORTEST_PIECE": 2}.items():
         monkeypatch.setattr(tiling, name, value)
-    forget_plans()
-    yield
-    forget_plans()
 
 
 def views(shape, rng):
@@ -137,10 +128,8 @@ def test_the_address_is_numpys():
 
 @pytest.mark.parametrize("shape", [(3, 5000), (5000, 40)])
 def test_a_processor_without_masks_or_half_types(plain_processor, shape):
-    forget_plans()
     x = np.random.default_rng(0).standard_normal(shape).astype("float16")[::-1]
     actual = xscan.cumulative_logsumexp(x, axis=1)
-    forget_plans()
     np.testing.assert_allclose(actual, np.logaddexp.accumulate(x.astype(float), 1), 1e-3, 1e-6)
 
 

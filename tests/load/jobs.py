@@ -102,6 +102,31 @@ def children(backend, method):
     user_operator(backend, 4)
 
 
+def fork_in_a_first_call(module, function):
+    """Fork while another thread is held up in a function, and make its call in the child."""
+    reached, forked = threading.Event(), threading.Event()
+
+    def hold_up(frame, event, _):
+        here = frame.f_globals.get("__name__"), frame.f_code.co_name
+        if here == (module, function) and not reached.is_set():
+            reached.set()
+            forked.wait(0.3)  # A fork that waits for this thread sets it too late.
+
+    def first_calls():
+        scan("numpy")
+        layer("numpy", 1)
+
+    with ThreadPoolExecutor(1, initializer=sys.setprofile, initargs=(hold_up,)) as thread:
+        first = thread.submit(first_calls)
+        assert reached.wait(100)
+        child = multiprocessing.get_context("fork").Process(target=first_calls, daemon=True)
+        child.start()
+        forked.set()
+        child.join(100)
+        assert child.exitcode == 0
+        first.result()
+
+
 def interrupted():
     """Each call is far too long to end by itself. Its input and output take no memory yet."""
 

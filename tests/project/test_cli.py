@@ -28,7 +28,7 @@ def test_info_agrees_with_available_backends(capsys):
     listed = sections(capsys.readouterr().out)
     available = [name for name, text in listed.items() if text.startswith(f"{name}: available")]
     assert available == xscan.available_backends()
-    assert "numba" in listed["numpy"].lower()
+    assert "llvmlite" in listed["numpy"].lower()
 
 
 def test_info_says_what_to_install():

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from xscan import dispatch
 from xscan.contract import Adapter, Array, Described, Plan, Problem, Scalar, Spec, Traits
+from xscan.contract.once import delaying_fork
 from xscan.frontend.operands import cast_scalar, describe, mixed
 from xscan.operators import DType, dtypes
 
@@ -94,6 +95,7 @@ def require_dtype(traits: Traits, dtype: DType) -> None:
 
 
 @lru_cache(maxsize=1024)
+@delaying_fork()
 def _prepare(
     adapter: Adapter,
     statement: Statement,

@@ -5,17 +5,18 @@ arguments, so a kernel's code depends only on which names there are, and on thei
 """
 
 import ctypes
-import functools
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
+from xscan.contract.once import built_once
 from xscan.contract.rounding import round_up
 from xscan.operators import DType
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_numpy import compiler, pool
-from xscan_numpy.ir import POINTER, WORD, Function, Module, Type, Value
+from xscan_numpy.entry import kernel_source
+from xscan_numpy.ir import POINTER, WORD, Function, Type, Value
 from xscan_numpy.ssd.views import SPARE_ROWS, View, panel
 
 _LINE = 64
@@ -172,8 +173,7 @@ class Sweeps:
     def __call__(self, buffers: Sequence[Any], stream: None, scratch: int) -> None:
         """Run, compiling first if need be."""
         if not self._kernels:
-            sources = (_source(sweep.task, self._signature) for sweep in self._sweeps)
-            self._kernels = [compiler.from_ir(source) for source in sources]
+            self._kernels = [_compiled(sweep.task, self._signature) for sweep in self._sweeps]
         scratch = round_up(scratch, _LINE)
         ctypes.memset(scratch, 0, self._workers)
         addresses = [address or 0 for address in buffers]
@@ -183,15 +183,18 @@ class Sweeps:
                 pool.run(kernel, arguments, tasks, grain, self._workers)
 
 
-@functools.lru_cache(maxsize=64)
 def _source(task: Task, signature: _Signature) -> str:
-    module = Module()
-    kernel = Function(module, [POINTER, WORD, WORD, WORD])
-    scope = Scope(kernel, signature)
-    with kernel.loop(*kernel.parameters[1:3]) as number:
-        task(scope, number)
-    kernel.close("kernel")
-    return str(module)
+    def write(f: Function) -> None:
+        scope = Scope(f, signature)
+        with f.loop(*f.parameters[1:3]) as number:
+            task(scope, number)
+
+    return kernel_source(write)
+
+
+@built_once(compiler.KERNELS_KEPT)
+def _compiled(task: Task, signature: _Signature) -> Any:
+    return compiler.load(_source(task, signature))
 
 
 def _row_major(shape: Sequence[int]) -> list[int]:

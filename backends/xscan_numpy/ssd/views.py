@@ -170,7 +170,7 @@ def _products(
 ) -> Iterator[list[tuple[Value, Value, Value]]]:
     """Visit `a @ b` in blocks that fill half the registers: (row, column, panel) for each line."""
     f, lanes, target = a.function, panel(a.dtype), compiler.target()
-    height = SPARE_ROWS if target.vector_bytes == 64 or target.has("neon") else 4
+    height = SPARE_ROWS if target.vector_bytes == 64 or target.is_arm else 4
     with f.loop(0, columns, lanes) as j, f.loop(0, rows, height) as i:
         sums = Variable(*[f.constant(Type(a.dtype, lanes), 0)] * height)
         with f.loop(0, depth) as k:

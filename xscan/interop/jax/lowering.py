@@ -14,7 +14,6 @@ from xscan.contract.strided import dense, schedule
 from xscan.frontend.ssd import check_offsets
 from xscan.interop.gradients.composed import composed
 from xscan.interop.jax.framework import JAX
-from xscan.interop.jax.subnormals import keeping_subnormals
 from xscan.interop.kernels import backend_for, kernels_of, on_device
 from xscan.layers.ssd.problem import BackwardProblem, SSDProblem
 
@@ -71,8 +70,7 @@ def with_kernels(platform: str, *arrays: Any, task: Task) -> Sequence[Any]:
             launch(buffers, context.stream, scratch)
         else:
             _check_offsets(problem, task.operands(inputs))
-            with keeping_subnormals():
-                launch(buffers, None, scratch)
+            launch(buffers, None, scratch)
 
     types = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in problem.results]
     types.append(jax.ShapeDtypeStruct((planned.scratch_bytes,), np.uint8))
