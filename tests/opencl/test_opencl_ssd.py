@@ -75,3 +75,32 @@ def test_a_nan_does_not_get_past_an_infinite_decay(gpu):
     assert np.isnan(y[0, 298:300]).all()
     np.testing.assert_array_equal(y[0, 300:], clean[0][0, 300:])
     np.testing.assert_array_equal(state, clean[1])
+
+
+@pytest.mark.parametrize(("length", "growth"), [(1000, 3), (6, 100), (6, np.inf)])
+@pytest.mark.parametrize("state_size", [20, 5000], ids=["registers", "global memory"])
+def test_growth_times_nothing(gpu, length, growth, state_size):
+    arguments = layer.sample(1, length, 1, 1, 1, state_size, extras="log_decay")
+    arguments["x"][:, :-1], arguments["log_decay"][:] = 0, 0
+    results = ssd_cases.run(gpu, xscan.ssd, arguments)
+    arguments["log_decay"][:] = growth
+    for grown, right in zip(ssd_cases.run(gpu, xscan.ssd, arguments), results, strict=True):
+        np.testing.assert_allclose(grown, right, rtol=1e-4, atol=1e-6, equal_nan=False)
+
+
+def test_a_growth_too_large_for_float32_meets_a_small_state(gpu):
+    arguments = layer.sample(1, 1, 1, 1, 1, 20, extras="log_decay initial_state")
+    arguments["initial_state"] *= np.float32(1e-30)
+    arguments["log_decay"][:] = 99
+    layer.assert_right(ssd_cases.run(gpu, xscan.ssd, arguments), arguments)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "rounded"),
+    [("float16", 65519.999, 65504), ("bfloat16", 1 + 2**-8 + 2**-40, 1 + 2**-7)],
+)
+def test_a_half_state_is_rounded_once(gpu, dtype, value, rounded):
+    one, state = np.ones((1, 1, 1)), np.zeros((1, 1, 1, 1), dtype)
+    arguments = {"x": -value * one, "dt": one[0], "A": one[0, 0], "B": one, "C": one}
+    _, state = ssd_cases.run(gpu, xscan.ssd_step, arguments | {"state": state, "inplace": True})
+    assert state.item() == -rounded

@@ -83,10 +83,17 @@ INLINE real load(Array a, long at) {
   return 0;
 }
 
+// Rounds to odd, so that rounding on to a half type is as if it were done once.
+INLINE float narrow(real value) {
+  const float near = value;
+  if (sizeof(real) == 4 || !(near < value || near > value)) return near;
+  return as_float(as_uint(near) - (fabs(near) > fabs(value)) | 1);
+}
+
 INLINE void store(Array a, long at, real value) {
   if (a.type == F32) ((global float*)a.data)[at] = value;
-  if (a.type == BF16) ((global ushort*)a.data)[at] = to_bfloat16(value);
-  if (a.type == F16) vstore_half((float)value, 0, (global half*)a.data + at);
+  if (a.type == BF16) ((global ushort*)a.data)[at] = to_bfloat16(narrow(value));
+  if (a.type == F16) vstore_half(narrow(value), 0, (global half*)a.data + at);
 #ifdef cl_khr_fp64
   if (a.type == F64) ((global double*)a.data)[at] = value;
 #endif
@@ -117,8 +124,8 @@ INLINE quad load_dense(Array a, long at) {
 }
 
 INLINE void store_dense(Array a, long at, quad value) {
-  const float4 single = EACH_LANE(float4, (float), value);
-  if (a.type == F32) QUAD_OF(float) = single;
+  const float4 single = EACH_LANE(float4, narrow, value);
+  if (a.type == F32) QUAD_OF(float) = EACH_LANE(float4, (float), value);
   if (a.type == BF16) QUAD_OF(ushort) = EACH_LANE(ushort4, to_bfloat16, single);
   if (a.type == F16) vstorea_half4(single, 0, (global half*)a.data + at);
 #ifdef cl_khr_fp64
@@ -208,5 +215,23 @@ INLINE Rates finish_rates(const Layer* l, Rates given, Head head) {
   step = step < l->low ? l->low : step > l->high ? l->high : step;  // Keeps a NaN.
   return (Rates){step, l->log_decay.type == ABSENT ? step * head.A : given.log_decay};
 }
+
+// What a log decay does to a state: `times` products by a finite `factor`. A growth too large for a
+// real takes three, so that zero stays zero and all else overflows just when it should.
+typedef struct {
+  real factor;  // Negative if the state is forgotten, even a NaN.
+  int times;
+} Decay;
+
+INLINE Decay decay_of(real log_decay) {
+  const real most = sizeof(real) == 4 ? 88 : 709;
+  const bool huge = log_decay > most;
+  const real factor = exp(huge ? MIN(log_decay / 3, most) : log_decay);
+  return (Decay){log_decay == -INFINITY ? -1 : factor, huge ? 3 : 1};
+}
+
+#define DECAY_ONCE(state, decay) ((decay).factor < 0 ? 0 : (decay).factor * (state))
+#define DECAY(state, decay) \
+  DECAY_ONCE((decay).times > 1 ? (state) * (decay).factor * (decay).factor : (state), decay)
 
 #define SILU(z) ((z) / (1 + exp(-(z))))

@@ -31,15 +31,15 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void ssd_rows(PARAMETE
     if (live) {
       x = load(l.x, place(l.x, s.batch, t, head, p));
       const Rates rates = finish_rates(&l, load_rates(&l, s.batch, t, h), h);
-      const real decay = exp(rates.log_decay), input = rates.step * x;
+      const Decay decay = decay_of(rates.log_decay);
+      const real input = rates.step * x;
       const long B = place(l.B, s.batch, t, h.group, 0), C = place(l.C, s.batch, t, h.group, 0);
       for (int first = 4 * lane; first < N; first += 4 * LANES * AHEAD) {
         quad state[AHEAD];
         STREAM for (int k = 0, n = first; k < AHEAD; k++, n += 4 * LANES) {
           // Past the row's end, it reads a quad of its own again: another's may be changing.
           const quad before = load_quad(from, from_row, n < N ? n : first, N);
-          const quad kept = rates.log_decay == -INFINITY ? 0 : decay * before;
-          state[k] = kept + input * load_quad(l.B, B, n, N);
+          state[k] = DECAY(before, decay) + input * load_quad(l.B, B, n, N);
           sum += state[k] * trim(load_quad(l.C, C, n, N), n, N);
         }
         STREAM for (int k = 0, n = first; k < AHEAD; k++, n += 4 * LANES)

@@ -30,10 +30,9 @@ typedef union {
 } Line;
 
 typedef struct {
-  real rescale;  // What to multiply the registers by before this token.
-  real weight;   // step / gain
+  Decay rescale;  // What is done to the registers before this token.
+  real weight;    // step / gain
   real gain;
-  int forgets;  // Even a NaN.
 } __attribute__((aligned(16))) Scale;
 
 typedef struct {
@@ -108,11 +107,11 @@ INLINE void settle_scale(local Tile* tile, int t, int count) {
   }
   const Rates rates = tile->rates[t];
   drift += rates.log_decay;
-  const real decay = exp(drift);
+  Decay decay = decay_of(drift);
   const bool lazy = is_small(drift) && t < count - 1;
-  const real gain = lazy ? decay : 1;
-  const bool forgets = rates.log_decay == -INFINITY;
-  tile->scales[t] = (Scale){lazy ? 1 : decay, rates.step / gain, gain, forgets};
+  const real gain = lazy ? decay.factor : 1;
+  if (lazy) decay.times = 0;
+  tile->scales[t] = (Scale){decay, rates.step / gain, gain};
 }
 
 // Takes the state past `count` tokens. With `emit`, leaves this item's part of each S @ C.
@@ -120,9 +119,10 @@ INLINE void recur(column* S, local Tile* tile, Seat at, int count, bool emit) {
   for (int t = 0; t < count; t++) {
     const Scale scale = tile->scales[t];
     const column x = scale.weight * tile->x[t].bands[at.band];
-    if (scale.rescale != 1) {
+#pragma unroll 1
+    for (int time = 0; time < scale.rescale.times; time++) {
       // A branch for forgetting would make compilers keep two copies of the state.
-      UNROLLED for (int n = 0; n < COLUMNS; n++) S[n] = scale.forgets ? 0 : scale.rescale * S[n];
+      UNROLLED for (int n = 0; n < COLUMNS; n++) S[n] = DECAY_ONCE(S[n], scale.rescale);
     }
     column even = 0, odd = 0;
     UNROLLED for (int q = 0; q < COLUMNS / 4; q++) {

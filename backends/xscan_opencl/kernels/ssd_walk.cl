@@ -107,8 +107,8 @@ kernel void ssd_carry(PARAMETERS, global real* scratch, uint parts) {
   const Cuts cuts = find_cuts(scratch, problem.states * (parts - 1), heads, P, N);
   real state = load(l.initial, place(l.initial, number, head, element / N % P, element % N));
   for (long cut = number * (parts - 1); cut < (number + 1) * (parts - 1); cut++) {
-    const real across = cuts.log_decays[cut * heads + head];
-    state = (across == -INFINITY ? 0 : exp(across) * state) + scratch[cut * size + element];
+    const Decay across = decay_of(cuts.log_decays[cut * heads + head]);
+    state = DECAY(state, across) + scratch[cut * size + element];
     scratch[cut * size + element] = state;
   }
 }
