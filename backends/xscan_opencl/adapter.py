@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 from functools import cache
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,11 @@ from numpy.typing import NDArray
 from xscan.contract import PROTOCOL_VERSION, Array, Plan, Problem, Spec, StridedPlan, Traits
 from xscan.contract.arrays import byte_span, describe_strided, is_instance
 from xscan.operators import dtypes
-from xscan_opencl.device import Device, default_queue, device_of, usable_devices
+from xscan_opencl.device import Device, device_of, driver
 from xscan_opencl.engine import kernels
 from xscan_opencl.memory import memory
 from xscan_opencl.pool import Pool
+from xscan_opencl.queues import default_queue, usable_devices
 
 _DOUBLES = frozenset({"float64", "complex128"})
 
@@ -70,7 +70,7 @@ class OpenCLBackend:
                 return x.with_queue(device)
             x = self.to_numpy(x)
         queue = device or default_queue()
-        if x.dtype.name in _DOUBLES and not device_of(queue).limits.float64:
+        if not device_of(queue).limits.float64 and x.dtype.name in _DOUBLES:
             raise TypeError(f"x is {x.dtype.name}, but {queue.device.name} has no float64")
         return _to_device(x, queue, None if device else _shared_pool())
 
@@ -98,15 +98,13 @@ class OpenCLBackend:
         return view if view.flags.forc else view.copy("K")
 
     def devices(self) -> list[str]:
-        """Name the devices, with that of the shared queue first."""
-        shared = default_queue().device
-        found = sorted(usable_devices(), key=lambda device: device != shared)
-        return [f"{device.name.strip()} ({device.platform.name})" for device in found]
+        """Name the devices on which a kernel has run, with that of the shared queue first."""
+        return [f"{device.name.strip()} ({device.platform.name})" for device in usable_devices()]
 
     def versions(self) -> dict[str, str]:
         """Name the versions of PyOpenCL and of the shared queue's driver."""
         device = default_queue().device
-        return {"pyopencl": version("pyopencl"), device.platform.name: device.driver_version}
+        return {"pyopencl": driver().VERSION_TEXT, device.platform.name: device.driver_version}
 
 
 @cache

@@ -1,14 +1,15 @@
 """The scan and reduce engines: a schedule's passes, ready to launch."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from xscan.contract import Array, Geometry, Launch, Loop, ReduceGeometry, ScanGeometry
 from xscan.operators.c import pack_parameters
 from xscan.operators.dtypes import ITEMSIZE
-from xscan_opencl.device import Device
+from xscan_opencl.device import Device, Limits
 from xscan_opencl.program import pack, program
-from xscan_opencl.runtime import Call, Kernel, enqueue
+from xscan_opencl.runtime import Call, Fitted, Kernel, enqueue
 from xscan_opencl.schedule import SCRATCH, Pass, Schedule, schedule_reduction, schedule_scan
 
 
@@ -20,12 +21,12 @@ class OpenCLKernels:
     def scan(self, geometry: ScanGeometry, device: Hashable) -> Launch:
         """Schedule a scan."""
         assert isinstance(device, Device)
-        return _Passes(schedule_scan(geometry, device.limits), geometry.parameters, device)
+        return Fitted(partial(_Passes, schedule_scan, geometry, device), device)
 
     def reduce(self, geometry: ReduceGeometry, device: Hashable) -> Launch:
         """Schedule a reduction."""
         assert isinstance(device, Device)
-        return _Passes(schedule_reduction(geometry, device.limits), geometry.parameters, device)
+        return Fitted(partial(_Passes, schedule_reduction, geometry, device), device)
 
     def map(self, geometry: Geometry, device: Hashable) -> Launch:
         """Schedule an elementwise function, as scans of one element."""
@@ -47,9 +48,13 @@ kernels = OpenCLKernels()
 class _Passes:
     """The `Launch` of a schedule."""
 
-    def __init__(self, schedule: Schedule, parameters: Sequence[int], device: Device) -> None:
+    def __init__(
+        self, plan: Callable[..., Schedule], geometry: Geometry, device: Device, limits: Limits
+    ) -> None:
+        schedule = plan(geometry, limits)
         self._steps = [_Step(step, device) for step in schedule.passes]
-        self._parameters = parameters
+        self._parameters = geometry.parameters
+        self.kernels = [step.kernel for step in self._steps]
         self.scratch_bytes = schedule.scratch_bytes
         self.schedule = "; then ".join(map(str, schedule.passes))
         sweeps = [step.sweep for step in schedule.passes]

@@ -11,8 +11,9 @@ from xscan.contract import Accessor, Array, Launch, Loop, ScanGeometry, Spec
 from xscan.contract.geometry import merged
 from xscan.operators.dtypes import numpy_dtype
 from xscan.operators.operator import copying
-from xscan_opencl.device import Device, device_of, spare_queue
+from xscan_opencl.device import Device, device_of
 from xscan_opencl.engine import kernels
+from xscan_opencl.queues import spare_queue
 
 
 class OpenCLMemory:

@@ -1,17 +1,18 @@
 """Building kernels and launching them, in order with whatever else touches their arrays."""
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from importlib import resources
-from typing import Any, TypeAlias
+from types import NoneType
+from typing import Any, Protocol, TypeAlias
 
-import numpy as np
-
-from xscan.contract import Array
+from xscan.contract import Array, Launch
 from xscan.contract.cache import cached
-from xscan_opencl.device import Device
+from xscan.contract.once import built_once
+from xscan_opencl.device import Device, Limits
 
+PROGRAMS_KEPT = 256
 _OPTIONS = "-cl-std=CL1.2 -w"
 _UNCACHED = ("Portable Computing Language", "Oclgrind")
 """PoCL has its own cache, and asking for a binary makes it compile twice. Oclgrind interprets."""
@@ -19,7 +20,6 @@ _OUT_OF_ORDER = 1  # a cl_command_queue_properties bit
 _EVENTS_KEPT = 8
 """How many events an array may gather before those that a new one implies are dropped."""
 
-_building = threading.Lock()
 _recording = threading.Lock()
 
 
@@ -31,27 +31,42 @@ def read(*names: str) -> str:
 
 
 class Kernel:
-    """A `kernel` function with a one-dimensional range. It is built at its first launch."""
+    """A `kernel` function with a one-dimensional range. It is built when it is first needed."""
 
     def __init__(self, source: str, name: str, device: Device, group_size: int) -> None:
         self.source, self.name, self.device, self.group_size = source, name, device, group_size
         self._functions: dict[tuple[type, ...], _Function] = {}
 
+    def group_limit(self) -> int:
+        """Return the most work-items that a group can have, given the registers that each takes."""
+        return _group_limit(self.source, self.name, self.device)
+
     def launch(self, queue: Any, groups: int, arguments: Sequence[Any], after: list[Any]) -> Any:
         """Enqueue `groups` work-groups to run after some events, and return their event."""
         types = tuple(map(type, arguments))
-        function = self._functions.get(types) or self._build(types)
+        if (function := self._functions.get(types)) is None:
+            self._functions[types] = function = _function(
+                self.source, self.name, self.device, types
+            )
         return function(queue, groups * self.group_size, self.group_size, arguments, after)
 
-    def _build(self, types: tuple[type, ...]) -> "_Function":
-        built, source, key = self.device.built, self.source, (self.source, self.name, types)
-        with _building:
-            if source not in built:
-                built[source] = _program(source, self.device)
-            if key not in built:
-                built[key] = _Function(built[source], self.name, types)
-        self._functions[types] = built[key]
-        return self._functions[types]
+
+@built_once(PROGRAMS_KEPT)
+def _program(source: str, device: Device) -> Any:
+    return build(source, device)
+
+
+@built_once(PROGRAMS_KEPT)
+def _function(source: str, name: str, device: Device, types: tuple[type, ...]) -> "_Function":
+    return _Function(_program(source, device), name, types)
+
+
+@built_once(PROGRAMS_KEPT)
+def _group_limit(source: str, name: str, device: Device) -> int:
+    import pyopencl as cl
+
+    kernel = cl.Kernel(_program(source, device), name)
+    return int(kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device.handle))
 
 
 class _Function:
@@ -67,10 +82,9 @@ class _Function:
         self._enqueue = cl.enqueue_nd_range_kernel
         self._lock = threading.Lock()
         # `set_arg` takes longer than a launch to find that an argument goes by value.
-        self._setters = [
-            kernel._set_arg_buf if issubclass(kind, bytes | np.generic) else kernel.set_arg
-            for kind in types
-        ]
+        # Before PyOpenCL 2026.1.3 it also refuses `None`.
+        setters = {bytes: kernel._set_arg_buf, NoneType: lambda at, _: kernel._set_arg_null(at)}
+        self._setters = [setters.get(kind, kernel.set_arg) for kind in types]
 
     def __call__(
         self, queue: Any, items: int, group_size: int, arguments: Sequence[Any], after: list[Any]
@@ -82,7 +96,50 @@ class _Function:
 
 
 Call: TypeAlias = tuple[Kernel, int, Sequence[Any]]
-"""A kernel, its number of work-groups, and its arguments: buffers, `None`, NumPy scalars, bytes."""
+"""A kernel, its number of work-groups, and its arguments: buffers, `None` and bytes."""
+
+
+class Planned(Launch, Protocol):
+    """A launch that names its kernels."""
+
+    @property
+    def kernels(self) -> Sequence[Kernel]:
+        """All that it runs."""
+
+
+class Fitted:
+    """A launch that is planned again if a kernel, once built, cannot have groups of its size."""
+
+    def __init__(self, plan: Callable[[Limits], Planned], device: Device) -> None:
+        self._plan, self._limits, self._fits = plan, device.limits, False
+        self._launch = plan(device.limits)
+        self.scratch_bytes = self._launch.scratch_bytes
+
+    @property
+    def source(self) -> str:
+        """The code that is compiled."""
+        return self._launch.source
+
+    @property
+    def schedule(self) -> str:
+        """How the work is divided."""
+        return self._launch.schedule
+
+    def __call__(self, buffers: Sequence[Any], stream: Any, scratch: Any) -> None:
+        """Run."""
+        if not self._fits:
+            self._launch, self._fits = self._fit(self._launch), True
+        if self._launch.scratch_bytes > self.scratch_bytes:
+            import pyopencl.array
+
+            scratch = pyopencl.array.empty(stream, self._launch.scratch_bytes, "uint8")
+        self._launch(buffers, stream, scratch)
+
+    def _fit(self, launch: Planned) -> Planned:
+        for kernel in launch.kernels:
+            if (limit := kernel.group_limit()) < kernel.group_size:
+                return self._fit(self._plan(self._limits._replace(group_size=limit)))
+        return launch
 
 
 def enqueue(
@@ -128,7 +185,7 @@ def _record(events: list[Any], event: Any, awaited: list[Any]) -> None:
         events.append(event)
 
 
-def _program(source: str, device: Device) -> Any:
+def build(source: str, device: Device) -> Any:
     """Build a program, through the cache of binaries."""
     import pyopencl as cl
 

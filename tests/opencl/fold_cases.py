@@ -15,7 +15,8 @@ import xscan
 from tests.opencl import ssd_cases
 from xscan.conformance.reference import compose
 from xscan_opencl import backend, tiling
-from xscan_opencl.device import Limits, default_queue, device_of
+from xscan_opencl.device import Limits, device_of
+from xscan_opencl.queues import default_queue
 
 H100 = Limits(cpu=False, compute_units=132, group_size=1024, local_bytes=48 << 10, float64=True)
 TOY_GPU = H100._replace(compute_units=1, group_size=8)
@@ -25,10 +26,18 @@ TOY_TUNING |= {"GROUP_SIZE": 8, "ITEMS_TO_FILL": 24, "SHORT_CHAIN": 2}
 TOY_TUNING |= {"RUN": 4, "LANE_BYTES": 32, "INTERLEAVED_LANES": 4, "DEPTH": 5}
 
 
+def new_queue():
+    """Return a queue in a new context."""
+    context = cl.Context([default_queue().device])
+    queue = cl.CommandQueue(context)
+    device_of(queue)  # It keeps the context alive, as a queue does not on Intel's runtime.
+    return queue
+
+
 @contextlib.contextmanager
 def pretending(limits, **tuning):
     """Yield a queue in a new context, whose device is scheduled for as if it had `limits`."""
-    queue = cl.CommandQueue(cl.Context([default_queue().device]))
+    queue = new_queue()
     device = device_of(queue)
     device.limits = limits
     with mock.patch.dict(vars(tiling), tuning):

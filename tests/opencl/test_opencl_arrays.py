@@ -13,10 +13,11 @@ import pyopencl.tools
 import pytest
 
 import xscan
-from tests.opencl.fold_cases import assert_equal, integers, pretending, put
+from tests.opencl.fold_cases import assert_equal, integers, new_queue, pretending, put
 from xscan_opencl import backend, runtime
-from xscan_opencl.device import default_queue, device_of
+from xscan_opencl.device import QUEUES_KEPT, device_of
 from xscan_opencl.pool import Pool
+from xscan_opencl.queues import default_queue
 
 VALUES = integers((6, 10), dtype=np.int64)
 
@@ -49,6 +50,15 @@ def test_views_are_read_where_they_lie(queue, view):
     x = put(queue, VALUES)[view]
     assert_equal([x, xscan.cumulative_sum(x, axis=0)], [VALUES[view], VALUES[view].cumsum(0)])
     assert xscan.explain(xscan.cumulative_sum, x, axis=0).copies == 0
+
+
+def test_forty_axes(queue):
+    values = integers((2, 1, 1, 1) * 10, dtype=np.int64)
+    x, order = put(queue, values), np.random.default_rng(0).permutation(40).tolist()
+    x, values = x.transpose(order), values.transpose(order)
+    axis = order.index(8)
+    assert_equal([x, xscan.cumulative_sum(x, axis=axis)], [values, values.cumsum(axis)])
+    assert_equal([xscan.sum(x, axis=tuple(range(0, 40, 2)))], [values.sum(tuple(range(0, 40, 2)))])
 
 
 def test_a_sparse_view_is_fetched(queue):
@@ -173,7 +183,7 @@ def test_events_do_not_pile_up(queue):
 
 
 def test_two_contexts_work_apart_and_do_not_mix(queue):
-    elsewhere = cl.CommandQueue(cl.Context([queue.device]))
+    elsewhere = new_queue()
     here, there = put(queue, VALUES), put(elsewhere, VALUES)
     for x in (here, there):
         result = xscan.cumulative_sum(x, axis=0)
@@ -209,7 +219,7 @@ def test_a_device_without_float64_says_so(queue):
         assert xscan.logsumexp(x).dtype == np.float32
         for function in (xscan.cumulative_sum, xscan.prod, xscan.logsumexp):
             source = xscan.explain(function, put(limited, np.ones(3, np.float32))).source
-            assert "const double" not in source
+            assert "const double v" not in source
         for refused in (
             lambda: put(limited, np.ones(3)),
             lambda: xscan.sum(cla.to_device(limited, np.ones(3))),
@@ -241,7 +251,7 @@ def test_binaries_are_cached_and_a_bad_one_costs_a_compile(queue, tmp_path, monk
     monkeypatch.setattr(runtime, "_UNCACHED", ())
 
     def run_in_a_new_context():
-        x = put(cl.CommandQueue(cl.Context([queue.device])), VALUES)
+        x = put(new_queue(), VALUES)
         assert_equal([xscan.cumulative_sum(x, axis=0)], [VALUES.cumsum(0)])
         (file,) = tmp_path.iterdir()
         return file, file.stat().st_ino
@@ -256,10 +266,10 @@ def test_binaries_are_cached_and_a_bad_one_costs_a_compile(queue, tmp_path, monk
 
 def test_a_context_that_is_no_longer_used_is_let_go(queue):
     def device_of_a_new_context():
-        return weakref.ref(device_of(cl.CommandQueue(cl.Context([queue.device]))))
+        return weakref.ref(device_of(new_queue()))
 
     first = device_of_a_new_context()
-    for _ in range(device_of.cache_info().maxsize):
+    for _ in range(QUEUES_KEPT):
         device_of(cl.CommandQueue(queue.context))
     gc.collect()
     assert first() is None

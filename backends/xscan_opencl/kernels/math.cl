@@ -11,15 +11,31 @@ INLINE float decay(float x) { return exp2(x * M_LOG2E_F); }
 // On a CPU a library function may be a real call, which is slow and keeps its loop from being
 // vectorised. These are inlined.
 
-#if defined(__clang__) && (defined(__FMA__) || defined(__aarch64__))
-#undef fma
+#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
 #undef fabs
 #undef copysign
 #define BY_TYPE(name, x, ...) \
   __builtin_choose_expr(sizeof(x) == 4, name##f(__VA_ARGS__), name(__VA_ARGS__))
-#define fma(x, y, z) BY_TYPE(__builtin_fma, x, x, y, z)
 #define fabs(x) BY_TYPE(__builtin_fabs, x, x)
 #define copysign(x, y) BY_TYPE(__builtin_copysign, x, x, y)
+#if defined(__FMA__) || defined(__aarch64__)
+#undef fma
+#define fma(x, y, z) BY_TYPE(__builtin_fma, x, x, y, z)
+#elif defined(cl_khr_fp64)
+#undef fma
+#define fma(x, y, z) BY_TYPE(unfused, x, x, y, z)
+
+// These may round twice, but like `fma` they find the error of a product exactly.
+INLINE float unfusedf(float x, float y, float z) { return (double)x * y + z; }
+
+INLINE double upper_half(double x) { return as_double(as_long(x) + (1 << 26) & -(1L << 27)); }
+
+INLINE double unfused(double x, double y, double z) {
+  const double x1 = upper_half(x), x0 = x - x1, y1 = upper_half(y), y0 = y - y1, product = x * y;
+  const double error = x1 * y1 - product + x1 * y0 + x0 * y1 + x0 * y0;
+  return error != 0 && fabs(error) < INFINITY ? product + z + error : product + z;
+}
+#endif
 #endif
 
 INLINE float decay(float x) {

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from xscan.contract import Launch
 from xscan.contract.rounding import ceil_div
 from xscan.layers.ssd.problem import SSDProblem, SSDSizes
 from xscan_opencl import runtime
+from xscan_opencl.device import Limits
 from xscan_opencl.ssd import schedules
 from xscan_opencl.ssd.layer import Layer
 
@@ -19,19 +21,26 @@ class _Launch:
     layer: Layer
     source: str
     schedule: str
-    kernels: Sequence[tuple[runtime.Kernel, int]]
+    steps: Sequence[tuple[runtime.Kernel, int]]
     """Each with its number of work-groups."""
     parts: int | None = None
     """Given for the kernels that take scratch memory and a number of parts."""
     scratch_bytes: int = 0
 
+    @property
+    def kernels(self) -> list[runtime.Kernel]:
+        return [kernel for kernel, _ in self.steps]
+
     def __call__(self, buffers: Sequence[Any], stream: Any, scratch: Any) -> None:
         arguments = self.layer.arguments(buffers)
         if self.parts is not None:
-            arguments += [None if scratch is None else scratch.base_data, np.uint32(self.parts)]
+            arguments += [
+                None if scratch is None else scratch.base_data,
+                np.uint32(self.parts).tobytes(),
+            ]
         runtime.enqueue(
             stream,
-            [(kernel, groups, arguments) for kernel, groups in self.kernels if groups],
+            [(kernel, groups, arguments) for kernel, groups in self.steps if groups],
             read=[x for x in buffers[:-2] if x is not None],
             written=[x for x in (*buffers[-2:], scratch) if x is not None],
         )
@@ -39,11 +48,15 @@ class _Launch:
 
 def forward(problem: SSDProblem) -> Launch:
     """Schedule a whole sequence."""
-    layer, sizes = Layer(problem), problem.sizes
-    device, limits = layer.device, layer.device.limits
+    layer = Layer(problem)
+    return runtime.Fitted(partial(_by_tiles, layer, problem.sizes), layer.device)
+
+
+def _by_tiles(layer: Layer, sizes: SSDSizes, limits: Limits) -> _Launch:
+    device = layer.device
     tiling = schedules.tiling(sizes, layer.itemsize, limits)
     if tiling is None:
-        return _by_rows(layer, sizes, sizes.states)
+        return _by_rows(layer, sizes, sizes.states, limits)
     parts, blocks = schedules.parts(sizes, tiling, layer.itemsize, limits), tiling.blocks(sizes)
     source = layer.source(
         ("ssd_tile.cl", "ssd_walk.cl"),
@@ -69,11 +82,12 @@ def forward(problem: SSDProblem) -> Launch:
 
 def step(problem: SSDProblem) -> Launch:
     """Schedule one token."""
-    return _by_rows(Layer(problem), problem.sizes, problem.sizes.batch)
+    layer, sizes = Layer(problem), problem.sizes
+    return runtime.Fitted(partial(_by_rows, layer, sizes, sizes.batch), layer.device)
 
 
-def _by_rows(layer: Layer, sizes: SSDSizes, sequences: int) -> Launch:
-    rows = schedules.rows(sizes, layer.device.limits)
+def _by_rows(layer: Layer, sizes: SSDSizes, sequences: int, limits: Limits) -> _Launch:
+    rows = schedules.rows(sizes, limits)
     streamed = ("B", "C", "initial", "final")
     source = layer.source(["ssd_rows.cl"], streamed, ITEMS=rows.items, LANES=rows.lanes)
     groups = rows.blocks(sizes, sequences)
