@@ -1,7 +1,6 @@
 """NumPy's arrays: how they are described, allocated and addressed."""
 
 import ctypes
-import sys
 from collections.abc import Hashable
 from typing import Any
 
@@ -18,16 +17,9 @@ _DATA_FIELD = object.__basicsize__
 """The data pointer follows the object header: part of NumPy's C ABI."""
 
 
-def _address_by_interface(x: NDArray[Any]) -> int:
-    return int(x.__array_interface__["data"][0])
-
-
-def _address_by_field(x: NDArray[Any]) -> int:
+def address(x: NDArray[Any]) -> int:
+    """Return where the first element is. The array interface takes as long as a short scan."""
     return _word_at(id(x) + _DATA_FIELD).value
-
-
-# Building the array interface takes as long as scanning a thousand elements.
-address = _address_by_field if sys.implementation.name == "cpython" else _address_by_interface
 
 
 class HostMemory:

@@ -22,9 +22,6 @@ Kernel: TypeAlias = Callable[[bytes, int, int, int], None]
 The arguments are packed 64-bit words. The call releases the GIL.
 """
 
-KERNELS_KEPT = 512
-"""Beyond those that plans hold. Each takes a few of the 65,530 mappings that Linux allows."""
-
 PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 
 # Kernels arrive vectorised and unrolled as they should be, so only these cheap passes run.

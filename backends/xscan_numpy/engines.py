@@ -5,8 +5,8 @@ from typing import Any
 
 from xscan.contract import Geometry, Launch, Loop, ReduceGeometry, ScanGeometry
 from xscan.contract.once import lazy_property
-from xscan_numpy import compiler, schedule
-from xscan_numpy.launch import FoldLaunch
+from xscan_numpy import compiler, reduce, scan
+from xscan_numpy.fold.launch import FoldLaunch
 
 
 class CPUKernels:
@@ -16,12 +16,12 @@ class CPUKernels:
 
     def scan(self, geometry: ScanGeometry, device: Hashable) -> Launch:
         """Schedule a scan."""
-        passes = schedule.scan(geometry, compiler.target().vector_bytes)
+        passes = scan.schedule(geometry, compiler.target().vector_bytes)
         return FoldLaunch(passes, geometry.parameters)
 
     def reduce(self, geometry: ReduceGeometry, device: Hashable) -> Launch:
         """Schedule a reduction."""
-        passes = schedule.reduce(geometry, compiler.target().vector_bytes)
+        passes = reduce.schedule(geometry, compiler.target().vector_bytes)
         return FoldLaunch(passes, geometry.parameters)
 
     def map(self, geometry: Geometry, device: Hashable) -> Launch:
@@ -33,6 +33,6 @@ class CPUKernels:
     @lazy_property
     def layers(self) -> Mapping[str, Callable[[Any], Launch]]:
         """The planner of each layer."""
-        from xscan_numpy import ssd
+        from xscan_numpy.layers import ssd
 
-        return {"ssd": ssd.forward, "ssd_step": ssd.step, "ssd_backward": ssd.backward}
+        return ssd.PLANNERS

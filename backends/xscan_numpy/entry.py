@@ -1,26 +1,36 @@
 """A kernel's entry point, which makes its results the same on any thread."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, Protocol
 
+from xscan.contract.once import built_once
 from xscan_numpy import compiler
-from xscan_numpy.ir import POINTER, WORD, Function, Module, Type, Value
+from xscan_numpy.ir import POINTER, WORD, Function, Module, Type
 
 _DEFAULT_MXCSR = 0x1F80
 
 
-def kernel_source(write: Callable[[Function], None]) -> str:
-    """Return the IR of a `compiler.Kernel`, whose body is written by a function."""
+class Variant(Protocol):
+    """All that a kernel's code depends on. It must hash."""
 
-    def body(f: Function, *_: Value) -> list[Value]:
-        write(f)
-        return []
+    def write(self, f: Function, /) -> None:
+        """Write the body of a `compiler.Kernel`."""
 
+
+def source(variant: Variant) -> str:
+    """Return a kernel's LLVM IR."""
     f = Function(Module(), (POINTER, WORD, WORD, WORD))
-    with _default_float_mode(f):
-        f.call("tasks", body, *f.parameters, inline=False)  # No arithmetic can move out of a call.
+    with _default_float_mode(f):  # No arithmetic can move out of a call.
+        f.call("tasks", lambda body, *_: variant.write(body), *f.parameters, inline=False)
     f.close("kernel")
     return str(f.module)
+
+
+@built_once(512)  # Each takes a few of the 65,530 mappings that Linux allows.
+def compiled(variant: Variant) -> Any:
+    """Return a `compiler.Kernel`."""
+    return compiler.load(source(variant))
 
 
 @contextmanager

@@ -11,9 +11,8 @@ import os
 import queue
 import sys
 import threading
-from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from xscan.contract.once import built_once
 from xscan.contract.rounding import ceil_div
@@ -34,14 +33,6 @@ class _Job(ctypes.Structure):
         ("kernel", compiler.PROTOTYPE),
         ("arguments", ctypes.c_char_p),
     )
-
-
-class _Native(NamedTuple):
-    """The functions of pool.ll."""
-
-    work: Callable[[_Job, int, int], int]
-    help: Callable[[_Job, int, int], int]
-    dismiss: Callable[[_Job], None]
 
 
 class _Helpers:
@@ -68,7 +59,7 @@ class _Helpers:
 
     def _serve(self) -> None:
         while True:
-            _native().help(*self._invitations.get(), _UNLIMITED)
+            _native("help")(*self._invitations.get(), _UNLIMITED)
 
 
 _helpers = _Helpers()
@@ -106,7 +97,7 @@ def run(
     if tasks <= grain:
         kernel(arguments, 0, tasks, 0)
         return
-    work, _, dismiss = _native()
+    work, _, dismiss = map(_native, ("work", "help", "dismiss"))
     count = min(threads(), workers or tasks, ceil_div(tasks, grain))
     job = _Job(0, 0, tasks, grain, kernel, arguments)
     # Only the main thread handles signals, so no other need come back for the GIL.
@@ -120,15 +111,12 @@ def run(
 
 
 @functools.cache
-@built_once(1)
-def _native() -> _Native:
+@built_once(None)
+def _native(name: str) -> Any:
+    """Return a function of pool.ll."""
     source = Path(__file__).with_suffix(".ll").read_text()
     if sys.platform == "win32":
         source = source.replace("@sched_yield", "@SwitchToThread")
     job, word = ctypes.POINTER(_Job), ctypes.c_int64
-    working, dismissing = ctypes.CFUNCTYPE(word, job, word, word), ctypes.CFUNCTYPE(None, job)
-    return _Native(
-        compiler.load(source, "work", working),
-        compiler.load(source, "help", working),
-        compiler.load(source, "dismiss", dismissing),
-    )
+    signature = (None, job) if name == "dismiss" else (word, job, word, word)
+    return compiler.load(source, name, ctypes.CFUNCTYPE(*signature))

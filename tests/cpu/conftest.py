@@ -1,7 +1,7 @@
 import pytest
 
 from xscan.frontend import calls
-from xscan_numpy import compiler, launch
+from xscan_numpy import compiler, entry
 
 
 @pytest.fixture
@@ -9,7 +9,7 @@ def forget_plans():
     """Keep no plan or kernel from before the test, nor for after it."""
 
     def forget(plans=True):
-        launch._compiled.cache_clear()
+        entry.compiled.cache_clear()
         if plans:
             calls._prepare.cache_clear()
 

@@ -11,7 +11,7 @@ import pytest
 import xscan
 from xscan.conformance import layer
 from xscan.layers.ssd.problem import SSDSizes
-from xscan_numpy.ssd import schedules
+from xscan_numpy.layers.ssd import partition
 
 SIZES = [
     SSDSizes(b, L, G * heads, P, G, N, b)
@@ -36,11 +36,11 @@ def widened(x, columns):
 @pytest.mark.parametrize("threads", [1, 2, 64])
 def test_tasks_cover_every_head_and_token_and_stay_short(threads):
     for sizes in SIZES:
-        for division in schedules.forward(sizes, threads), schedules.backward(sizes):
+        for division in partition.forward(sizes, threads), partition.backward(sizes):
             group_heads = sizes.heads // sizes.groups
             assert 0 <= division.blocks * division.heads - group_heads < division.heads
             assert division.tasks == sizes.states * sizes.groups * division.blocks
-            assert division.window % schedules.CHUNK == 0
+            assert division.window % partition.CHUNK == 0
             assert len(division.windows(sizes)) * division.window >= sizes.length
             assert division.window * division.heads * sizes.head_size * sizes.state_size <= 1 << 28
             assert 1 <= division.workers(threads) <= threads
@@ -48,7 +48,7 @@ def test_tasks_cover_every_head_and_token_and_stay_short(threads):
 
 @pytest.mark.parametrize("threads", [2, 3, 4, 8, 12])
 def test_one_sequence_is_shared_evenly(threads):
-    assert schedules.forward(SSDSizes(1, 2048, 24, 64, 1, 128, 1), threads).tasks % threads == 0
+    assert partition.forward(SSDSizes(1, 2048, 24, 64, 1, 128, 1), threads).tasks % threads == 0
 
 
 def test_neither_threads_nor_windows_change_a_bit(monkeypatch):
@@ -59,8 +59,8 @@ def test_neither_threads_nor_windows_change_a_bit(monkeypatch):
     seen = set()
     for threads, most_work in (1, 1), (3, 1 << 19), (16, 1 << 17):
         monkeypatch.setenv("XSCAN_NUM_THREADS", str(threads))
-        monkeypatch.setattr(schedules, "_LEAST_WORK", 1)
-        monkeypatch.setattr(schedules, "_MOST_WORK", most_work)
+        monkeypatch.setattr(partition, "_LEAST_WORK", 1)
+        monkeypatch.setattr(partition, "_MOST_WORK", most_work)
         arguments["x"] = widened(arguments["x"], threads)
         operands, options = layer.positional(arguments)
         seen.add(xscan.explain(xscan.ssd, *operands, **options).schedule)
@@ -94,7 +94,7 @@ def test_a_nan_does_not_get_past_an_infinite_decay():
 def test_a_decay_is_rounded_once_for_each_chunk_not_each_token():
     arguments = layer.ones(20_000, A=-1e-4, x=0, initial_state=1)
     _, expected = layer.expected(arguments)
-    roundings = 20_000 / schedules.CHUNK
+    roundings = 20_000 / partition.CHUNK
     assert ssd(arguments).state == pytest.approx(expected, rel=roundings * 2.0**-24)
 
 

@@ -7,8 +7,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from xscan_numpy import casts, compiler, elementary
-from xscan_numpy.ir import POINTER, WORD, Function, Module, Type
+from xscan_numpy import compiler
+from xscan_numpy.ir import POINTER, WORD, Function, Module, Type, casts, elementary
 
 LANES = 8
 

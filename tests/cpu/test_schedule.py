@@ -12,7 +12,8 @@ from xscan.conformance.reference import compose
 from xscan.contract import Accessor, Loop, ReduceGeometry, ScanGeometry
 from xscan.operators import builtin
 from xscan.operators.recipe import Feed, build
-from xscan_numpy import schedule, tiling
+from xscan_numpy import reduce, scan
+from xscan_numpy.fold import tiling
 
 
 def summing(dtype, outer, length, inner, scans=True, vector_bytes=64):
@@ -28,8 +29,8 @@ def summing(dtype, outer, length, inner, scans=True, vector_bytes=64):
     if scans:
         axis = Loop(length, (inner, inner))
         geometry = ScanGeometry(**shared, axis=axis, exclusive=False, readable=length)
-        return schedule.scan(geometry, vector_bytes)
-    return schedule.reduce(ReduceGeometry(**shared, axes=(Loop(length, (inner, 0)),)), vector_bytes)
+        return scan.schedule(geometry, vector_bytes)
+    return reduce.schedule(ReduceGeometry(**shared, axes=(Loop(length, (inner, 0)),)), vector_bytes)
 
 
 @pytest.mark.parametrize(
@@ -61,7 +62,7 @@ def test_large_problems_are_shared_out_with_little_scratch(dtype, scans, vector_
         if 1 << 23 < size < 1 << 36:
             main = passes[-1 if scans else 0]
             assert main.tiles >= 8, shape
-            assert math.prod(cut.step for cut in main.cuts) <= 1 << 27, shape
+            assert math.prod(split.step for split in main.splits) <= 1 << 27, shape
 
 
 def test_scratch_is_bounded_at_any_size():
@@ -69,8 +70,8 @@ def test_scratch_is_bounded_at_any_size():
 
 
 def test_float64_chains_are_short():
-    for sweep in summing("float64", 1, 1 << 27, 100).passes:
-        assert sweep.cuts[1].step <= 8192 * (1 if sweep.variant.scans else 8)
+    for each in summing("float64", 1, 1 << 27, 100).passes:
+        assert each.splits[1].step <= 8192 * (1 if each.variant.scans else 8)
 
 
 @pytest.fixture

@@ -29,7 +29,7 @@ def test_fork_after_use(tmp_path):
         ("llvmlite.binding.targets", "<module>"),
         ("llvmlite.binding.ffi", "__exit__"),
         ("xscan_numpy.compiler", "object_code"),
-        ("xscan_numpy.ssd.stepwise", "<module>"),
+        ("xscan_numpy.layers.ssd.stepwise", "<module>"),
     ],
     ids=" ".join,
 )

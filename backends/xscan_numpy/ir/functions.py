@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from xscan.operators import DType, dtypes
 from xscan_numpy.ir.values import POINTER, WORD, Operand, Type, Value, Variable
 
+Results = Sequence[Value] | None
+
 
 class Module:
     """The functions of one kernel. `str` gives its source."""
@@ -43,12 +45,12 @@ class Function:
         self.module.texts[name] = "\n".join([header, *self._frame, *self._body, "}\n"])
 
     def call(
-        self, name: str, body: Callable[..., Sequence[Value]], *arguments: Value, inline: bool
+        self, name: str, body: Callable[..., Results], *arguments: Value, inline: bool
     ) -> list[Value]:
         """Call a private function, which `body(function, *parameters)` writes at its first use."""
         if name not in self.module.results:
             callee = Function(self.module, [argument.type for argument in arguments])
-            results = body(callee, *callee.parameters)
+            results = body(callee, *callee.parameters) or ()
             callee.close(name, results, "alwaysinline" if inline else "noinline")
         kinds = self.module.results[name]
         record = _record(kinds)
@@ -118,20 +120,17 @@ class Function:
         self._enter(after)
 
     def either(
-        self,
-        condition: Value,
-        usual: Callable[[], Sequence[Value]],
-        otherwise: Callable[[], Sequence[Value]],
+        self, condition: Value, usual: Callable[[], Results], otherwise: Callable[[], Results]
     ) -> list[Value]:
         """Run one of two branches, and return its values. The code favours the first."""
         labels, after = (self._fresh("usual"), self._fresh("otherwise")), self._fresh("after")
         weights = '!prof !{!"branch_weights", i32 64, i32 1}'
         self.emit(f"br {condition}, label %{labels[0]}, label %{labels[1]}, {weights}")
         self._body.append(f"{labels[0]}:")
-        results = Variable(*usual())
+        results = Variable(*usual() or ())
         self.emit(f"br label %{after}")
         self._body.append(f"{labels[1]}:")
-        results.set(*otherwise())
+        results.set(*otherwise() or ())
         self._enter(after)
         return results.get()
 

@@ -159,6 +159,11 @@ class Value:
         self.function.emit(f"store {value}, {self}, align 1")
 
 
+def mad(a: Value, b: Operand, c: Operand) -> Value:
+    """Return a * b + c, fused where the processor can."""
+    return a.intrinsic("fmuladd", b, c)
+
+
 class Variable:
     """Some values that can be assigned to, together. They end up in registers."""
 

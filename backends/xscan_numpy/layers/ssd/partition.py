@@ -24,7 +24,7 @@ _BACKWARD_HEADS = 8
 _BACKWARD_TASKS = 8
 
 
-class Division(NamedTuple):
+class Partition(NamedTuple):
     """The tasks of one window."""
 
     heads: int
@@ -45,7 +45,7 @@ class Division(NamedTuple):
         return range(max(1, ceil_div(sizes.length, self.window)))
 
 
-def forward(sizes: SSDSizes, threads: int) -> Division:
+def forward(sizes: SSDSizes, threads: int) -> Partition:
     """Keep the threads evenly busy. The results are the same however the heads are shared out."""
 
     def time(heads: int) -> float:
@@ -55,24 +55,24 @@ def forward(sizes: SSDSizes, threads: int) -> Division:
     return _divide(sizes, heads, _MOST_WORK // (heads * _head_work(sizes)))
 
 
-def backward(sizes: SSDSizes) -> Division:
+def backward(sizes: SSDSizes) -> Partition:
     """Divide by the sizes alone, since the blocks group the sums that make dB and dC."""
     heads = min(sizes.states * sizes.heads // _BACKWARD_TASKS, _BACKWARD_HEADS, _most_heads(sizes))
     return _divide(sizes, max(heads, 1), _BACKWARD_WINDOW)
 
 
-def step(sizes: SSDSizes) -> Division:
+def step(sizes: SSDSizes) -> Partition:
     """Make a task of each head."""
     grain = ceil_div(_LEAST_WORK, _STEP_COST * _head_work(sizes))
-    return Division(1, sizes.heads // sizes.groups, sizes.batch * sizes.heads, grain, CHUNK)
+    return Partition(1, sizes.heads // sizes.groups, sizes.batch * sizes.heads, grain, CHUNK)
 
 
-def _divide(sizes: SSDSizes, heads: int, window: int) -> Division:
+def _divide(sizes: SSDSizes, heads: int, window: int) -> Partition:
     blocks = ceil_div(sizes.heads, sizes.groups * heads)
     window = max(1, min(window // CHUNK, ceil_div(sizes.length, CHUNK))) * CHUNK
     tokens = min(sizes.batch * sizes.length // max(sizes.states, 1), window)
     grain = ceil_div(_LEAST_WORK, heads * _head_work(sizes) * (tokens + 8))
-    return Division(heads, blocks, sizes.states * sizes.groups * blocks, grain, window)
+    return Partition(heads, blocks, sizes.states * sizes.groups * blocks, grain, window)
 
 
 def _most_heads(sizes: SSDSizes) -> int:

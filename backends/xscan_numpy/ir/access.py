@@ -11,8 +11,8 @@ from typing import TypeAlias
 from xscan.operators import DType, dtypes
 from xscan.operators.lowering import real_parts
 from xscan_numpy import compiler
-from xscan_numpy.casts import cast
 from xscan_numpy.ir import FLAG, Function, Type, Value
+from xscan_numpy.ir.casts import cast
 
 _Order: TypeAlias = Callable[[Value], Value]
 
@@ -65,13 +65,12 @@ def store(
     order = [part * lanes + lane for lane in range(lanes) for part in range(len(values))]
     raw = cast(values[0].shuffle(order, values[-1]), element.dtype)
 
-    def neighbours(start: Value, mask: Value | None, order: _Order) -> list[Value]:
+    def neighbours(start: Value, mask: Value | None, order: _Order) -> None:
         if mask is None:
             start.store(order(raw))
         else:
             name = f"llvm.masked.store.{raw.type.suffix}.p0"
             f.external(name, None, order(raw), start, _unaligned(f), mask)
-        return []
 
     def apart() -> list[Value]:
         scatter = functools.partial(_scatter, dtype, lanes)
@@ -97,7 +96,7 @@ def _by_layout(
     stride: Value,
     count: Value,
     lanes: int,
-    neighbours: Callable[[Value, Value | None, _Order], list[Value]],
+    neighbours: Callable[[Value, Value | None, _Order], list[Value] | None],
     apart: Callable[[], list[Value]],
 ) -> list[Value]:
     """Branch to `neighbours(lowest address, mask, order of the lanes)`, or else to `apart`."""
@@ -108,7 +107,7 @@ def _by_layout(
         starts = range(vector.lanes - width, -1, -width)
         return vector.shuffle(start + part for start in starts for part in range(width))
 
-    def adjacent(start: Value, order: _Order) -> list[Value]:
+    def adjacent(start: Value, order: _Order) -> list[Value] | None:
         if not can_mask:
             return neighbours(start, None, order)
         return f.either(
@@ -170,19 +169,17 @@ def _scatter(
 ) -> list[Value]:
     element = stored(dtype)
 
-    def unrolled() -> list[Value]:
+    def unrolled() -> None:
         for lane in range(lanes):
             one = raw.shuffle(range(lane * element.lanes, (lane + 1) * element.lanes))
             pointer.offset(stride * lane, element).store(one)
-        return []
 
-    def staged() -> list[Value]:
+    def staged() -> None:
         staging = f.stack(raw.type)
         staging.store(raw)
         with f.loop(0, count) as lane:
             one = staging.offset(lane, element).load(element)
             pointer.offset(stride * lane, element).store(one)
-        return []
 
     return f.either(count.equals(lanes), unrolled, staged)
 

@@ -6,9 +6,8 @@ import operator
 from collections.abc import Callable, Sequence
 
 from xscan.operators import Graph, Node, dtypes
-from xscan_numpy import elementary
-from xscan_numpy.casts import cast
-from xscan_numpy.ir import Function, Type, Value, Variable
+from xscan_numpy.ir import Function, Type, Value, Variable, elementary
+from xscan_numpy.ir.casts import cast
 
 _INLINE_COST = 160
 """A graph that costs more is compiled once and called, which bounds the time to compile it."""

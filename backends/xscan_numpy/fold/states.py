@@ -10,20 +10,19 @@ from typing import TypeAlias
 from xscan.operators import DType, Graph, Operator
 from xscan.operators.dtypes import ITEMSIZE
 from xscan.operators.lowering import lower, real_parts
-from xscan_numpy import access, printer
-from xscan_numpy.casts import cast
-from xscan_numpy.ir import Function, Type, Value
-from xscan_numpy.tiles import Cursor, Span, Variant
+from xscan_numpy.fold.tiles import Cursor, Span, Variant
+from xscan_numpy.ir import Function, Type, Value, access, printer
+from xscan_numpy.ir.casts import cast
 
 State: TypeAlias = list[Value]
 
-_SHELF_BYTES = 1 << 14
+_BUFFER_BYTES = 1 << 14
 
 
-def shelf_lines(operator: Operator, lanes: int) -> int:
-    """Return the number of lines whose totals fit on a `Shelf`: a multiple of the lanes."""
+def buffered_lines(operator: Operator, lanes: int) -> int:
+    """Return the number of lines whose totals fit on a `StateBuffer`: a multiple of the lanes."""
     size = sum(ITEMSIZE[dtype] for dtype in (operator.wide or operator).state)
-    return max(_SHELF_BYTES // (size * lanes), 1) * lanes
+    return max(_BUFFER_BYTES // (size * lanes), 1) * lanes
 
 
 def choose(mask: Value, chosen: State, otherwise: State) -> State:
@@ -36,7 +35,7 @@ def lane_of(state: State, number: Value | int) -> State:
     return [member.lane(number) for member in state]
 
 
-class Algebra:
+class Fold:
     """Writes an operator's graphs into a function."""
 
     def __init__(self, f: Function, variant: Variant, parameters: Sequence[Value]) -> None:
@@ -47,8 +46,8 @@ class Algebra:
         self.total_dtypes = real_parts(self._wide.state)
         self.inputs = range(len(operator.inputs))
         self.outputs = range(self.inputs.stop, self.inputs.stop + len(operator.outputs))
-        tracks = len(variant.dtypes)
-        self.carries = range(tracks - len(operator.state) * variant.carried, tracks)
+        accessors = len(variant.dtypes)
+        self.carries = range(accessors - len(operator.state) * variant.carried, accessors)
         self.seeds = range(self.outputs.stop, self.carries.start)
 
     def apply(self, name: str, arguments: Sequence[Value], lanes: int) -> list[Value]:
@@ -92,33 +91,33 @@ class Algebra:
         return printer.apply(self.f, name, lowered, arguments, self._parameters, lanes)
 
 
-class Shelf:
+class StateBuffer:
     """A row of states or totals on the stack."""
 
     def __init__(
-        self, algebra: Algebra, dtypes: Sequence[DType], places: int, kept: Iterable[int]
+        self, fold: Fold, dtypes: Sequence[DType], places: int, kept: Iterable[int]
     ) -> None:
-        self._f, self._lanes, self._dtypes = algebra.f, algebra.lanes, dtypes
+        self._f, self._lanes, self._dtypes = fold.f, fold.lanes, dtypes
         self._rows: dict[int, tuple[Value, DType]] = {}
         for member in sorted(kept):
-            kind = access.stored(dtypes[member], algebra.lanes)
-            self._rows[member] = algebra.f.stack(kind, places // algebra.lanes), kind.dtype
+            kind = access.stored(dtypes[member], fold.lanes)
+            self._rows[member] = fold.f.stack(kind, places // fold.lanes), kind.dtype
 
     @classmethod
-    def of_totals(cls, algebra: Algebra) -> "Shelf":
+    def of_totals(cls, fold: Fold) -> "StateBuffer":
         """Return room for the total of each line of a tile.
 
         Members that no output can depend on are not kept, so they are not computed either: the
         product of a recurrence's factors, say, which would linger among the slow subnormals.
         """
-        lines = shelf_lines(algebra.operator, algebra.lanes)
-        return cls(algebra, algebra.total_dtypes, lines, _needed(algebra.operator))
+        lines = buffered_lines(fold.operator, fold.lanes)
+        return cls(fold, fold.total_dtypes, lines, _needed(fold.operator))
 
     @classmethod
-    def of_states(cls, algebra: Algebra, vectors: int) -> "Shelf":
+    def of_states(cls, fold: Fold, vectors: int) -> "StateBuffer":
         """Return room for some vectors of states."""
-        dtypes = real_parts(algebra.operator.state)
-        return cls(algebra, dtypes, vectors * algebra.lanes, range(len(dtypes)))
+        dtypes = real_parts(fold.operator.state)
+        return cls(fold, dtypes, vectors * fold.lanes, range(len(dtypes)))
 
     def get(self, place: Value) -> State:
         """Return a vector's worth."""

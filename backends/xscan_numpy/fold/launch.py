@@ -3,17 +3,19 @@
 import struct
 from collections.abc import Sequence
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
-from xscan.contract.once import built_once, lazy_property
+from xscan.contract.once import lazy_property
 from xscan.contract.rounding import ceil_div
-from xscan_numpy import compiler, pool, reduce, scan
-from xscan_numpy.entry import kernel_source
+from xscan_numpy import pool
+from xscan_numpy.entry import compiled, source
+from xscan_numpy.fold.schedule import Schedule
+from xscan_numpy.fold.states import Fold
+from xscan_numpy.fold.tiles import Arguments, Pass, Variant
+from xscan_numpy.fold.tiling import cost
 from xscan_numpy.ir import Function
-from xscan_numpy.schedule import Schedule
-from xscan_numpy.states import Algebra
-from xscan_numpy.tiles import Arguments, Pass, Variant
-from xscan_numpy.tiling import cost
+from xscan_numpy.reduce import kernel as reduce
+from xscan_numpy.scan import kernel as scan
 
 _LEAST_GRAIN, _MOST_GRAIN = 1 << 19, 1 << 24
 """The work that a thread claims at once, in elements times their cost.
@@ -24,35 +26,28 @@ threads seldom fault on the same one.
 _CLAIMS_PER_THREAD = 8
 
 
-def source(variant: Variant) -> str:
-    """Return a kernel's LLVM IR."""
+class _Kernel(NamedTuple):
+    variant: Variant
 
-    def write(f: Function) -> None:
+    def write(self, f: Function) -> None:
         words, start, stop, _ = f.parameters
-        arguments = Arguments(f, variant, words)
-        engine = scan if variant.scans else reduce
+        arguments = Arguments(f, self.variant, words)
+        kernel = scan if self.variant.scans else reduce
         with f.loop(start, stop) as task:
-            fold = engine.across if variant.across else engine.along
-            fold(Algebra(f, variant, arguments.parameters), arguments.tile(task))
-
-    return kernel_source(write)
-
-
-@built_once(compiler.KERNELS_KEPT)
-def _compiled(variant: Variant) -> Any:
-    return compiler.load(source(variant))
+            body = kernel.across if self.variant.across else kernel.along
+            body(Fold(f, self.variant, arguments.parameters), arguments.tile(task))
 
 
 class _Step:
     """A pass, with all that its calls share."""
 
-    def __init__(self, sweep: Pass) -> None:
-        self.kernel = _compiled(sweep.variant)
+    def __init__(self, each: Pass) -> None:
+        self.kernel = compiled(_Kernel(each.variant))
         # A position has no buffer, and takes the last slot's word for nothing.
-        self.slots = [-2 if track.slot is None else track.slot for track in sweep.tracks]
+        self.slots = [-2 if accessor.slot is None else accessor.slot for accessor in each.accessors]
         self.pack = struct.Struct(f"{len(self.slots)}Q").pack
-        self.table, self.tiles = sweep.table(), sweep.tiles
-        work = prod(cut.step for cut in sweep.cuts) * cost(sweep.variant.operator)
+        self.table, self.tiles = each.table(), each.tiles
+        work = prod(split.step for split in each.splits) * cost(each.variant.operator)
         self.least, self.most = ceil_div(_LEAST_GRAIN, work), ceil_div(_MOST_GRAIN, work)
 
     def share(self, arguments: bytes) -> None:
@@ -70,7 +65,7 @@ class FoldLaunch:
     @property
     def source(self) -> str:
         """The LLVM IR of each pass."""
-        return "\n".join(source(sweep.variant) for sweep in self._passes)
+        return "\n".join(source(_Kernel(each.variant)) for each in self._passes)
 
     @property
     def schedule(self) -> str:
@@ -92,13 +87,13 @@ class FoldLaunch:
 
     @lazy_property
     def _steps(self) -> list[_Step]:
-        return [_Step(sweep) for sweep in self._passes]
+        return [_Step(each) for each in self._passes]
 
 
-def _describe(sweep: Pass) -> str:
-    variant, (lines, axis, repeats) = sweep.variant, sweep.cuts
+def _describe(each: Pass) -> str:
+    variant, (lines, axis, repeats) = each.variant, each.splits
     return (
-        f"{'scan' if variant.scans else 'reduce'} {sweep.tiles:,} tiles of "
+        f"{'scan' if variant.scans else 'reduce'} {each.tiles:,} tiles of "
         f"{lines.step:,} lines by {axis.step * repeats.step:,}, "
         f"{variant.lanes} lanes {'across the lines' if variant.across else 'along the axis'}"
     )

@@ -12,37 +12,37 @@ from xscan.contract import Launch
 from xscan.layers.ssd.problem import SSDProblem
 from xscan_numpy import pool
 from xscan_numpy.ir import Value, Variable
-from xscan_numpy.ssd import layer, schedules, stepwise
-from xscan_numpy.ssd.frame import Scope, Sweep, Sweeps
-from xscan_numpy.ssd.schedules import CHUNK
-from xscan_numpy.ssd.views import View, clear, copy, multiply
+from xscan_numpy.layers.frame import LayerLaunch, Pass, Scope
+from xscan_numpy.layers.ssd import chunk, partition, stepwise
+from xscan_numpy.layers.ssd.partition import CHUNK
+from xscan_numpy.layers.views import View, clear, copy, multiply
 
 
-def forward(problem: SSDProblem) -> Launch:
+def plan(problem: SSDProblem) -> Launch:
     """Schedule a whole sequence."""
     sizes = problem.sizes
-    P, N, division = sizes.head_size, sizes.state_size, schedules.forward(sizes, pool.threads())
-    frame = layer.declare(problem, layer.LAYER_BUFFERS, problem.real, division)
-    layer.declare_chunk(frame, P, N)
+    P, N, split = sizes.head_size, sizes.state_size, partition.forward(sizes, pool.threads())
+    frame = chunk.declare(problem, chunk.LAYER_BUFFERS, problem.real, split)
+    chunk.declare_chunk(frame, P, N)
     frame.tiles(C=[CHUNK, N], scores=[CHUNK, CHUNK], y=[CHUNK, P], D=[P])
-    frame.tiles(states=[division.heads, N, P])
-    return Sweeps(
+    frame.tiles(states=[split.heads, N, P])
+    return LayerLaunch(
         frame,
-        [Sweep(_run_window, division.tasks, division.grain, division.windows(sizes))],
-        f"chunks of {CHUNK} tokens: {division.tasks} tasks of {division.heads} heads "
-        f"for each {division.window} tokens, on {frame.workers} threads",
+        [Pass(_run_window, split.tasks, split.grain, split.windows(sizes))],
+        f"chunks of {CHUNK} tokens: {split.tasks} tasks of {split.heads} heads "
+        f"for each {split.window} tokens, on {frame.workers} threads",
     )
 
 
 def _run_window(s: Scope, number: Value) -> None:
     """Between windows, the states wait in the result."""
-    f, task = s.function, layer.find_task(s, number, packed="indices" in s)
+    f, task = s.function, chunk.find_task(s, number, packed="indices" in s)
     P, N, states = s.number("P"), s.number("N"), s.tile("states")
     with f.when(task.exists):
         with f.loop(0, task.heads) as h:
             for name, wanted in ("initial", task.is_first), ("final", ~task.is_first):
                 with f.when(wanted):
-                    layer.load_state(s, states[h], name, task.sequence, task.first_head + h)
+                    chunk.load_state(s, states[h], name, task.sequence, task.first_head + h)
         with f.loop(task.begin, task.end, CHUNK) as token:
             count = (task.end - token).at_most(CHUNK)
             copy(s.tile("Bt"), s["B"][task.batch, token:, task.group].T, N, count)
@@ -58,13 +58,13 @@ def _run_chunk(
     s: Scope, state: View, batch: Value, token: Value, head: Value, count: Value
 ) -> None:
     copy(s.tile("x"), s["x"][batch, token:, head], count, s.number("P"))
-    layer.load_rates(s, batch, token, head, count)
+    chunk.load_rates(s, batch, token, head, count)
     grows = stepwise.grows(s, count)
     with s.function.when(grows):
         stepwise.advance(s, state, count, s.tile("y"))
     with s.function.when(~grows):
         _run_sequences(s, state, count)
-    layer.write_y(s, batch, token, head, count)
+    chunk.write_y(s, batch, token, head, count)
 
 
 def _run_sequences(s: Scope, state: View, count: Value) -> None:
@@ -83,10 +83,10 @@ def _run_sequences(s: Scope, state: View, count: Value) -> None:
 
 def _run_tokens(s: Scope, state: View, first: Value, count: Value) -> None:
     P, N, y, mask = s.number("P"), s.number("N"), s.tile("y")[first:], s.tile("mask")
-    layer.weigh(s, first, count)
+    chunk.accumulate_decays(s, first, count)
     step, scores = s.tile("step")[first].load(CHUNK), s.tile("scores")[first:, first:]
     with s.function.loop(0, count) as i:
         mask[i].store(mask[i].load(CHUNK) * step * scores[i].load(CHUNK))
     multiply(y, s.tile("C")[first:], state, (count, N, P))
     multiply(y, mask, s.tile("x")[first:], (count, count, P), keep=s.tile("since_start"))
-    layer.advance(s, state, first, count)
+    chunk.advance(s, state, first, count)

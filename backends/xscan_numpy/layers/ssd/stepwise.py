@@ -8,11 +8,11 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from xscan_numpy.access import first_lanes
 from xscan_numpy.ir import Type, Value, Variable
-from xscan_numpy.ssd.frame import Scope
-from xscan_numpy.ssd.schedules import CHUNK
-from xscan_numpy.ssd.views import View, clear, panel, total
+from xscan_numpy.ir.access import first_lanes
+from xscan_numpy.layers.frame import Scope
+from xscan_numpy.layers.ssd.partition import CHUNK
+from xscan_numpy.layers.views import View, clear, panel, total
 
 _MOST_GROWTH = 1.0
 """The logarithm of what a chunk may grow by, and still be taken as matrix products."""

@@ -10,23 +10,13 @@ from typing import NamedTuple
 from xscan.contract import element_strides
 from xscan.layers.ssd.problem import PER_TOKEN, BackwardProblem, SSDProblem
 from xscan.operators import DType
-from xscan_numpy import elementary, pool
-from xscan_numpy.access import first_lanes
-from xscan_numpy.casts import cast
-from xscan_numpy.ir import Type, Value, Variable
-from xscan_numpy.ssd.frame import Frame, Scope
-from xscan_numpy.ssd.schedules import CHUNK, Division
-from xscan_numpy.ssd.views import (
-    Index,
-    View,
-    clear,
-    copy,
-    fma,
-    multiply,
-    panel,
-    panels,
-    scale_rows,
-)
+from xscan_numpy import pool
+from xscan_numpy.ir import Type, Value, Variable, elementary, mad
+from xscan_numpy.ir.access import first_lanes
+from xscan_numpy.ir.casts import cast
+from xscan_numpy.layers.frame import Frame, Scope
+from xscan_numpy.layers.ssd.partition import CHUNK, Partition
+from xscan_numpy.layers.views import Index, View, clear, copy, multiply, panel, panels, scale_rows
 
 LAYER_BUFFERS = (
     *("x", "dt", "A", "B", "C", "D", "z", "dt_bias", "log_decay", "initial", "indices"),
@@ -38,11 +28,11 @@ _RATES_AT_ONCE = 8
 
 
 def declare(
-    problem: SSDProblem | BackwardProblem, names: Iterable[str], real: DType, division: Division
+    problem: SSDProblem | BackwardProblem, names: Iterable[str], real: DType, split: Partition
 ) -> Frame:
     """Start a frame with the problem's operands, results and sizes."""
     sizes, specs = problem.sizes, (*problem.specs, *problem.results)
-    frame = Frame(real, len(specs), division.workers(pool.threads()))
+    frame = Frame(real, len(specs), split.workers(pool.threads()))
     for slot, (name, spec) in enumerate(zip(names, specs, strict=True)):
         if spec is not None:
             strides = list(element_strides(spec))
@@ -52,8 +42,8 @@ def declare(
                 strides.append(0)
             frame.buffer(name, slot, spec.dtype, strides)
     frame.numbers(L=sizes.length, P=sizes.head_size, N=sizes.state_size, groups=sizes.groups)
-    frame.numbers(group_heads=sizes.heads // sizes.groups, task_heads=division.heads)
-    frame.numbers(blocks=division.blocks, window_tokens=division.window, states=sizes.states)
+    frame.numbers(group_heads=sizes.heads // sizes.groups, task_heads=split.heads)
+    frame.numbers(blocks=split.blocks, window_tokens=split.window, states=sizes.states)
     # Twice a chunk, so that a whole vector can be read from any token on.
     frame.tiles(step=[2 * CHUNK])
     frame.tiles("float64", decay=[CHUNK], log_decay=[CHUNK])
@@ -64,7 +54,7 @@ def declare(
 
 
 def declare_chunk(frame: Frame, P: int, N: int) -> None:
-    """Add the tiles that `weigh` and `advance` use."""
+    """Add the tiles that `accumulate_decays` and `advance` use."""
     frame.tiles(x=[CHUNK, P], weighted=[CHUNK, P], Bt=[N, CHUNK], mask=[CHUNK, CHUNK])
     frame.tiles(since_start=[2 * CHUNK], weights=[CHUNK])
 
@@ -158,7 +148,7 @@ def _flushed(s: Scope, decay: Value) -> Value:
     return (decay < _NEGLIGIBLE[s.real]).where(0, decay)
 
 
-def weigh(s: Scope, first: Index, count: Value) -> None:
+def accumulate_decays(s: Scope, first: Index, count: Value) -> None:
     """Multiply up the decays of `count` tokens. Nothing is divided, so nothing cancels.
 
     Fills three tiles. `mask[i, j]` is the decay from token j to token i, `since_start[i]` that
@@ -180,7 +170,7 @@ def weigh(s: Scope, first: Index, count: Value) -> None:
 
 
 def advance(s: Scope, state: View, first: Index, count: Value) -> None:
-    """Take a state past the tokens that were weighed."""
+    """Take a state past the tokens whose decays were accumulated."""
     P, N, weighted = s.number("P"), s.number("N"), s.tile("weighted")
     scale_rows(weighted, s.tile("x")[first:], s.tile("weights"), count, P)
     across = s.tile("since_start")[count - 1].repeated()
@@ -193,7 +183,7 @@ def add_skip(s: Scope, out: View, source: View, head: Value, count: Index) -> No
         P, D, lanes = s.number("P"), s.tile("D"), panel(s.real)
         copy(D.repeated(), s["D"][head:], 1, P)
         with panels(out, count, P) as (i, p):
-            out[i, p].store(fma(D[p].load(lanes), source[i, p].load(lanes), out[i, p].load(lanes)))
+            out[i, p].store(mad(D[p].load(lanes), source[i, p].load(lanes), out[i, p].load(lanes)))
 
 
 def write_y(s: Scope, batch: Value, token: Value, head: Value, count: Index) -> None:

@@ -1,4 +1,4 @@
-"""The backward pass, in three sweeps.
+"""The backward pass, in three passes.
 
 The first saves the state before each window. The second takes the windows from last to first: it
 makes the state before each chunk again, and goes back through the chunks. The third adds up what
@@ -12,12 +12,12 @@ from xscan.contract.rounding import ceil_div
 from xscan.layers.ssd.problem import BackwardProblem
 from xscan.operators.dtypes import computed_as
 from xscan_numpy.ir import Type, Value, Variable
-from xscan_numpy.ssd import layer, schedules, stepwise
-from xscan_numpy.ssd.adjoint import declare_adjoint, reverse_chunk
-from xscan_numpy.ssd.frame import Scope, Sweep, Sweeps
-from xscan_numpy.ssd.layer import Task
-from xscan_numpy.ssd.schedules import CHUNK
-from xscan_numpy.ssd.views import View, copy
+from xscan_numpy.layers.frame import LayerLaunch, Pass, Scope
+from xscan_numpy.layers.ssd import chunk, partition, stepwise
+from xscan_numpy.layers.ssd.adjoint import declare_adjoint, reverse_chunk
+from xscan_numpy.layers.ssd.chunk import Task
+from xscan_numpy.layers.ssd.partition import CHUNK
+from xscan_numpy.layers.views import View, copy
 
 _OPERANDS = ("x", "dt", "log_decay", "B", "C", "dy", "D", "initial", "indices", "dfinal")
 _RESULTS = ("dx", "dstep", "dlog_decay", "dB", "dC")
@@ -25,27 +25,27 @@ _SUMMED = ("dB", "dC", "dD")
 _SUMS_OF_A_TASK = 1024
 
 
-def backward(problem: BackwardProblem) -> Launch:
+def plan(problem: BackwardProblem) -> Launch:
     """Schedule the backward pass."""
     (b, L, H, P, G, N, rows), specs = problem.sizes, problem.specs
-    division = schedules.backward(problem.sizes)
-    windows = division.windows(problem.sizes)
+    split = partition.backward(problem.sizes)
+    windows = split.windows(problem.sizes)
     optional = {"dD": specs.D, "dinitial": specs.state}
     results = [*_RESULTS, *(name for name, spec in optional.items() if spec is not None)]
     real = computed_as(problem.results[0].dtype)
 
-    frame = layer.declare(problem, (*_OPERANDS, *results), real, division)
-    layer.declare_chunk(frame, P, N)
+    frame = chunk.declare(problem, (*_OPERANDS, *results), real, split)
+    chunk.declare_chunk(frame, P, N)
     declare_adjoint(frame, P, N)
-    frame.tiles(states=[division.window // CHUNK, division.heads, N, P])
-    frame.tiles(dstates=[division.heads, N, P])
+    frame.tiles(states=[split.window // CHUNK, split.heads, N, P])
+    frame.tiles(dstates=[split.heads, N, P])
     # Only sequences that are longer than a window use these, so they are numbered by position.
-    edges = b * L // division.window + 1 if len(windows) > 1 else 0
+    edges = b * L // split.window + 1 if len(windows) > 1 else 0
     frame.shared("checkpoints", (edges, H, N, P))
-    frame.shared("dB parts", (division.blocks, b, L, G, N))
-    frame.shared("dC parts", (division.blocks, b, L, G, N))
+    frame.shared("dB parts", (split.blocks, b, L, G, N))
+    frame.shared("dC parts", (split.blocks, b, L, G, N))
     sizes = {name: prod(spec.shape) for name, spec in zip(results, problem.results, strict=True)}
-    terms = dict.fromkeys(_SUMMED, division.blocks)
+    terms = dict.fromkeys(_SUMMED, split.blocks)
     if specs.D is not None:
         per_head = len(specs.D.shape) == 1
         terms["dD"] = rows * P if per_head else rows
@@ -55,15 +55,15 @@ def backward(problem: BackwardProblem) -> Launch:
         frame.numbers(**{f"{name} size": sizes[name], f"{name} terms": terms[name]})
 
     sums = ceil_div(max(sizes[name] for name in summed), _SUMS_OF_A_TASK)
-    return Sweeps(
+    return LayerLaunch(
         frame,
         [
-            Sweep(_save_window, division.tasks, division.grain, windows[:-1]),
-            Sweep(_reverse_window, division.tasks, division.grain, windows[::-1]),
-            Sweep(_add_parts, sums, grain=64),
+            Pass(_save_window, split.tasks, split.grain, windows[:-1]),
+            Pass(_reverse_window, split.tasks, split.grain, windows[::-1]),
+            Pass(_add_parts, sums, grain=64),
         ],
-        f"chunks of {CHUNK} tokens, recomputed from a state every {division.window}: "
-        f"{division.tasks} tasks of {division.heads} heads, on {frame.workers} threads",
+        f"chunks of {CHUNK} tokens, recomputed from a state every {split.window}: "
+        f"{split.tasks} tasks of {split.heads} heads, on {frame.workers} threads",
     )
 
 
@@ -78,7 +78,7 @@ def _resume(s: Scope, task: Task, tiles: View, name: str, given: Value, token: V
     f = s.function
     with f.loop(0, task.heads) as h:
         with f.when(given):
-            layer.load_state(s, tiles[h], name, task.sequence, task.first_head + h)
+            chunk.load_state(s, tiles[h], name, task.sequence, task.first_head + h)
         with f.when(~given):
             copy(tiles[h], _checkpoint(s, task, token, h), s.number("N"), s.number("P"))
 
@@ -89,17 +89,17 @@ def _advance_heads(s: Scope, task: Task, token: Value, states: View) -> None:
     copy(s.tile("Bt"), s["B"][task.batch, token:, task.group].T, s.number("N"), count)
     with s.function.loop(0, task.heads) as h:
         copy(s.tile("x"), s["x"][task.batch, token:, task.first_head + h], count, s.number("P"))
-        layer.load_rates(s, task.batch, token, task.first_head + h, count)
+        chunk.load_rates(s, task.batch, token, task.first_head + h, count)
         grows = stepwise.grows(s, count)
         with s.function.when(grows):
             stepwise.advance(s, states[h], count)
         with s.function.when(~grows):
-            layer.weigh(s, 0, count)
-            layer.advance(s, states[h], 0, count)
+            chunk.accumulate_decays(s, 0, count)
+            chunk.advance(s, states[h], 0, count)
 
 
 def _save_window(s: Scope, number: Value) -> None:
-    f, task = s.function, layer.find_task(s, number, packed="indices" in s)
+    f, task = s.function, chunk.find_task(s, number, packed="indices" in s)
     states = s.tile("states")[0]
     with f.when(~task.is_last):
         _resume(s, task, states, "initial", task.is_first, task.begin)
@@ -110,7 +110,7 @@ def _save_window(s: Scope, number: Value) -> None:
 
 
 def _reverse_window(s: Scope, number: Value) -> None:
-    f, task = s.function, layer.find_task(s, number, packed="indices" in s)
+    f, task = s.function, chunk.find_task(s, number, packed="indices" in s)
     P, N, states, dstates = s.number("P"), s.number("N"), s.tile("states"), s.tile("dstates")
     with f.when(task.exists):
         chunks = (task.end - task.begin + (CHUNK - 1)) / CHUNK

@@ -12,9 +12,9 @@ from xscan.contract.rounding import ceil_div, round_up
 from xscan.operators import Operator, dtypes
 from xscan.operators.dtypes import ITEMSIZE
 from xscan.operators.lowering import lower, real_parts
-from xscan_numpy import printer
-from xscan_numpy.states import shelf_lines
-from xscan_numpy.tiles import RUN
+from xscan_numpy.fold.states import buffered_lines
+from xscan_numpy.fold.tiles import RUN
+from xscan_numpy.ir import printer
 
 _TILE = 1 << 16
 """Elements in a tile, where there is a choice."""
@@ -40,7 +40,7 @@ class Tiling(NamedTuple):
 
     across: bool
     lanes: int
-    leader: int
+    line_loop: int
     """Which of the batch loops holds a tile's lines."""
     strip: int
     """The number of lines."""
@@ -68,8 +68,8 @@ def choose(geometry: Geometry, axis: Loop, repeats: Loop, copies: int, vector_by
     """
     operator, scans = geometry.operator, isinstance(geometry, ScanGeometry)
     lanes = _lanes(operator, vector_bytes)
-    across, leader = _direction(geometry, axis, lanes)
-    lines, length = geometry.batch[leader], axis.size * repeats.size
+    across, line_loop = _direction(geometry, axis, lanes)
+    lines, length = geometry.batch[line_loop], axis.size * repeats.size
     work = geometry.lines * copies * length * cost(operator)
     while across and work > _WORTH_SHARING and lanes // 2 >= max(lines.size, _FEWEST_LANES):
         lanes //= 2
@@ -79,18 +79,18 @@ def choose(geometry: Geometry, axis: Loop, repeats: Loop, copies: int, vector_by
     # Vectors that are not of neighbours come back to each cache line, which must still be there.
     strip, longest = lines.size, length
     if across:
-        strip = min(strip, shelf_lines(operator, lanes))
+        strip = min(strip, buffered_lines(operator, lanes))
         if pitch > densest:
             strip = min(strip, max(int(_NEAR_BYTES // (pitch * lanes)), 1) * lanes)
         strip = _even(lines.size, strip, lanes)
     elif axis_pitch > densest:
         longest = int(_CACHED_BYTES // axis_pitch)
-    abreast = strip if across or axis_pitch > pitch else 1
+    at_once = strip if across or axis_pitch > pitch else 1
 
-    tiles = geometry.lines // lines.size * copies * ceil_div(lines.size, abreast)
+    tiles = geometry.lines // lines.size * copies * ceil_div(lines.size, at_once)
     if work > _WORTH_SHARING and tiles < _FEWEST_TILES[scans]:
-        longest = min(longest, _TILE // abreast)
-    longest = min(longest, _LONGEST_TASK // (abreast * cost(operator)))
+        longest = min(longest, _TILE // at_once)
+    longest = min(longest, _LONGEST_TASK // (at_once * cost(operator)))
     if _rounds(operator):
         in_runs = not scans and (across or operator.commutes)
         longest = min(longest, _LONGEST_CHAIN * (1 if across else lanes) * (RUN if in_runs else 1))
@@ -103,8 +103,8 @@ def choose(geometry: Geometry, axis: Loop, repeats: Loop, copies: int, vector_by
     piece = _even(axis.size, longest, lanes * RUN)
     turns = _even(repeats.size, max(longest // axis.size, 1), 1)
     if not across:
-        strip = min(max(_TILE // (piece * turns), 1), strip) if abreast == 1 else strip
-    return Tiling(across, lanes, leader, strip, piece, turns)
+        strip = min(max(_TILE // (piece * turns), 1), strip) if at_once == 1 else strip
+    return Tiling(across, lanes, line_loop, strip, piece, turns)
 
 
 def _lanes(operator: Operator, vector_bytes: int) -> int:
@@ -123,10 +123,10 @@ def _direction(geometry: Geometry, axis: Loop, lanes: int) -> tuple[bool, int]:
     width = max(min(_FEWEST_LANES, lanes / 2), 0 if scans else _SMALLEST_TILE / axis.size)
     options = [(axis, axis.size / length, False, batch[0])]
     options += [(geometry.batch[at], geometry.batch[at].size / width, True, at) for at in batch]
-    _, _, across, leader = min(
+    _, _, across, line_loop = min(
         options, key=lambda option: (-min(option[1], 1), _pitch(geometry, option[0]))
     )
-    return across, leader
+    return across, line_loop
 
 
 def _pitch(geometry: Geometry, loop: Loop) -> float:
@@ -136,7 +136,7 @@ def _pitch(geometry: Geometry, loop: Loop) -> float:
     operator = geometry.operator
     moving = len(operator.inputs) + len(operator.outputs) * isinstance(geometry, ScanGeometry)
     steps = zip(geometry.accessors[:moving], loop.strides, strict=False)
-    pitches = [abs(step) * ITEMSIZE[track.dtype] for track, step in steps if track.slot is not None]
+    pitches = [abs(step) * ITEMSIZE[each.dtype] for each, step in steps if each.slot is not None]
     # A loop that only broadcasts is as good as a dense one, and no better.
     return max(1, *pitches, *(ITEMSIZE[dtype] for dtype in operator.inputs[:1]))
 
@@ -149,7 +149,7 @@ def _rounds(operator: Operator) -> bool:
 
 
 def _even(size: int, most: int, multiple: int) -> int:
-    """Return a step that cuts `size` into parts of about one length, and about `most` at most."""
+    """Return a step that splits `size` into parts of about one length, and about `most` at most."""
     if size <= most:
         return size
     return round_up(ceil_div(size, ceil_div(size, most)), multiple)

@@ -1,4 +1,4 @@
-"""How arrays and numbers get from the host into SSD's kernels, by name.
+"""How arrays and numbers get from the host into a layer's kernels, by name.
 
 The host declares them in a `Frame`, and a kernel finds them in a `Scope`. Sizes and strides are
 arguments, so a kernel's code depends only on which names there are, and on their types.
@@ -10,14 +10,13 @@ from collections.abc import Callable, Iterable, Sequence
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
-from xscan.contract.once import built_once
 from xscan.contract.rounding import round_up
 from xscan.operators import DType
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_numpy import compiler, pool
-from xscan_numpy.entry import kernel_source
+from xscan_numpy.entry import compiled, source
 from xscan_numpy.ir import POINTER, WORD, Function, Type, Value
-from xscan_numpy.ssd.views import SPARE_ROWS, View, panel
+from xscan_numpy.layers.views import SPARE_ROWS, View, panel
 
 _LINE = 64
 _BYTE = Type("uint8")
@@ -33,23 +32,29 @@ class _Entry(NamedTuple):
     """Of the buffer that the offset is into."""
 
 
-class _Signature(NamedTuple):
-    """The words are the window, each buffer's address, the scratch's, and then the entries'."""
+class _Variant(NamedTuple):
+    """A kernel. Its words are the window, each buffer's address, the scratch's, the entries'."""
 
+    task: "Task"
     real: DType
     buffers: int
     entries: tuple[tuple[str, _Entry], ...]
+
+    def write(self, f: Function) -> None:
+        scope = Scope(f, self)
+        with f.loop(*f.parameters[1:3]) as number:
+            self.task(scope, number)
 
 
 class Scope:
     """What one call of a kernel can see."""
 
-    def __init__(self, function: Function, signature: _Signature) -> None:
-        self.function, self.real = function, signature.real
-        self._entries = dict(signature.entries)
+    def __init__(self, function: Function, variant: _Variant) -> None:
+        self.function, self.real = function, variant.real
+        self._entries = dict(variant.entries)
         self._words, _, _, worker = function.parameters
         self.window = self._read(0, WORD)
-        scratch = self._read(1 + signature.buffers, POINTER)
+        scratch = self._read(1 + variant.buffers, POINTER)
         size, used = self.number("tile bytes"), scratch.offset(worker, _BYTE)
         self._tiles = scratch.offset(self.number("first tile") + worker * size, _BYTE)
         with function.when(used.load(_BYTE).equals(0)):
@@ -88,7 +93,7 @@ Task: TypeAlias = Callable[[Scope, Value], None]
 """Writes the code for the task with a given number."""
 
 
-class Sweep(NamedTuple):
+class Pass(NamedTuple):
     """One kernel, run over all its tasks for each window in turn."""
 
     task: Task
@@ -152,15 +157,16 @@ class Frame:
         self.words += words
 
 
-class Sweeps:
-    """A `Launch` that runs sweeps one after another."""
+class LayerLaunch:
+    """A `Launch` that runs passes one after another."""
 
-    def __init__(self, frame: Frame, sweeps: Iterable[Sweep], schedule: str) -> None:
+    def __init__(self, frame: Frame, passes: Iterable[Pass], schedule: str) -> None:
         frame.numbers(**{"first tile": frame.shared_bytes, "tile bytes": frame.tile_bytes})
         self.schedule = schedule
         self.scratch_bytes = _LINE + frame.shared_bytes + frame.workers * frame.tile_bytes
-        self._signature = _Signature(frame.real, frame.buffers, tuple(frame.entries.items()))
-        self._sweeps = [sweep for sweep in sweeps if sweep.tasks and sweep.windows]
+        self._passes = [each for each in passes if each.tasks and each.windows]
+        names = frame.real, frame.buffers, tuple(frame.entries.items())
+        self._variants = [_Variant(each.task, *names) for each in self._passes]
         self._kernels: list[compiler.Kernel] = []
         self._pack = struct.Struct(f"{2 + frame.buffers}Q").pack
         self._words, self._workers = frame.words, frame.workers
@@ -168,33 +174,18 @@ class Sweeps:
     @property
     def source(self) -> str:
         """The LLVM IR of each kernel."""
-        return "\n".join(_source(sweep.task, self._signature) for sweep in self._sweeps)
+        return "\n".join(map(source, self._variants))
 
     def __call__(self, buffers: Sequence[Any], stream: None, scratch: int) -> None:
         """Run, compiling first if need be."""
-        if not self._kernels:
-            self._kernels = [_compiled(sweep.task, self._signature) for sweep in self._sweeps]
+        self._kernels = self._kernels or list(map(compiled, self._variants))
         scratch = round_up(scratch, _LINE)
         ctypes.memset(scratch, 0, self._workers)
         addresses = [address or 0 for address in buffers]
-        for kernel, (_, tasks, grain, windows) in zip(self._kernels, self._sweeps, strict=True):
+        for kernel, (_, tasks, grain, windows) in zip(self._kernels, self._passes, strict=True):
             for window in windows:
                 arguments = self._pack(window, *addresses, scratch) + self._words
                 pool.run(kernel, arguments, tasks, grain, self._workers)
-
-
-def _source(task: Task, signature: _Signature) -> str:
-    def write(f: Function) -> None:
-        scope = Scope(f, signature)
-        with f.loop(*f.parameters[1:3]) as number:
-            task(scope, number)
-
-    return kernel_source(write)
-
-
-@built_once(compiler.KERNELS_KEPT)
-def _compiled(task: Task, signature: _Signature) -> Any:
-    return compiler.load(_source(task, signature))
 
 
 def _row_major(shape: Sequence[int]) -> list[int]:

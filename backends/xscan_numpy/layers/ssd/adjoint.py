@@ -6,17 +6,17 @@ would cancel. Tiles whose names end in t are transposed, so that their vectors r
 """
 
 from xscan.operators import DType
-from xscan_numpy.access import first_lanes
-from xscan_numpy.ir import Type, Value, Variable
-from xscan_numpy.ssd import layer, stepwise
-from xscan_numpy.ssd.frame import Frame, Scope
-from xscan_numpy.ssd.layer import Task
-from xscan_numpy.ssd.schedules import CHUNK
-from xscan_numpy.ssd.views import View, clear, copy, fma, multiply, panel, scale_rows, total
+from xscan_numpy.ir import Type, Value, Variable, mad
+from xscan_numpy.ir.access import first_lanes
+from xscan_numpy.layers.frame import Frame, Scope
+from xscan_numpy.layers.ssd import chunk, stepwise
+from xscan_numpy.layers.ssd.chunk import Task
+from xscan_numpy.layers.ssd.partition import CHUNK
+from xscan_numpy.layers.views import View, clear, copy, multiply, panel, scale_rows, total
 
 
 def declare_adjoint(frame: Frame, P: int, N: int) -> None:
-    """Add the tiles that `reverse_chunk` uses, beyond those of `layer.declare_chunk`."""
+    """Add the tiles that `reverse_chunk` uses, beyond those of `chunk.declare_chunk`."""
     square, by_time = [CHUNK, CHUNK], [N, CHUNK]
     frame.tiles(Ct=by_time, dBt=by_time, dCt=by_time, product=by_time)
     frame.tiles(scores=square, dscores=square, overlaps=square)
@@ -52,12 +52,12 @@ def _reverse_head(
     x, dy, dx = map(s.tile, ("x", "dy", "dx"))
     copy(x, s["x"][here], count, P)
     copy(dy, s["dy"][here], count, P)
-    layer.load_rates(s, task.batch, token, head, count)
+    chunk.load_rates(s, task.batch, token, head, count)
     grows = stepwise.grows(s, count)
     for applies, reverse in (grows, stepwise.reverse), (~grows, _reverse_products):
         with f.when(applies):
             reverse(s, state, dstate, s["dstep"][here], s["dlog_decay"][here], count)
-    layer.add_skip(s, dx, dy, head, count)
+    chunk.add_skip(s, dx, dy, head, count)
     copy(s["dx"][here], dx, count, P)
     if "D" in s:
         _add_column_dots(s["dD parts"][task.sequence, head], x, dy, count, P)
@@ -70,7 +70,7 @@ def _reverse_products(
     dy, dx, weighted, since_start = map(s.tile, ("dy", "dx", "weighted", "since_start"))
     for name in "x", "dy":
         copy(s.tile(f"{name}t"), s.tile(name).T, P, count)
-    layer.weigh(s, 0, count)
+    chunk.accumulate_decays(s, 0, count)
     across = since_start[count - 1]
 
     # What flows through the state: into this chunk's y, out of its x, and straight across it.
@@ -97,8 +97,8 @@ def _project(s: Scope, name: str, state: View, inputs: View, factors: View, coun
     dots = Variable(scale.like(0))
     with f.loop(0, N) as n:
         line = product[n].load(CHUNK)
-        gradient[n].store(fma(scale, line, gradient[n].load(CHUNK)))
-        dots.set(fma(projection[n].load(CHUNK), line, *dots.get()))
+        gradient[n].store(mad(scale, line, gradient[n].load(CHUNK)))
+        dots.set(mad(projection[n].load(CHUNK), line, *dots.get()))
     return dots.get()[0]
 
 
@@ -121,13 +121,13 @@ def _reverse_decays(
         decays, score, overlap = (tile[i].load(CHUNK) for tile in (mask, scores, overlaps))
         from_tokens, from_state = onward.get()
         from_tokens, from_state = (
-            fma(decays * score, overlap, from_tokens),
+            mad(decays * score, overlap, from_tokens),
             from_state + read.lane(i),
         )
         onward.set(from_tokens, from_state)
         dlog_decay[i].store(from_state + total(first_lanes(i, CHUNK).where(from_tokens * step, 0)))
         dstep[i].store(from_tokens.lane(i))
-        dscores[i].store(fma(decays * step, overlap, dscores[i].load(CHUNK)))
+        dscores[i].store(mad(decays * step, overlap, dscores[i].load(CHUNK)))
         mask[i].store(decays * step * score)
 
 
@@ -136,7 +136,7 @@ def _column_dots(a: View, b: View, rows: Value, column: Value, dtype: DType) -> 
     f, lanes = a.function, panel(a.dtype)
     dots = Variable(f.constant(Type(dtype, lanes), 0))
     with f.loop(0, rows) as i:
-        dots.set(fma(a[i, column].load(lanes, dtype), b[i, column].load(lanes, dtype), *dots.get()))
+        dots.set(mad(a[i, column].load(lanes, dtype), b[i, column].load(lanes, dtype), *dots.get()))
     return dots.get()[0]
 
 

@@ -1,4 +1,4 @@
-"""Strided arrays inside a kernel, and the few operations that SSD is made of.
+"""Strided arrays inside a kernel, and the few operations that layers are made of.
 
 A *tile* is an array in a thread's own memory. Its last axis is contiguous and padded to whole
 panels, and it has rows to spare, so that nothing that works on tiles has a ragged edge. What lies
@@ -12,8 +12,8 @@ from typing import TypeAlias
 from xscan.operators import DType
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_numpy import compiler
-from xscan_numpy.casts import cast
-from xscan_numpy.ir import Function, Type, Value, Variable
+from xscan_numpy.ir import Function, Type, Value, Variable, mad
+from xscan_numpy.ir.casts import cast
 
 Index: TypeAlias = Value | int
 
@@ -71,11 +71,6 @@ class View:
         self.pointer.store(cast(value, self.dtype))
 
 
-def fma(a: Value, b: Value, c: Value) -> Value:
-    """Return a * b + c, fused where the processor can."""
-    return a.intrinsic("fmuladd", b, c)
-
-
 def total(vector: Value) -> Value:
     """Add up the lanes, pairwise."""
     while (half := vector.lanes // 2) > 0:
@@ -125,10 +120,9 @@ def multiply(
 def _call(body: Callable[..., None], views: Sequence[View], sizes: Sequence[Index]) -> None:
     """Call `body(*views, *sizes)` as a function of its own, so that it is compiled once."""
 
-    def define(_: Function, *parameters: Value) -> list[Value]:
+    def define(_: Function, *parameters: Value) -> None:
         rest = iter(parameters)
         body(*[View(next(rest), v.dtype, [next(rest) for _ in v.strides]) for v in views], *rest)
-        return []
 
     f = views[0].function
     name = "_".join([body.__name__, *(view.dtype for view in views)])
@@ -175,7 +169,7 @@ def _products(
         sums = Variable(*[f.constant(Type(a.dtype, lanes), 0)] * height)
         with f.loop(0, depth) as k:
             line = b.contiguous()[k, j].load(lanes)
-            sums.set(*[fma(a[i + r, k].load(), line, old) for r, old in enumerate(sums.get())])
+            sums.set(*[mad(a[i + r, k].load(), line, old) for r, old in enumerate(sums.get())])
         yield [(i + r, j, product) for r, product in enumerate(sums.get())]
 
 
@@ -189,4 +183,4 @@ def _multiply_add(out: View, a: View, b: View, keep: View, *shape: Value) -> Non
     with _products(a, b, *shape) as block:
         for i, j, product in block:
             place = out.contiguous()[i, j]
-            place.store(fma(keep[i].load(), place.load(product.lanes), product))
+            place.store(mad(keep[i].load(), place.load(product.lanes), product))

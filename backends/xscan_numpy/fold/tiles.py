@@ -2,12 +2,11 @@
 
 A tile is one task: some lines, a piece of the axis and, in a reduction, some repeats of the axis.
 
-A kernel's arguments are 64-bit words: the address of each track's buffer, then the parameters,
+A kernel's arguments are 64-bit words: the address of each accessor's buffer, then the parameters,
 then a table that is the same for every call.
 """
 
 import struct
-from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
@@ -16,11 +15,10 @@ from xscan.contract.rounding import ceil_div
 from xscan.operators import DType, Operator
 from xscan.operators.dtypes import ITEMSIZE
 from xscan.operators.lowering import real_parts
-from xscan_numpy import access
-from xscan_numpy.ir import POINTER, WORD, Function, Type, Value, Variable
+from xscan_numpy.ir import POINTER, WORD, Function, Type, Value, Variable, access
 
 SCRATCH = -1
-"""The slot of the tracks that lie in scratch memory."""
+"""The slot of the accessors that lie in scratch memory."""
 RUN = 8
 """The vectors that a reduction combines before the result joins a total."""
 
@@ -31,7 +29,7 @@ _AHEAD_IN_A_STREAM, _AHEAD_IN_A_BLOCK = 32, 128
 class Variant(NamedTuple):
     """All that a kernel's code depends on: no size, and of the strides only `dense`.
 
-    The tracks are the inputs, the outputs and the seeds, and then the carries if there are any.
+    The accessors are the inputs, the outputs and the seeds, and then the carries if there are any.
     """
 
     operator: Operator
@@ -40,7 +38,7 @@ class Variant(NamedTuple):
     """Whether a vector's lanes are different lines, rather than neighbours along the axis."""
     lanes: int
     positions: tuple[bool, ...]
-    """For each track, whether it is a `Position`."""
+    """For each accessor, whether it is a `Position`."""
     dense: bool
     """Whether the lanes of a vector are neighbours in memory, in every array that it moves."""
     exclusive: bool = False
@@ -49,7 +47,7 @@ class Variant(NamedTuple):
 
     @property
     def dtypes(self) -> tuple[DType, ...]:
-        """The stored type of each track."""
+        """The stored type of each accessor."""
         operator = self.operator
         seeds = operator.seed.arguments if operator.seed else ()
         return operator.inputs + operator.outputs + seeds + operator.state * self.carried
@@ -58,10 +56,10 @@ class Variant(NamedTuple):
     def streams(self) -> list[int]:
         """The arrays that are read or written at every element."""
         count = len(self.operator.inputs) + len(self.operator.outputs) * self.scans
-        return [track for track in range(count) if not self.positions[track]]
+        return [at for at in range(count) if not self.positions[at]]
 
 
-class Cut(NamedTuple):
+class Split(NamedTuple):
     """A loop, of which a tile holds `step` turns."""
 
     loop: Loop
@@ -73,16 +71,15 @@ class Cut(NamedTuple):
         return ceil_div(self.loop.size, self.step)
 
 
-@dataclass(frozen=True)
-class Pass:
+class Pass(NamedTuple):
     """One kernel, run over all its tiles."""
 
     variant: Variant
-    tracks: tuple[Accessor, ...]
-    cuts: tuple[Cut, Cut, Cut]
+    accessors: tuple[Accessor, ...]
+    splits: tuple[Split, Split, Split]
     """The lines, the axis and the repeats."""
     grid: tuple[Loop, ...]
-    """The loops over tiles, outermost first. After the tracks' strides comes one for each cut."""
+    """The loops over tiles, outermost first. Strides are the accessors', then the splits'."""
     readable: int
 
     @property
@@ -92,8 +89,8 @@ class Pass:
 
     def table(self) -> bytes:
         """Return the part of the arguments that never changes."""
-        words = [track.offset for track in self.tracks]
-        for loop, step in self.cuts:
+        words = [at.offset for at in self.accessors]
+        for loop, step in self.splits:
             words += [loop.size, step, *loop.strides]
         words += [self.readable, len(self.grid)]
         for loop in reversed(self.grid):
@@ -102,7 +99,7 @@ class Pass:
 
 
 class Span(NamedTuple):
-    """A tile's share of a cut."""
+    """A tile's share of a split."""
 
     start: Value
     size: Value
@@ -110,7 +107,7 @@ class Span(NamedTuple):
 
 
 class Cursor(NamedTuple):
-    """A place in every track, in elements from its buffer's address."""
+    """A place in every accessor, in elements from its buffer's address."""
 
     variant: Variant
     buffers: list[Value]
@@ -123,40 +120,40 @@ class Cursor(NamedTuple):
         steps = zip(self.offsets, span.strides, strict=True)
         return self._replace(offsets=[offset + turns * stride for offset, stride in steps])
 
-    def read(self, tracks: range, span: Span, count: Value, lanes: int) -> list[Value]:
-        """Read `count` elements of some tracks along a loop. With no lanes, read one scalar."""
+    def read(self, accessors: range, span: Span, count: Value, lanes: int) -> list[Value]:
+        """Read `count` elements of some accessors along a loop. With no lanes, read one scalar."""
         values = []
-        for track in tracks:
-            dtype, stride = self.variant.dtypes[track], span.strides[track]
-            if self.variant.positions[track]:
+        for at in accessors:
+            dtype, stride = self.variant.dtypes[at], span.strides[at]
+            if self.variant.positions[at]:
                 ramp = count.function.vector("int64", range(lanes)) if lanes else 0
-                values.append(self.offsets[track] + stride * ramp)
+                values.append(self.offsets[at] + stride * ramp)
             elif lanes:
-                values += access.load(self._pointer(track), dtype, stride, count, lanes)
+                values += access.load(self._pointer(at), dtype, stride, count, lanes)
             else:
-                values += access.load_one(self._pointer(track), dtype)
+                values += access.load_one(self._pointer(at), dtype)
         return values
 
-    def write(self, tracks: range, span: Span, count: Value, values: list[Value]) -> None:
+    def write(self, accessors: range, span: Span, count: Value, values: list[Value]) -> None:
         """Write what `read` would read."""
         remaining = iter(values)
-        for track in tracks:
-            dtype = self.variant.dtypes[track]
+        for at in accessors:
+            dtype = self.variant.dtypes[at]
             own = [next(remaining) for _ in real_parts([dtype])]
             if own[0].lanes:
-                access.store(self._pointer(track), dtype, span.strides[track], count, own)
+                access.store(self._pointer(at), dtype, span.strides[at], count, own)
             else:
-                access.store_one(self._pointer(track), dtype, own)
+                access.store_one(self._pointer(at), dtype, own)
 
     def prefetch(self) -> None:
         """Ask for what the kernel will want soon."""
-        for track in self.variant.streams:
-            element = access.stored(self.variant.dtypes[track])
-            access.prefetch(self._pointer(track).offset(self.ahead[track], element))
+        for at in self.variant.streams:
+            element = access.stored(self.variant.dtypes[at])
+            access.prefetch(self._pointer(at).offset(self.ahead[at], element))
 
-    def _pointer(self, track: int) -> Value:
-        element = access.stored(self.variant.dtypes[track])
-        return self.buffers[track].offset(self.offsets[track], element)
+    def _pointer(self, at: int) -> Value:
+        element = access.stored(self.variant.dtypes[at])
+        return self.buffers[at].offset(self.offsets[at], element)
 
 
 class Tile(NamedTuple):
@@ -175,26 +172,26 @@ class Arguments:
 
     def __init__(self, f: Function, variant: Variant, words: Value) -> None:
         self._f, self._variant, self._next = f, variant, words
-        tracks = len(variant.dtypes)
-        self._buffers = self._take(tracks, POINTER)
+        accessors = len(variant.dtypes)
+        self._buffers = self._take(accessors, POINTER)
         self.parameters: list[Value] = []
         for dtype in variant.operator.parameters:
             self.parameters += access.load_one(self._next, dtype)
             self._next = self._next.offset(ceil_div(ITEMSIZE[dtype], 8), WORD)
-        self._offsets = self._take(tracks)
-        self._cuts = [self._take(2 + tracks) for _ in range(3)]
+        self._offsets = self._take(accessors)
+        self._splits = [self._take(2 + accessors) for _ in range(3)]
         if variant.dense:
-            for track in variant.streams:
-                self._cuts[0 if variant.across else 1][2 + track] = f.word(1)
+            for at in variant.streams:
+                self._splits[0 if variant.across else 1][2 + at] = f.word(1)
         self._readable, self._rank = self._take(2)
 
     def tile(self, task: Value) -> Tile:
         """Find a task's tile."""
-        f, tracks = self._f, len(self._offsets)
+        f, accessors = self._f, len(self._offsets)
         sums, left = Variable(*self._offsets, *[f.word(0)] * 3), Variable(task)
         with f.loop(0, self._rank) as level:
-            row = self._next.offset(level * (tracks + 4), WORD)
-            size, *strides = (row.offset(i, WORD).load(WORD) for i in range(tracks + 4))
+            row = self._next.offset(level * (accessors + 4), WORD)
+            size, *strides = (row.offset(i, WORD).load(WORD) for i in range(accessors + 4))
             (number,) = left.get()
             quotient = number / size
             left.set(quotient)
@@ -203,10 +200,10 @@ class Arguments:
         totals = sums.get()
         lines, axis, repeats = (
             Span(start, (size - start).at_most(step), strides)
-            for start, (size, step, *strides) in zip(totals[tracks:], self._cuts, strict=True)
+            for start, (size, step, *strides) in zip(totals[accessors:], self._splits, strict=True)
         )
         corner = Cursor(
-            self._variant, self._buffers, totals[:tracks], self._ahead(lines, axis, repeats)
+            self._variant, self._buffers, totals[:accessors], self._ahead(lines, axis, repeats)
         )
         return Tile(corner, lines, axis, repeats, self._readable - axis.start)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from xscan.operators import DType
 from xscan_numpy import compiler
-from xscan_numpy.ir import Operand, Value
+from xscan_numpy.ir import Value, mad
 
 _LN2_HIGH = 0.693359375
 """ln 2 to nine bits, so that its product with any exponent is exact."""
@@ -49,10 +49,10 @@ def expm1(x: Value) -> Value:
     form = _FORMATS[x.dtype]
     lowest, highest = -(form.fraction + 3) * math.log(2), (form.bias + 1.25) * math.log(2)
     power, r = _split_exp(x.at_least(lowest).at_most(highest))
-    rest = _mad(r * r, _polynomial(r, _exp_series(x.dtype)[2:]), r)
+    rest = mad(r * r, _polynomial(r, _exp_series(x.dtype)[2:]), r)
     half = _two_to(power - 1, x.dtype)  # The whole power may overflow where the result does not.
     tiny = x.intrinsic("fabs") < 2.0 ** -(form.fraction + 1)
-    return tiny.where(x, _mad(half, rest, half - 0.5) * 2)
+    return tiny.where(x, mad(half, rest, half - 0.5) * 2)
 
 
 def log(x: Value) -> Value:
@@ -70,7 +70,7 @@ def log1p(x: Value) -> Value:
     power, mantissa = _split_log(whole)
     # Where the one matters, the mantissa is taken from x and not from the rounded sum.
     scale = _two_to(-power, x.dtype)
-    f = (x < 2.0**form.fraction).where(_mad(x, scale, scale - 1), mantissa - 1)
+    f = (x < 2.0**form.fraction).where(mad(x, scale, scale - 1), mantissa - 1)
     return _with_log_limits(whole, _log_from(power, f)).intrinsic("copysign", x)
 
 
@@ -107,15 +107,10 @@ def _halves(x: Value) -> tuple[Value, Value]:
     return high, x - high
 
 
-def _mad(a: Value, b: Operand, c: Operand) -> Value:
-    """Return a * b + c, fused where the processor can."""
-    return a.intrinsic("fmuladd", b, c)
-
-
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     result = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
-        result = _mad(result, x, coefficient)
+        result = mad(result, x, coefficient)
     return result
 
 
@@ -137,9 +132,9 @@ def _split_exp(x: Value) -> tuple[Value, Value]:
     """Return an integer k, and r within ln(2) / 2 of zero, such that x = k ln 2 + r."""
     form = _FORMATS[x.dtype]
     rounder = x.like(1.5 * 2.0**form.fraction)  # Adding it leaves an integer in the lowest bits.
-    shifted = _mad(x, 1 / math.log(2), rounder)
+    shifted = mad(x, 1 / math.log(2), rounder)
     k = shifted - rounder
-    r = _mad(k, -_LN2_LOW, _mad(k, -_LN2_HIGH, x))
+    r = mad(k, -_LN2_LOW, mad(k, -_LN2_HIGH, x))
     return shifted.view(form.bits) - rounder.view(form.bits), r
 
 
@@ -156,11 +151,11 @@ def _log_from(power: Value, f: Value) -> Value:
     s = f / (f + 2)
     z = s * s
     series = [2 / (2 * n + 3) for n in range(_FORMATS[f.dtype].log_terms)]
-    small = _mad(s, _mad(z, _polynomial(z, series), -f), f)
+    small = mad(s, mad(z, _polynomial(z, series), -f), f)
     k = (power if power.dtype == "int32" else power.convert("trunc", "int32")).convert(
         "sitofp", f.dtype
     )
-    return _mad(k, _LN2_HIGH, _mad(k, _LN2_LOW, small))
+    return mad(k, _LN2_HIGH, mad(k, _LN2_LOW, small))
 
 
 def _with_log_limits(x: Value, logarithm: Value) -> Value:

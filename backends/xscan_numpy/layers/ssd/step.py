@@ -4,27 +4,27 @@ import math
 
 from xscan.contract import Launch
 from xscan.layers.ssd.problem import SSDProblem
-from xscan_numpy.ir import Type, Value, Variable
-from xscan_numpy.ssd import layer, schedules
-from xscan_numpy.ssd.frame import Scope, Sweep, Sweeps
-from xscan_numpy.ssd.views import clear, copy, fma, panel, total
+from xscan_numpy.ir import Type, Value, Variable, mad
+from xscan_numpy.layers.frame import LayerLaunch, Pass, Scope
+from xscan_numpy.layers.ssd import chunk, partition
+from xscan_numpy.layers.views import clear, copy, panel, total
 
 
-def step(problem: SSDProblem) -> Launch:
+def plan(problem: SSDProblem) -> Launch:
     """Schedule one token."""
-    sizes, division = problem.sizes, schedules.step(problem.sizes)
-    frame = layer.declare(problem, layer.LAYER_BUFFERS, problem.real, division)
+    sizes, split = problem.sizes, partition.step(problem.sizes)
+    frame = chunk.declare(problem, chunk.LAYER_BUFFERS, problem.real, split)
     P, N = sizes.head_size, sizes.state_size
     frame.tiles(x=[1, P], y=[1, P], D=[P], B=[N], C=[N])
-    return Sweeps(
+    return LayerLaunch(
         frame,
-        [Sweep(_run_head, division.tasks, division.grain)],
-        f"one pass over the states of {division.tasks} heads, on {frame.workers} threads",
+        [Pass(_run_head, split.tasks, split.grain)],
+        f"one pass over the states of {split.tasks} heads, on {frame.workers} threads",
     )
 
 
 def _run_head(s: Scope, number: Value) -> None:
-    f, task = s.function, layer.find_task(s, number, packed=False)
+    f, task = s.function, chunk.find_task(s, number, packed=False)
     batch, head, token, P = task.batch, task.first_head, f.word(0), s.number("P")
     slot = s["indices"][batch].load(dtype="int64") if "indices" in s else batch
     live = (slot >= 0) & (slot < s.number("states"))
@@ -32,9 +32,9 @@ def _run_head(s: Scope, number: Value) -> None:
         copy(s.tile("x"), s["x"][batch, :, head], 1, P)
         for name in "BC":
             copy(s.tile(name).repeated(), s[name][batch, :, task.group], 1, s.number("N"))
-        layer.load_rates(s, batch, token, head, 1)
+        chunk.load_rates(s, batch, token, head, 1)
         _update_state(s, slot, head)
-        layer.write_y(s, batch, token, head, 1)
+        chunk.write_y(s, batch, token, head, 1)
     with f.when(~live):
         clear(s.tile("y"), 1, P)
         copy(s["y"][batch, :, head], s.tile("y"), 1, P)
@@ -59,11 +59,11 @@ def _update_state(s: Scope, slot: Value, head: Value) -> None:
             with f.loop(start, stop, width or 1) as n:
                 old = before[p, n].load(width, real)
                 added = weight * B[n].load(width)
-                new = fma(old, decay, added)
+                new = mad(old, decay, added)
                 if not width:
                     new = (forgets | overflows & old.equals(0)).where(added, new)
                 after[p, n].store(new)
-                dot.set(fma(new, C[n].load(width), *dot.get()))
+                dot.set(mad(new, C[n].load(width), *dot.get()))
             return dot.get()[0]
 
         y[p].store(total(update(0, whole, lanes)) + update(whole, N, 0))

@@ -1,0 +1,1 @@
+"""What scans and reductions share: tiles, passes over them, and an operator's states."""

@@ -1,0 +1,144 @@
+"""From a geometry to passes over tiles, by pure functions.
+
+Where lines are cut into pieces, the pieces' totals go to scratch memory. There they make a smaller
+problem of the same kind.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+from typing import NamedTuple, TypeVar
+
+from xscan.contract import Accessor, Geometry, Loop, ScanGeometry
+from xscan.contract.rounding import round_up
+from xscan.operators import Operator
+from xscan.operators.dtypes import ITEMSIZE
+from xscan_numpy.fold.tiles import SCRATCH, Pass, Split, Variant
+from xscan_numpy.fold.tiling import Tiling
+
+G = TypeVar("G", bound=Geometry)
+
+_CACHE_LINE = 64
+
+
+class Schedule(NamedTuple):
+    """The passes in order, and the scratch memory that they share."""
+
+    passes: tuple[Pass, ...]
+    scratch_bytes: int
+
+
+class Partials:
+    """A state in scratch memory for each piece of each line."""
+
+    def __init__(
+        self, geometry: Geometry, counts: Sequence[int], tiling: Tiling, start: int
+    ) -> None:
+        self._counts = counts
+        self.step = geometry.lines if tiling.across else 1
+        """From one piece to the next, in elements."""
+        self.batch = [0] * len(geometry.batch)
+        """The stride of each batch loop."""
+        stride = 1 if tiling.across else prod(counts)
+        for at in sorted(range(len(self.batch)), key=lambda at: (at != tiling.line_loop, -at)):
+            self.batch[at], stride = stride, stride * geometry.batch[at].size
+        self.accessors: tuple[Accessor, ...] = ()
+        self.end = start
+        for dtype in geometry.operator.state:
+            self.accessors += (Accessor(SCRATCH, dtype, self.end // ITEMSIZE[dtype], 16),)
+            size = geometry.lines * prod(counts) * ITEMSIZE[dtype]
+            self.end += round_up(size, _CACHE_LINE)
+
+    def reducing(
+        self,
+        geometry: Geometry,
+        tiling: Tiling,
+        axis: Loop,
+        repeats: Loop,
+        outer: Sequence[Loop] = (),
+    ) -> Pass:
+        """Return the pass that reduces each piece into its total."""
+        operator, members = geometry.operator, len(self.accessors)
+        inputs = len(operator.inputs)
+
+        def joined(loop: Loop, stride: int = 0) -> Loop:
+            return Loop(loop.size, loop.strides[:inputs] + (stride,) * members)
+
+        steps = [self.step * prod(self._counts[at + 1 :]) for at in range(len(self._counts))]
+        pieces = Geometry(
+            operator=replace(operator.unfinished(), seed=None, wide=operator.wide),
+            accessors=geometry.accessors[:inputs] + self.accessors,
+            parameters=geometry.parameters,
+            batch=(*map(joined, geometry.batch, self.batch), *map(joined, outer, steps)),
+        )
+        jumps = (self.step, self.step * self._counts[-1])
+        return tiled(pieces, tiling, joined(axis), joined(repeats), members, jumps)
+
+    def scanning(self, geometry: ScanGeometry, tiling: Tiling) -> Pass:
+        """Return the pass that scans each piece, from the total of the pieces before it."""
+        members = len(self.accessors)
+
+        def joined(loop: Loop, stride: int = 0) -> Loop:
+            return Loop(loop.size, loop.strides + (stride,) * members)
+
+        carries = tuple(each._replace(offset=each.offset - self.step) for each in self.accessors)
+        carried = replace(
+            geometry,
+            accessors=geometry.accessors + carries,
+            batch=tuple(map(joined, geometry.batch, self.batch)),
+        )
+        return tiled(carried, tiling, joined(geometry.axis), once(carried), members, (self.step, 0))
+
+
+def tiled(
+    geometry: Geometry,
+    tiling: Tiling,
+    axis: Loop,
+    repeats: Loop,
+    partials: int = 0,
+    jumps: tuple[int, int] = (0, 0),
+) -> Pass:
+    """Lay tiles over a geometry.
+
+    The last `partials` accessors move only between tiles, by `jumps` along the axis and repeats.
+    """
+    batch = list(geometry.batch)
+    lines = batch.pop(tiling.line_loop)
+    splits = Split(lines, tiling.strip), Split(axis, tiling.piece), Split(repeats, tiling.repeats)
+    own = len(geometry.accessors) - partials
+    grid = [Loop(loop.size, (*loop.strides, 0, 0, 0)) for loop in batch]
+    for number, (split, extra) in enumerate(zip(splits, (0, *jumps), strict=True)):
+        strides = [split.step * stride for stride in split.loop.strides]
+        strides[own:] = [stride + extra for stride in strides[own:]]
+        grid.append(
+            Loop(split.pieces, (*strides, *(split.step * (at == number) for at in range(3))))
+        )
+    # Tiles that are neighbours in memory are consecutive tasks, and so go to one thread.
+    arrays = [at for at in range(own) if geometry.accessors[at].slot is not None]
+    grid.sort(key=lambda loop: -sum(abs(loop.strides[at]) for at in arrays))
+    positions = tuple(accessor.slot is None for accessor in geometry.accessors)
+    variant = Variant(geometry.operator, False, tiling.across, tiling.lanes, positions, False)
+    readable = axis.size
+    if isinstance(geometry, ScanGeometry):
+        variant = variant._replace(scans=True, exclusive=geometry.exclusive, carried=partials > 0)
+        readable = geometry.readable
+    vectorised = lines if tiling.across else axis
+    dense = vectorised.size == 1 or all(vectorised.strides[at] == 1 for at in variant.streams)
+    moving = tuple(loop for loop in grid if loop.size > 1)
+    return Pass(variant._replace(dense=dense), geometry.accessors, splits, moving, readable)
+
+
+def of_states(operator: Operator, finished: bool) -> Operator:
+    """Return the operator that folds stored states."""
+    resumed = (operator if finished else operator.unfinished()).resumed()
+    return replace(resumed, wide=operator.wide)
+
+
+def once(geometry: Geometry) -> Loop:
+    """Return a loop of one turn."""
+    return Loop(1, (0,) * len(geometry.accessors))
+
+
+def with_a_batch(geometry: G) -> G:
+    """Give a single line a loop to lie in."""
+    return geometry if geometry.batch else replace(geometry, batch=(once(geometry),))

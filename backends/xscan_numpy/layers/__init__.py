@@ -1,0 +1,1 @@
+"""Recurrent layers: what their kernels share, and a folder for each."""

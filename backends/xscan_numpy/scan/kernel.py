@@ -1,0 +1,104 @@
+"""The scan engine: what a kernel does with one tile."""
+
+from xscan_numpy.fold.states import Fold, State, StateBuffer, choose, lane_of
+from xscan_numpy.fold.tiles import Cursor, Tile
+from xscan_numpy.ir import FLAG, Value, Variable
+
+
+def along(fold: Fold, tile: Tile) -> None:
+    """Take the lines in turn. Scan each vector in registers, and put the line's total in front."""
+    f, lanes = fold.f, fold.lanes
+    with f.loop(0, tile.lines.size) as line:
+        start = tile.corner.moved(tile.lines, line)
+        total = Variable(*_carried_in(fold, tile, start, f.word(1), 0))
+        with f.loop(0, tile.axis.size, lanes) as at:
+            here, started = start.moved(tile.axis, at), _has_prefix(fold, tile, at)
+            count = (tile.axis.size - at).at_most(lanes)
+            readable = count.at_most(tile.readable - at) if fold.variant.exclusive else count
+            own = fold.lifted(here, tile.axis, readable)
+            local = _running(fold, own)
+            prefix = [member.spread(lanes) for member in fold.narrowed(total.get())]
+            state = _after(fold, prefix, started, local)
+            if fold.variant.exclusive:
+                shift = [lanes, *range(lanes - 1)]
+                state = [a.shuffle(shift, b) for a, b in zip(state, prefix, strict=True)]
+            first = f.vector("bool", (lane == 0 for lane in range(lanes)))
+            here.write(fold.outputs, tile.axis, count, _outputs(fold, state, own, started, first))
+            total.set(*fold.extended(total.get(), started, lane_of(local, lanes - 1)))
+
+
+def across(fold: Fold, tile: Tile) -> None:
+    """Walk down the axis with a line in each lane, so that an element costs one `combine`."""
+    f, lanes, buffer = fold.f, fold.lanes, StateBuffer.of_totals(fold)
+    with f.loop(0, tile.lines.size, lanes) as line:
+        start, count = tile.corner.moved(tile.lines, line), (tile.lines.size - line).at_most(lanes)
+        buffer.put(line, _carried_in(fold, tile, start, count, lanes))
+    # The totals of a single vector of lines stay in registers all the way down.
+    block = (tile.lines.size <= lanes).where(tile.axis.size, 1)
+    with f.loop(0, tile.axis.size, block) as top, f.loop(0, tile.lines.size, lanes) as line:
+        column, count = tile.corner.moved(tile.lines, line), (tile.lines.size - line).at_most(lanes)
+        total = Variable(*buffer.get(line))
+        with f.loop(top, top + block) as at:
+            here, started = column.moved(tile.axis, at), _has_prefix(fold, tile, at)
+            readable = (at < tile.readable).where(count, 0) if fold.variant.exclusive else count
+            own, earlier = fold.lifted(here, tile.lines, readable), total.get()
+            total.set(*fold.extended(earlier, started, own))
+            state = fold.narrowed(earlier if fold.variant.exclusive else total.get())
+            outputs = _outputs(fold, state, own, started, f.constant(FLAG, True))
+            here.write(fold.outputs, tile.lines, count, outputs)
+        buffer.put(line, total.get())
+
+
+def _running(fold: Fold, state: State) -> State:
+    """Return the inclusive scan of a vector's lanes."""
+    distance, lanes = 1, range(fold.lanes)
+    while distance < fold.lanes:
+        earlier = [member.shuffle((i - distance) % len(lanes) for i in lanes) for member in state]
+        reached = fold.f.vector("bool", (i >= distance for i in lanes))
+        state = choose(reached, fold.combine(earlier, state), state)
+        distance *= 2
+    return state
+
+
+def _has_prefix(fold: Fold, tile: Tile, at: Value) -> Value:
+    return fold.f.constant(FLAG, True) if fold.operator.seed else tile.axis.start + at > 0
+
+
+def _after(fold: Fold, prefix: State, started: Value, local: State) -> State:
+    return fold.f.either(started, lambda: fold.combine(prefix, local), lambda: local)
+
+
+def _carried_in(fold: Fold, tile: Tile, start: Cursor, count: Value, lanes: int) -> State:
+    """Return the total of all that comes before the tile, or a blank."""
+
+    def seeded() -> State:
+        if fold.operator.seed is None:
+            return fold.blank_total(lanes)
+        seeds = start.read(fold.seeds, tile.lines, count, lanes)
+        return fold.widened(fold.apply("seed", seeds, lanes))
+
+    def stored() -> State:
+        return fold.widened(start.read(fold.carries, tile.lines, count, lanes))
+
+    if fold.variant.carried:
+        return fold.f.either(tile.axis.start > 0, stored, seeded)
+    return seeded()
+
+
+def _outputs(fold: Fold, state: State, own: State, started: Value, first: Value) -> list[Value]:
+    """Finish a state. Unless the scan has `started`, nothing precedes the `first` lanes."""
+    operator, lanes = fold.operator, fold.lanes
+    if not fold.variant.exclusive:
+        return fold.apply("finish", state, lanes)
+    if operator.before:
+        outputs = fold.apply("before", state + own, lanes)
+    else:
+        outputs = fold.apply("finish", state, lanes)
+    if operator.empty is None:
+        return outputs
+
+    def opening() -> list[Value]:
+        pairs = zip(fold.apply("empty", [], lanes), outputs, strict=True)
+        return [first.where(*pair) for pair in pairs]
+
+    return fold.f.either(started, lambda: outputs, opening)
