@@ -2,7 +2,7 @@
 
 from xscan.contract import Backend
 from xscan_opencl.adapter import OpenCLBackend
-from xscan_opencl.engine import kernels
+from xscan_opencl.engines import kernels
 
 backend: Backend = OpenCLBackend()
 

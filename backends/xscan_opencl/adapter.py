@@ -11,7 +11,7 @@ from xscan.contract import PROTOCOL_VERSION, Array, Plan, Problem, Spec, Strided
 from xscan.contract.arrays import byte_span, describe_strided, is_instance
 from xscan.operators import dtypes
 from xscan_opencl.device import Device, device_of, driver
-from xscan_opencl.engine import kernels
+from xscan_opencl.engines import kernels
 from xscan_opencl.memory import memory
 from xscan_opencl.pool import Pool
 from xscan_opencl.queues import default_queue, usable_devices

@@ -12,7 +12,7 @@ from xscan.contract.geometry import merged
 from xscan.operators.dtypes import numpy_dtype
 from xscan.operators.operator import copying
 from xscan_opencl.device import Device, device_of
-from xscan_opencl.engine import kernels
+from xscan_opencl.engines import kernels
 from xscan_opencl.queues import spare_queue
 
 

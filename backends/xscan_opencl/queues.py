@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from xscan.contract.once import built_once
+from xscan_opencl.compiler import build
 from xscan_opencl.device import QUEUES_KEPT, Device, driver, finish_queues
-from xscan_opencl.runtime import build
 
 _PROBE = "kernel void probe(global int* answer) { *answer = 42; }"
 _DRIVERS = "install your GPU's OpenCL driver, or for the CPU"

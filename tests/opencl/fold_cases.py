@@ -14,16 +14,17 @@ import pyopencl as cl
 import xscan
 from tests.opencl import ssd_cases
 from xscan.conformance.reference import compose
-from xscan_opencl import backend, tiling
+from xscan_opencl import backend
 from xscan_opencl.device import Limits, device_of
+from xscan_opencl.fold import serial, tiled
 from xscan_opencl.queues import default_queue
 
 H100 = Limits(cpu=False, compute_units=132, group_size=1024, local_bytes=48 << 10, float64=True)
 TOY_GPU = H100._replace(compute_units=1, group_size=8)
 TOY_CPU = H100._replace(cpu=True, compute_units=8)
-TOY_TUNING = {"SMALL": 64, "ITEMS": 4, "COLUMNS": 4, "COALESCED": 4, "CHAIN": 3, "SCRATCH_RATIO": 2}
-TOY_TUNING |= {"GROUP_SIZE": 8, "ITEMS_TO_FILL": 24, "SHORT_CHAIN": 2}
-TOY_TUNING |= {"RUN": 4, "LANE_BYTES": 32, "INTERLEAVED_LANES": 4, "DEPTH": 5}
+TOY_TUNING = {"small": 64, "items": 4, "columns": 4, "coalesced": 4, "chain": 3, "scratch_ratio": 2}
+TOY_TUNING |= {"group_size": 8, "items_to_fill": 24, "short_chain": 2}
+TOY_TUNING |= {"run": 4, "lane_bytes": 32, "interleaved_lanes": 4, "depth": 5}
 
 
 def new_queue():
@@ -40,7 +41,10 @@ def pretending(limits, **tuning):
     queue = new_queue()
     device = device_of(queue)
     device.limits = limits
-    with mock.patch.dict(vars(tiling), tuning):
+    with contextlib.ExitStack() as stack:
+        for kernel in (tiled, serial):
+            own = {name: tuning[name] for name in kernel.POLICY._fields if name in tuning}
+            stack.enter_context(mock.patch.object(kernel, "POLICY", kernel.POLICY._replace(**own)))
         yield queue
 
 
@@ -129,8 +133,8 @@ CASES = {
     "small scan": partial(ordered_scan, shape=(45,), axis=0),
     "rows shorter than a run": partial(ordered_scan, shape=(75, 2), axis=1, initial=(3, 5)),
     "short rows": partial(ordered_scan, shape=(21, 7), axis=1, exclusive=True),
-    "walked rows": partial(ordered_scan, shape=(4, 131), axis=1),
-    "walked columns": partial(ordered_scan, shape=(59, 13), axis=0, initial=(3, 5)),
+    "long rows": partial(ordered_scan, shape=(4, 131), axis=1),
+    "long columns": partial(ordered_scan, shape=(59, 13), axis=0, initial=(3, 5)),
     "split line": partial(ordered_scan, shape=(5003,), axis=0),
     "few columns": partial(ordered_scan, shape=(301, 2), axis=0, exclusive=True, initial=(3, 5)),
     "many columns": partial(ordered_scan, shape=(2, 19, 11), axis=1),
@@ -165,7 +169,7 @@ def run_all(limits, cases, **tuning):
 SUITES = {
     "gpu": partial(run_all, TOY_GPU, CASES, **TOY_TUNING),
     "cpu": partial(run_all, TOY_CPU, CASES, **TOY_TUNING),
-    "full-size": partial(run_all, H100, FULL_SIZE_CASES, SMALL=0),
+    "full-size": partial(run_all, H100, FULL_SIZE_CASES, small=0),
     "ssd-gpu": partial(run_all, H100, ssd_cases.CASES),
     "ssd-cpu": partial(run_all, TOY_CPU, ssd_cases.CASES),
 }

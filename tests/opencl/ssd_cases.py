@@ -9,7 +9,7 @@ import numpy as np
 import xscan
 from xscan.conformance import layer
 from xscan_opencl import backend
-from xscan_opencl.ssd import schedules
+from xscan_opencl.layers.ssd import recurrent
 
 
 def run(queue, function, arguments, schedule=""):
@@ -42,12 +42,13 @@ def whole_sequences(queue, P, N, dtype="float32", schedule="whole"):
 
 def cut_sequences(queue):
     arguments = packed([0, 2, 101], 9, 20)
-    with mock.patch.object(schedules, "_SHORTEST_PART", 16):
-        layer.assert_right(run(queue, xscan.ssd, arguments, "in 3 parts"), arguments)
+    policies = {key: own._replace(shortest_span=16) for key, own in recurrent.POLICIES.items()}
+    with mock.patch.dict(recurrent.POLICIES, policies):
+        layer.assert_right(run(queue, xscan.ssd, arguments, "in 3 spans"), arguments)
 
 
 def state_in_global_memory(queue):
-    with mock.patch.object(schedules, "tiling", return_value=None):
+    with mock.patch.object(recurrent, "tiling", return_value=None):
         whole_sequences(queue, 3, 37, schedule="global memory")
 
 

@@ -14,7 +14,7 @@ import pytest
 
 import xscan
 from tests.opencl.fold_cases import assert_equal, integers, new_queue, pretending, put
-from xscan_opencl import backend, runtime
+from xscan_opencl import backend, compiler
 from xscan_opencl.device import QUEUES_KEPT, device_of
 from xscan_opencl.pool import Pool
 from xscan_opencl.queues import default_queue
@@ -248,7 +248,7 @@ def test_sixteen_threads_share_kernels_that_are_not_built_yet(queue):
 
 def test_binaries_are_cached_and_a_bad_one_costs_a_compile(queue, tmp_path, monkeypatch):
     monkeypatch.setenv("XSCAN_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(runtime, "_UNCACHED", ())
+    monkeypatch.setattr(compiler, "_UNCACHED", ())
 
     def run_in_a_new_context():
         x = put(new_queue(), VALUES)
@@ -260,7 +260,7 @@ def test_binaries_are_cached_and_a_bad_one_costs_a_compile(queue, tmp_path, monk
     assert run_in_a_new_context() == (file, written)
     file.write_bytes(file.read_bytes()[:100])
     assert run_in_a_new_context()[0].stat().st_size > 100
-    monkeypatch.setattr(runtime, "cached", lambda *_: b"from another driver")
+    monkeypatch.setattr(compiler, "cached", lambda *_: b"from another driver")
     run_in_a_new_context()
 
 

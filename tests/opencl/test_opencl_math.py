@@ -8,7 +8,7 @@ import pytest
 from tests.opencl.fold_cases import put
 from xscan_opencl.device import device_of
 from xscan_opencl.queues import default_queue
-from xscan_opencl.runtime import Kernel, enqueue, read
+from xscan_opencl.runtime import Kernel, enqueue
 
 MAGNITUDES = np.geomspace(1e-37, 3e38, 200_001, dtype=np.float32)
 EPSILON = np.finfo(np.float32).eps
@@ -19,9 +19,9 @@ def evaluate(function, x, dtype=np.float32, prelude=""):
     device, there = device_of(queue), put(queue, np.array(x, dtype))
     source = f"""#define CPU {int(device.limits.cpu)}
         {prelude}
-        {read("types.cl", "math.cl")}
+        #include "include/math.h"
         kernel void map(global {real}* x) {{ x += get_global_id(0); *x = {function}(*x); }}"""
-    enqueue(queue, [(Kernel(source, "map", device, 1), there.size, [there.base_data])], [], [there])
+    enqueue(queue, [(Kernel(source, "map", 1), there.size, [there.base_data])], [], [there])
     return there.get()
 
 

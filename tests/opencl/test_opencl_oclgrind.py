@@ -22,11 +22,11 @@ OCLGRIND = (
 
 PLANTED = """
 from tests.opencl import fold_cases
-from xscan_opencl import program
-read = program.read
-program.read = lambda *names: read(*names).replace({!r}, {!r})
+from xscan_opencl import compiler
+read = compiler._read
+compiler._read = lambda path: read(path).replace({!r}, {!r})
 fold_cases.run_all(
-    fold_cases.TOY_GPU, {{"": fold_cases.CASES["walked rows"]}}, **fold_cases.TOY_TUNING
+    fold_cases.TOY_GPU, {{"": fold_cases.CASES["long rows"]}}, **fold_cases.TOY_TUNING
 )
 """
 

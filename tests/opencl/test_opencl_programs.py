@@ -14,7 +14,6 @@ import xscan
 from tests.opencl import ssd_cases
 from tests.opencl.fold_cases import H100, assert_equal, new_queue, ordered_scan, pretending, put
 from xscan_opencl import runtime
-from xscan_opencl.device import device_of
 
 
 def test_no_call_waits_behind_the_compile_of_another_kernel(monkeypatch):
@@ -41,12 +40,12 @@ def test_old_programs_are_let_go(monkeypatch):
     class Program:
         pass
 
-    alive, device = weakref.WeakSet(), device_of(new_queue())
+    alive, queue = weakref.WeakSet(), new_queue()
     monkeypatch.setattr(runtime, "build", lambda *_: alive.add(made := Program()) or made)
     monkeypatch.setattr(cl, "Kernel", lambda program, _: mock.MagicMock(program=program))
     monkeypatch.setattr(cl, "enqueue_nd_range_kernel", lambda *_: None)
     for number in range(runtime.PROGRAMS_KEPT + 20):
-        runtime.Kernel(f"// {number}", "name", device, 1).launch(None, 1, [], [])
+        runtime.Kernel(f"// {number}", "name", 1).launch(queue, 1, [], [])
     gc.collect()
     assert len(alive) == runtime.PROGRAMS_KEPT
 
@@ -60,7 +59,7 @@ def launched(monkeypatch):
         sizes.append(kernel.group_size)
         return launch(kernel, *arguments)
 
-    monkeypatch.setattr(runtime.Kernel, "group_limit", lambda _: 4)
+    monkeypatch.setattr(runtime.Kernel, "group_limit", lambda *_: 4)
     monkeypatch.setattr(runtime.Kernel, "launch", record)
     return sizes
 

@@ -23,9 +23,9 @@ from xscan.contract.geometry import reduce_geometry, scan_geometry
 from xscan.contract.strided import dense
 from xscan.operators import builtin
 from xscan.operators.recipe import Feed, build
-from xscan_opencl import tiling
-from xscan_opencl.program import program
-from xscan_opencl.schedule import schedule_reduction, schedule_scan
+from xscan_opencl.fold.program import step
+from xscan_opencl.fold.schedule import schedule_for
+from xscan_opencl.fold.tiled import POLICY
 
 FLOAT, INDEX = Feed("float32", "float32"), Feed("int64", "int64")
 SUM = build(builtin.SUM, (FLOAT,), ("float32",))
@@ -57,7 +57,7 @@ def scan(shape, axis, limits=H100, operator=SUM):
         inputs=(View(0, shape),),
         axis=axis,
     )
-    return schedule_scan(scan_geometry(problem), limits)
+    return schedule_for(scan_geometry(problem), limits)
 
 
 def reduction(shape, axes, limits=H100, operator=SUM):
@@ -72,11 +72,11 @@ def reduction(shape, axes, limits=H100, operator=SUM):
         inputs=(View(0, shape), position)[: len(operator.inputs)],
         axes=axes,
     )
-    return schedule_reduction(reduce_geometry(problem), limits)
+    return schedule_for(reduce_geometry(problem), limits)
 
 
 def sources(schedule):
-    return {program(step, schedule.limits).source for step in schedule.passes}
+    return {step(each, (), schedule.limits).kernel.source for each in schedule.passes}
 
 
 @pytest.mark.parametrize("limits", [H100, SMALL_GPU, WORKSTATION], ids=["H100", "small", "CPU"])
@@ -89,17 +89,17 @@ def test_every_shape_fits_the_device_with_little_scratch(limits):
             reduction(shape, (axis,), limits, ARGMAX),
         ):
             assert schedule.scratch_bytes < 0.02 * 4 * prod(shape)
-            for step in schedule.passes:
-                assert step.tiling.group_size <= limits.group_size
-                assert step.groups < 2**31
+            for each in schedule.passes:
+                assert each.tiling.group_size <= limits.group_size
+                assert each.groups < 2**31
 
 
 def test_every_large_shape_fills_a_gpu_with_short_serial_chains():
     for shape, axis in SWEEP:
         for schedule in (scan(shape, axis), reduction(shape, (axis,))):
             assert schedule.passes[0].groups >= 2 * H100.compute_units
-            for step in schedule.passes:
-                assert step.tiling.span <= tiling.CHAIN**2 * step.tiling.constants["STEPS"]
+            for each in schedule.passes:
+                assert each.tiling.span <= POLICY.chain**2 * each.tiling.constants["STEPS"]
 
 
 @pytest.mark.parametrize(
@@ -140,7 +140,7 @@ def test_gpu_schedule(case):
 
 @pytest.mark.parametrize("case", FULL_SIZE_CASES)
 def test_gpu_schedule_at_full_size(case):
-    with pretending(H100, SMALL=0) as queue:
+    with pretending(H100, small=0) as queue:
         FULL_SIZE_CASES[case](queue)
 
 
@@ -151,9 +151,9 @@ def test_cpu_schedule_on_many_cores(case):
 
 
 def test_gpu_schedule_keeps_float32_accurate():
-    """The longest span that a group may walk, in boxes whose totals would each round away."""
-    length = tiling.CHAIN**2 * tiling.GROUP_SIZE * tiling.ITEMS
-    x = np.full(length, 0.99 * 2.0**-24 * tiling.CHAIN**2 / length, np.float32)
+    """The longest span that a group may have, in tiles whose totals would each round away."""
+    length = POLICY.chain**2 * POLICY.group_size * POLICY.items
+    x = np.full(length, 0.99 * 2.0**-24 * POLICY.chain**2 / length, np.float32)
     x[0] = 1
     with pretending(H100._replace(compute_units=0, float64=False)) as queue:
         assert "scan in 1 x" in xscan.explain(xscan.cumulative_sum, put(queue, x)).schedule

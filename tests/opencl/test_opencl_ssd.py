@@ -10,7 +10,7 @@ from tests.opencl import ssd_cases
 from tests.opencl.fold_cases import H100, pretending
 from xscan.conformance import layer
 from xscan.layers.ssd.problem import SSDSizes
-from xscan_opencl.ssd import schedules
+from xscan_opencl.layers.ssd import recurrent
 
 LIMITS = [
     H100,
@@ -31,10 +31,7 @@ def gpu():
 def test_schedules_fit_the_device(limits):
     for P, N, itemsize in itertools.product((1, 24, 64, 1000), (0, 1, 129, 256, 10**5), (4, 8)):
         sizes = SSDSizes(2, 5000, 3, P, 1, N, 2)
-        rows = schedules.rows(sizes, limits)
-        assert rows.items <= limits.group_size
-        assert rows.items % rows.lanes == 0
-        if tiling := schedules.tiling(sizes, itemsize, limits):
+        if tiling := recurrent.tiling(sizes, itemsize, limits):
             assert tiling.items <= limits.group_size
             assert tiling.local_bytes(itemsize) <= limits.local_bytes
             assert tiling.splits * tiling.columns >= N
@@ -48,7 +45,7 @@ def test_schedules_fit_the_device(limits):
 )
 def test_only_a_few_long_sequences_are_cut(b, L, H, cut):
     sizes = SSDSizes(b, L, H, 64, 1, 128, b)
-    assert (schedules.parts(sizes, schedules.tiling(sizes, 4, H100), 4, H100) > 1) == cut
+    assert (recurrent.spans(sizes, recurrent.tiling(sizes, 4, H100), 4, H100) > 1) == cut
 
 
 @pytest.mark.parametrize("name", ssd_cases.CASES)
@@ -69,7 +66,7 @@ def test_a_state_too_wide_for_local_memory(gpu):
 def test_a_nan_does_not_get_past_an_infinite_decay(gpu):
     arguments = ssd_cases.packed([0, 1000], 9, 20)
     arguments["log_decay"][0, 300] = -np.inf
-    clean = ssd_cases.run(gpu, xscan.ssd, arguments, "parts")
+    clean = ssd_cases.run(gpu, xscan.ssd, arguments, "spans")
     arguments["x"][0, 298] = arguments["log_decay"][0, 299] = np.nan
     y, state = ssd_cases.run(gpu, xscan.ssd, arguments)
     assert np.isnan(y[0, 298:300]).all()

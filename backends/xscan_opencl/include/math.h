@@ -2,6 +2,8 @@
 //
 // `decay` is exp(x) for x <= 0 or NaN, to within 2 + abs(x) ulps.
 
+#include "include/common.h"
+
 #if !CPU
 
 INLINE float decay(float x) { return exp2(x * M_LOG2E_F); }

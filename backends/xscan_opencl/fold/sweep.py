@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from xscan.contract import Accessor, Geometry, Loop
 from xscan.contract.geometry import merged
-from xscan.operators import Operator
+from xscan.operators import DType, Operator
 
 
-class Walk(NamedTuple):
-    """A track and how it moves."""
+class Operand(NamedTuple):
+    """An input, output or seed, and how it moves."""
 
-    track: Accessor
+    accessor: Accessor
     strides: tuple[int, ...]
     """For each dimension of the sweep, in elements."""
     leap: int = 0
@@ -22,14 +22,14 @@ class Walk(NamedTuple):
 
 @dataclass(frozen=True)
 class Sweep:
-    """Like a `Geometry`, but by track, so that passes can swap one track for another."""
+    """Like a `Geometry`, but by operand, so that passes can swap one operand for another."""
 
     operator: Operator
     shape: tuple[int, ...]
     """The axis comes last. The other dimensions are in no particular order."""
-    inputs: tuple[Walk, ...]
-    outputs: tuple[Walk, ...]
-    seeds: tuple[Walk, ...] = ()
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+    seeds: tuple[Operand, ...] = ()
     scans: bool = False
     exclusive: bool = False
     unreadable: int = 0
@@ -41,19 +41,24 @@ class Sweep:
     def over(cls, geometry: Geometry, axes: Sequence[Loop]) -> "Sweep":
         """Return the reduction of the last of `axes`."""
         loops, operator = (*geometry.batch, *axes), geometry.operator
-        walks = tuple(
-            Walk(track, tuple(loop.strides[number] for loop in loops))
-            for number, track in enumerate(geometry.accessors)
+        operands = tuple(
+            Operand(accessor, tuple(loop.strides[number] for loop in loops))
+            for number, accessor in enumerate(geometry.accessors)
         )
         inputs = len(operator.inputs)
         seeds = inputs + len(operator.outputs)
         shape = tuple(loop.size for loop in loops)
-        return cls(operator, shape, walks[:inputs], walks[inputs:seeds], walks[seeds:])
+        return cls(operator, shape, operands[:inputs], operands[inputs:seeds], operands[seeds:])
 
     @property
-    def walks(self) -> tuple[Walk, ...]:
+    def operands(self) -> tuple[Operand, ...]:
         """The inputs, the outputs, then the seeds."""
         return self.inputs + self.outputs + self.seeds
+
+    @property
+    def stored(self) -> list[DType]:
+        """The types of the inputs that are in memory."""
+        return [accessor.dtype for accessor, *_ in self.inputs if accessor.slot is not None]
 
     @property
     def axis(self) -> Loop:
@@ -78,9 +83,9 @@ class Sweep:
         return merged(map(self._loop, order[:place])), merged(map(self._loop, order[place + 1 :]))
 
     def _loop(self, at: int) -> Loop:
-        return Loop(self.shape[at], tuple(walk.strides[at] for walk in self.walks))
+        return Loop(self.shape[at], tuple(operand.strides[at] for operand in self.operands))
 
-    def _extent(self, walk: Walk) -> int:
-        if walk.track.slot is None:
+    def _extent(self, operand: Operand) -> int:
+        if operand.accessor.slot is None:
             return 0
-        return prod(size for size, step in zip(self.shape, walk.strides, strict=True) if step)
+        return prod(size for size, step in zip(self.shape, operand.strides, strict=True) if step)

@@ -10,9 +10,9 @@
 //
 // They are rescaled at the end of a tile, and whenever the gain would leave exp(+-DRIFT).
 
-#define DRIFT 8
+#include "layers/ssd/layer.h"
 
-#define ITEMS (BANDS * SPLITS)
+#define DRIFT 8
 #define ROW_QUADS (BANDS * ROWS / 4)
 #define COLUMN_QUADS (SPLITS * COLUMNS / 4)
 
@@ -27,7 +27,7 @@ typedef VECTOR(REAL, ROWS) column;
 typedef union {
   column bands[BANDS];
   quad quads[ROW_QUADS];
-} Line;
+} Rows;
 
 typedef struct {
   Decay rescale;  // What is done to the registers before this token.
@@ -36,7 +36,7 @@ typedef struct {
 } __attribute__((aligned(16))) Scale;
 
 typedef struct {
-  Line D, x[TOKENS], y[TOKENS][SPLITS];
+  Rows D, x[TOKENS], y[TOKENS][SPLITS];
   quad B[TOKENS * COLUMN_QUADS], C[TOKENS * COLUMN_QUADS];
   Rates rates[TOKENS];
   Scale scales[TOKENS];
@@ -48,33 +48,33 @@ typedef struct {
   int P, N, first_row;
   Head head;
   long batch;
-} Seat;
+} Coords;
 
 // Where an item's q-th quad of columns starts. Neighbours interleave, to spread over the banks.
-INLINE int quad_of(Seat at, int q) { return q * SPLITS + at.split; }
+INLINE int quad_of(Coords at, int q) { return q * SPLITS + at.split; }
 
 // An item's share of the next tile, on its way from global memory while this one is worked on.
 typedef struct {
   quad x[PASSES(TOKENS * ROW_QUADS)];
   quad B[PASSES(TOKENS * COLUMN_QUADS)], C[PASSES(TOKENS * COLUMN_QUADS)];
   Rates rates[PASSES(TOKENS)];
-} Fetched;
+} Prefetch;
 
 // The token and the quad of a tile's i-th job on x. Neighbours follow x's contiguous axis.
-INLINE int2 cell_of_x(Array x, uint i) {
+INLINE int2 coord_of_x(Array x, uint i) {
   const bool along_time = !x.dense && (x.s1 == 1 || x.s1 == -1);
   return along_time ? (int2)(i % TOKENS, i / TOKENS) : (int2)(i / ROW_QUADS, i % ROW_QUADS);
 }
 
 // Reads tokens `first` to `first + last`. The rest of the tile repeats the last, and is never used.
-INLINE void fetch(Fetched* to, const Layer* l, Seat at, long first, int last, bool emit) {
-  const long x = place(l->x, at.batch, first, at.head.number, 0);
-  const long B = place(l->B, at.batch, first, at.head.group, 0);
-  const long C = place(l->C, at.batch, first, at.head.group, 0);
+INLINE void prefetch(Prefetch* to, const Layer* l, Coords at, long first, int last, bool emit) {
+  const long x = offset(l->x, at.batch, first, at.head.number, 0);
+  const long B = offset(l->B, at.batch, first, at.head.group, 0);
+  const long C = offset(l->C, at.batch, first, at.head.group, 0);
   SHARE(t, TOKENS) to->rates[pass] = load_rates(l, at.batch, first + MIN(t, last), at.head);
   SHARE(i, TOKENS * ROW_QUADS) {
-    const int2 cell = cell_of_x(l->x, i);
-    to->x[pass] = load_quad(l->x, x + MIN(cell.x, last) * l->x.s1, at.first_row + 4 * cell.y, at.P);
+    const int2 job = coord_of_x(l->x, i);
+    to->x[pass] = load_quad(l->x, x + MIN(job.x, last) * l->x.s1, at.first_row + 4 * job.y, at.P);
   }
   SHARE(i, TOKENS * COLUMN_QUADS) {
     const int t = MIN((int)((uint)i / COLUMN_QUADS), last), n = (uint)i % COLUMN_QUADS * 4;
@@ -84,10 +84,10 @@ INLINE void fetch(Fetched* to, const Layer* l, Seat at, long first, int last, bo
 }
 
 // Columns past N add nothing to y, since C is zero there.
-INLINE void stage(local Tile* tile, const Fetched* from, const Layer* l, Seat at, bool emit) {
+INLINE void stage(local Tile* tile, const Prefetch* from, const Layer* l, Coords at, bool emit) {
   SHARE(i, TOKENS * ROW_QUADS) {
-    const int2 cell = cell_of_x(l->x, i);
-    tile->x[cell.x].quads[cell.y] = from->x[pass];
+    const int2 job = coord_of_x(l->x, i);
+    tile->x[job.x].quads[job.y] = from->x[pass];
   }
   SHARE(i, TOKENS * COLUMN_QUADS) {
     tile->B[i] = from->B[pass];
@@ -99,7 +99,7 @@ INLINE bool is_small(real drift) { return -DRIFT <= drift && drift <= DRIFT; }
 
 // Decides what token t does to the state's scale. A huge decay rescales at once, so it never shares
 // a running sum with the small ones after it.
-INLINE void settle_scale(local Tile* tile, int t, int count) {
+INLINE void find_scale(local Tile* tile, int t, int count) {
   real drift = 0;
   STREAM for (int k = 0; k < TOKENS; k++) {
     drift += k < t ? tile->rates[k].log_decay : 0;
@@ -115,7 +115,7 @@ INLINE void settle_scale(local Tile* tile, int t, int count) {
 }
 
 // Takes the state past `count` tokens. With `emit`, leaves this item's part of each S @ C.
-INLINE void recur(column* S, local Tile* tile, Seat at, int count, bool emit) {
+INLINE void recur(column* S, local Tile* tile, Coords at, int count, bool emit) {
   for (int t = 0; t < count; t++) {
     const Scale scale = tile->scales[t];
     const column x = scale.weight * tile->x[t].bands[at.band];
@@ -137,7 +137,7 @@ INLINE void recur(column* S, local Tile* tile, Seat at, int count, bool emit) {
   }
 }
 
-INLINE void write_y(const Layer* l, local Tile* tile, Seat at, long token, int count) {
+INLINE void write_y(const Layer* l, local Tile* tile, Coords at, long token, int count) {
   SHARE(i, TOKENS * ROW_QUADS) {
     const int t = (uint)i / ROW_QUADS, q = (uint)i % ROW_QUADS, p = at.first_row + 4 * q;
     if (t >= count) continue;
@@ -146,10 +146,10 @@ INLINE void write_y(const Layer* l, local Tile* tile, Seat at, long token, int c
     y *= tile->scales[t].gain;
     if (l->D.type != ABSENT) y += tile->D.quads[q] * tile->x[t].quads[q];
     if (l->z.type != ABSENT) {
-      const quad z = load_quad(l->z, place(l->z, at.batch, token + t, at.head.number, 0), p, at.P);
+      const quad z = load_quad(l->z, offset(l->z, at.batch, token + t, at.head.number, 0), p, at.P);
       y *= SILU(z);
     }
-    store_quad(l->y, place(l->y, at.batch, token + t, at.head.number, 0), p, at.P, y);
+    store_quad(l->y, offset(l->y, at.batch, token + t, at.head.number, 0), p, at.P, y);
   }
 }
 
@@ -159,12 +159,12 @@ typedef union {
   real elements[COLUMNS][ROWS];
 } Block;
 
-INLINE void load_state(column* S, Array from, long row, Seat at) {
+INLINE void load_state(column* S, Array from, long row, Coords at) {
   Block block;
 #pragma unroll 1
   for (int i = 0; i < ROWS * COLUMNS / 4; i++) {
     const int r = i % ROWS, q = i / ROWS, p = MIN(at.first_row + at.band * ROWS + r, at.P - 1);
-    const long line = place(from, row, at.head.number, p, 0);
+    const long line = offset(from, row, at.head.number, p, 0);
     const quad s = load_quad(from, line, 4 * quad_of(at, q), at.N);
     real(*to)[ROWS] = block.elements + 4 * q;
     to[0][r] = s.x, to[1][r] = s.y, to[2][r] = s.z, to[3][r] = s.w;
@@ -172,7 +172,7 @@ INLINE void load_state(column* S, Array from, long row, Seat at) {
   UNROLLED for (int n = 0; n < COLUMNS; n++) S[n] = block.columns[n];
 }
 
-INLINE void store_state(const column* S, Array to, long row, Seat at) {
+INLINE void store_state(const column* S, Array to, long row, Coords at) {
   Block block;
   UNROLLED for (int n = 0; n < COLUMNS; n++) block.columns[n] = S[n];
 #pragma unroll 1
@@ -180,6 +180,7 @@ INLINE void store_state(const column* S, Array to, long row, Seat at) {
     const int r = i % ROWS, q = i / ROWS, p = at.first_row + at.band * ROWS + r;
     real(*from)[ROWS] = block.elements + 4 * q;
     const quad s = (quad)(from[0][r], from[1][r], from[2][r], from[3][r]);
-    if (p < at.P) store_quad(to, place(to, row, at.head.number, p, 0), 4 * quad_of(at, q), at.N, s);
+    const long line = offset(to, row, at.head.number, p, 0);
+    if (p < at.P) store_quad(to, line, 4 * quad_of(at, q), at.N, s);
   }
 }

@@ -8,15 +8,15 @@ carries each into its span. Either step may have to be cut again.
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from xscan.contract import Accessor, ReduceGeometry, ScanGeometry
+from xscan.contract import Accessor, Geometry, ReduceGeometry, ScanGeometry
 from xscan.contract.rounding import ceil_div, round_up
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_opencl.device import Limits
-from xscan_opencl.sweep import Sweep, Walk
-from xscan_opencl.tiling import Tiling, tile
+from xscan_opencl.fold import serial, tiled
+from xscan_opencl.fold.sweep import Operand, Sweep
+from xscan_opencl.fold.tiling import Tiling
+from xscan_opencl.launch import SCRATCH
 
-SCRATCH = -1
-"""The slot of tracks that lie in scratch memory."""
 _ALIGNMENT = 16
 
 
@@ -37,11 +37,10 @@ class Pass(NamedTuple):
         return self.spans * self.tiling.lines.groups
 
     def __str__(self) -> str:
-        tiling, lines = self.tiling, self.tiling.lines
-        return (
-            f"{'scan' if self.sweep.scans else 'reduce'} in {self.groups:,} x {tiling.group_size} "
-            f"work-items, {lines.block} x {tiling.span} x {lines.width} elements a group"
-        )
+        tiling, kind = self.tiling, "scan" if self.sweep.scans else "reduce"
+        tile = f"{tiling.lines.height} x {tiling.span} x {tiling.lines.width}"
+        items = f"{self.groups:,} x {tiling.group_size}"
+        return f"{kind} in {items} work-items, {tile} elements a group"
 
 
 @dataclass
@@ -54,7 +53,7 @@ class Schedule:
 
     def add_scan(self, sweep: Sweep) -> None:
         """Append the passes of a scan."""
-        whole = Pass(sweep, tile(sweep, self.limits))
+        whole = self._pass(sweep)
         if whole.spans == 1:
             self.passes.append(whole)
             return
@@ -66,7 +65,7 @@ class Schedule:
             sweep.inputs,
             _by_span(totals),
         )
-        self.passes.append(Pass(head, tile(head, self.limits, span=whole.tiling.span)))
+        self.passes.append(self._pass(head, whole.tiling.span))
 
         # With a seed, the carries are the totals' exclusive scan. With none, the first span has
         # no carry, and the others find theirs one place back in the inclusive scan.
@@ -76,64 +75,58 @@ class Schedule:
         self.add_scan(Sweep(between, shape, totals, totals, sweep.seeds, True, seeded, int(seeded)))
         carries = _by_span(totals, start=0 if seeded else -1)
         last = replace(sweep, operator=operator.carried(), seeds=carries, first_seed=1 - seeded)
-        self.passes.append(Pass(last, tile(last, self.limits, span=whole.tiling.span)))
+        self.passes.append(self._pass(last, whole.tiling.span))
 
     def add_reduction(self, sweep: Sweep, axes: int) -> None:
         """Append the passes that reduce the last `axes` dimensions, the last one first."""
         if sweep.operator.commutes:
             sweep = _longest_last(sweep, axes)
-        whole = Pass(sweep, tile(sweep, self.limits))
+        whole = self._pass(sweep)
         if whole.spans == 1 and axes == 1:
             self.passes.append(whole)
             return
         operator, totals = sweep.operator, self._allocate_states(sweep, whole.spans)
         head = replace(sweep, operator=operator.unfinished(), outputs=_by_span(totals))
-        self.passes.append(Pass(head, tile(head, self.limits, span=whole.tiling.span)))
+        self.passes.append(self._pass(head, whole.tiling.span))
         rest = Sweep(operator.resumed(), (*sweep.shape[:-1], whole.spans), totals, sweep.outputs)
         if whole.spans == 1:
             rest, axes = _permuted(rest, list(range(len(rest.shape) - 1))), axes - 1
         self.add_reduction(rest, axes)
 
-    def _allocate_states(self, sweep: Sweep, spans: int) -> tuple[Walk, ...]:
+    def _pass(self, sweep: Sweep, span: int | None = None) -> Pass:
+        return Pass(sweep, (serial if self.limits.cpu else tiled).tile(sweep, self.limits, span))
+
+    def _allocate_states(self, sweep: Sweep, spans: int) -> tuple[Operand, ...]:
         """Make room for a state for each span: an array for each member, in the input's order."""
         shape = (*sweep.shape[:-1], spans)
         strides, count = [0] * len(shape), 1
         for at in reversed(sweep.memory_order()):
             strides[at] = count
             count *= shape[at]
-        walks = []
+        operands = []
         for dtype in sweep.operator.state:
-            track = Accessor(SCRATCH, dtype, self.scratch_bytes // ITEMSIZE[dtype], _ALIGNMENT)
-            walks.append(Walk(track, tuple(strides)))
+            accessor = Accessor(SCRATCH, dtype, self.scratch_bytes // ITEMSIZE[dtype], _ALIGNMENT)
+            operands.append(Operand(accessor, tuple(strides)))
             self.scratch_bytes += round_up(count * ITEMSIZE[dtype], _ALIGNMENT)
-        return tuple(walks)
+        return tuple(operands)
 
 
-def schedule_scan(geometry: ScanGeometry, limits: Limits) -> Schedule:
-    """Return the passes of a scan."""
-    sweep = replace(
-        Sweep.over(geometry, [geometry.axis]),
-        scans=True,
-        exclusive=geometry.exclusive,
-        unreadable=geometry.axis.size - geometry.readable,
-    )
+def schedule_for(geometry: Geometry, limits: Limits) -> Schedule:
+    """Return the passes of a scan or a reduction."""
     schedule = Schedule(limits)
-    schedule.add_scan(sweep)
+    if isinstance(geometry, ScanGeometry):
+        sweep, past = Sweep.over(geometry, [geometry.axis]), geometry.axis.size - geometry.readable
+        schedule.add_scan(replace(sweep, scans=True, exclusive=geometry.exclusive, unreadable=past))
+    elif isinstance(geometry, ReduceGeometry):
+        schedule.add_reduction(Sweep.over(geometry, geometry.axes), len(geometry.axes))
     return schedule
 
 
-def schedule_reduction(geometry: ReduceGeometry, limits: Limits) -> Schedule:
-    """Return the passes of a reduction."""
-    schedule = Schedule(limits)
-    schedule.add_reduction(Sweep.over(geometry, geometry.axes), len(geometry.axes))
-    return schedule
-
-
-def _by_span(totals: tuple[Walk, ...], start: int = 0) -> tuple[Walk, ...]:
-    """Return tracks that stand still within a span, at the total `start` places from its own."""
+def _by_span(totals: tuple[Operand, ...], start: int = 0) -> tuple[Operand, ...]:
+    """Return operands that stand still within a span, at the total `start` places from its own."""
     return tuple(
-        Walk(track._replace(offset=track.offset + start * leap), (*strides, 0), leap)
-        for track, (*strides, leap), _ in totals
+        Operand(accessor._replace(offset=accessor.offset + start * leap), (*strides, 0), leap)
+        for accessor, (*strides, leap), _ in totals
     )
 
 
@@ -146,8 +139,10 @@ def _longest_last(sweep: Sweep, axes: int) -> Sweep:
 
 
 def _permuted(sweep: Sweep, order: list[int]) -> Sweep:
-    def select(walks: tuple[Walk, ...]) -> tuple[Walk, ...]:
-        return tuple(Walk(walk.track, tuple(walk.strides[at] for at in order)) for walk in walks)
+    def select(operands: tuple[Operand, ...]) -> tuple[Operand, ...]:
+        return tuple(
+            Operand(own, tuple(strides[at] for at in order)) for own, strides, _ in operands
+        )
 
     shape = tuple(sweep.shape[at] for at in order)
     return Sweep(sweep.operator, shape, select(sweep.inputs), select(sweep.outputs))

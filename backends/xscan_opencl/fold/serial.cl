@@ -1,8 +1,10 @@
-// Scans and reductions for CPUs. A work-group is one work-item, which walks its span of a block of
+// Scans and reductions for CPUs. A work-group is one work-item, which folds its span of a block of
 // lines, up to LANES neighbouring lines at a time in loops that the compiler can vectorise.
 //
 // Steps are folded in short runs, and the runs pairwise, so rounding errors grow with the
 // logarithm of the length. A span has fewer than 2^DEPTH runs.
+
+#include "fold/operands.h"
 
 // The totals of the runs so far, in blocks whose sizes are the bits of their number.
 typedef struct { State totals[DEPTH][LANES]; int depth; } Stack;
@@ -18,14 +20,14 @@ INLINE void push(Stack* stack, State* totals, long number, int lanes, Parameters
   stack->depth++;
 }
 
-INLINE State state_at(Buffers buffers, Place place, Parameters parameters) {
-  return lifted(load(buffers, place), place, parameters);
+INLINE State state_at(Buffers buffers, Offsets offsets, Parameters parameters) {
+  return lifted(load(buffers, offsets), offsets, parameters);
 }
 
 #if SCANS
 
-INLINE void walk(
-    Buffers buffers, Layout layout, Place line, long start, int lanes, Parameters parameters) {
+INLINE void fold_lines(
+    Buffers buffers, Layout layout, Offsets line, long start, int lanes, Parameters parameters) {
   const long steps = least(layout.span, layout.axis.size - start);
   const bool seeded = HAS_SEED && start >= layout.first_seed;
   Stack stack;
@@ -33,22 +35,22 @@ INLINE void walk(
   State prefixes[DEPTH + 1][LANES];  // All that comes before each block of the stack.
   State run[LANES];
   for (int lane = 0; lane < lanes; lane++) {
-    const Place place = moved(line, layout.inner.stride, lane);
-    prefixes[0][lane] = carried_in(buffers, place, seeded, parameters).state;
+    const Offsets offsets = moved(line, layout.inner.stride, lane);
+    prefixes[0][lane] = carried_in(buffers, offsets, seeded, parameters).state;
   }
 
   for (long done = 0;; done += RUN) {
     const int count = least(RUN, steps - done);
     for (int k = 0; k < count; k++) {
-      const Place row = moved(line, layout.axis.stride, done + k);
+      const Offsets row = moved(line, layout.axis.stride, done + k);
       const bool readable = !EXCLUSIVE || start + done + k < layout.readable;
       for (int lane = 0; lane < lanes; lane++) {
-        const Place place = moved(row, layout.inner.stride, lane);
-        const State own = readable ? state_at(buffers, place, parameters) : none().state;
+        const Offsets offsets = moved(row, layout.inner.stride, lane);
+        const State own = readable ? state_at(buffers, offsets, parameters) : none().state;
         const Prefix prefix = {prefixes[stack.depth][lane], seeded || done};
         const Prefix earlier = {run[lane], k > 0};
         run[lane] = appended(earlier, own, parameters);
-        store(buffers, place, scanned(prefix, earlier, own, run[lane], parameters));
+        store(buffers, offsets, scanned(prefix, earlier, own, run[lane], parameters));
       }
     }
     if (done + RUN >= steps) return;
@@ -64,13 +66,13 @@ INLINE void walk(
 
 // Fold `steps` rows of `lanes` elements into `run`.
 INLINE void total_lanes(
-    State* run, Buffers buffers, Place line, Loop steps, Loop lanes, Parameters parameters) {
+    State* run, Buffers buffers, Offsets line, Loop steps, Loop lanes, Parameters parameters) {
   Stack stack;
   stack.depth = 0;
   for (long done = 0;; done += RUN) {
     const int count = least(RUN, steps.size - done);
     for (int k = 0; k < count; k++) {
-      const Place row = moved(line, steps.stride, done + k);
+      const Offsets row = moved(line, steps.stride, done + k);
       for (int lane = 0; lane < lanes.size; lane++) {
         const State own = state_at(buffers, moved(row, lanes.stride, lane), parameters);
         run[lane] = appended((Prefix){run[lane], k > 0}, own, parameters);
@@ -82,10 +84,10 @@ INLINE void total_lanes(
   push(&stack, run, (1L << stack.depth) - 1, lanes.size, parameters);  // Merges every block.
 }
 
-INLINE void walk(
-    Buffers buffers, Layout layout, Place line, long start, int lanes, Parameters parameters) {
+INLINE void fold_lines(
+    Buffers buffers, Layout layout, Offsets line, long start, int lanes, Parameters parameters) {
   const long steps = least(layout.span, layout.axis.size - start);
-  const Place stride = layout.axis.stride;
+  const Offsets stride = layout.axis.stride;
   State run[LANES];
 #if INTERLEAVED
   // The operator commutes, so one line is dealt out to all the lanes, and they are folded in half.
@@ -114,11 +116,13 @@ INLINE void walk(
 typedef char Shared;  // A lone work-item shares nothing.
 
 INLINE void fold(
-    Buffers buffers, Layout layout, Corner corner, local Shared* shared, Parameters parameters) {
-  const int lanes = LANES == 1 || INTERLEAVED ? 1 : least(LANES, layout.inner.size - corner.inner);
-  const long lines = least(layout.block, layout.outer.size - corner.outer);
+    Buffers buffers, Layout layout, Origin origin, local Shared* shared, Parameters parameters) {
+  const int lanes = LANES == 1 || INTERLEAVED ? 1 : least(LANES, layout.inner.size - origin.inner);
+  const long lines = least(layout.height, layout.outer.size - origin.outer);
   for (long line = 0; line < lines; line++) {
-    const Place place = moved(corner.place, layout.outer.stride, line);
-    walk(buffers, layout, place, corner.step, lanes, parameters);
+    const Offsets offsets = moved(origin.offsets, layout.outer.stride, line);
+    fold_lines(buffers, layout, offsets, origin.step, lanes, parameters);
   }
 }
+
+#include "fold/entry.h"

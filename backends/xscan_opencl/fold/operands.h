@@ -1,6 +1,8 @@
 // The operator applied to memory: what both kinds of kernel do with one element.
 
-// ---- Arguments. The tracks are the inputs, the outputs, then the seeds. Only the inputs of
+#include "fold/layout.h"
+
+// ---- Arguments. The operands are the inputs, the outputs, then the seeds. Only the inputs of
 // EACH_STORED are in memory: the value of one of EACH_POSITION is its offset.
 
 #define EACH_BUFFER EACH_STORED(INPUT) EACH_OUTPUT(OUTPUT) EACH_SEED(SEED)
@@ -16,24 +18,24 @@ typedef struct { EACH_BUFFER } Buffers;
 #define MEMBER(n, T) T m##n;
 typedef struct { EACH_STORED(MEMBER) } Element;
 
-INLINE Element load(Buffers buffers, Place place) {
+INLINE Element load(Buffers buffers, Offsets offsets) {
   Element element;
-#define LOAD(n, T) element.m##n = buffers.input##n[place.at[n]];
+#define LOAD(n, T) element.m##n = buffers.input##n[offsets.of[n]];
   EACH_STORED(LOAD)
   return element;
 }
 
-INLINE State lifted(Element element, Place place, Parameters parameters) {
+INLINE State lifted(Element element, Offsets offsets, Parameters parameters) {
   Inputs inputs;
 #define FROM_ELEMENT(n, T) inputs.m##n = element.m##n;
-#define FROM_PLACE(n, T) inputs.m##n = place.at[n];
+#define FROM_OFFSET(n, T) inputs.m##n = offsets.of[n];
   EACH_STORED(FROM_ELEMENT)
-  EACH_POSITION(FROM_PLACE)
+  EACH_POSITION(FROM_OFFSET)
   return lift(inputs, parameters);
 }
 
-INLINE void store(Buffers buffers, Place place, Outputs outputs) {
-#define STORE(n, T) buffers.output##n[place.at[FIRST_OUTPUT + n]] = outputs.m##n;
+INLINE void store(Buffers buffers, Offsets offsets, Outputs outputs) {
+#define STORE(n, T) buffers.output##n[offsets.of[FIRST_OUTPUT + n]] = outputs.m##n;
   EACH_OUTPUT(STORE)
 }
 
@@ -54,12 +56,12 @@ INLINE Prefix joined(Prefix earlier, Prefix later, Parameters parameters) {
   return later.exists ? some(appended(earlier, later.state, parameters)) : earlier;
 }
 
-// What is carried into a span that starts at `place`, if `wanted`.
-INLINE Prefix carried_in(Buffers buffers, Place place, bool wanted, Parameters parameters) {
+// What is carried into a span that starts at `offsets`, if `wanted`.
+INLINE Prefix carried_in(Buffers buffers, Offsets offsets, bool wanted, Parameters parameters) {
 #if HAS_SEED
   if (wanted) {
     Seeds seeds;
-#define LOAD_SEED(n, T) seeds.m##n = buffers.seed##n[place.at[FIRST_SEED + n]];
+#define LOAD_SEED(n, T) seeds.m##n = buffers.seed##n[offsets.of[FIRST_SEED + n]];
     EACH_SEED(LOAD_SEED)
     return some(seed(seeds, parameters));
   }

@@ -2,10 +2,12 @@
 //
 // A work-group has ITEMS items and owns some rows of one head's state. LANES items share a row.
 
+#include "layers/ssd/layer.h"
+
 #define GROUP_ROWS (ITEMS / LANES)
 #define AHEAD 4  // Quads that an item reads before it writes any.
 
-kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void ssd_rows(PARAMETERS) {
+KERNEL ssd_rows(PARAMETERS) {
   local real partial[ITEMS];
   const Layer l = LAYER;
   const int item = get_local_id(0), lane = item % LANES, N = problem.state_size;
@@ -17,9 +19,9 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void ssd_rows(PARAMETE
     l.indices, id / blocks / heads, problem.packed, problem.length, problem.states);
 
   const bool inside = p < problem.head_size, live = inside && s.row >= 0;
-  const long row = place(l.final, s.row, head, p, 0);
-  Array from = l.initial;
-  long from_row = place(from, s.row, head, p, 0);
+  const long row = offset(l.final, s.row, head, p, 0);
+  Array from = l.state;
+  long from_row = offset(from, s.row, head, p, 0);
 
   if (live && s.begin == s.end)
     for (int n = 4 * lane; n < N; n += 4 * LANES)
@@ -29,11 +31,11 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void ssd_rows(PARAMETE
     real x = 0;
     quad sum = 0;
     if (live) {
-      x = load(l.x, place(l.x, s.batch, t, head, p));
+      x = load(l.x, offset(l.x, s.batch, t, head, p));
       const Rates rates = finish_rates(&l, load_rates(&l, s.batch, t, h), h);
       const Decay decay = decay_of(rates.log_decay);
       const real input = rates.step * x;
-      const long B = place(l.B, s.batch, t, h.group, 0), C = place(l.C, s.batch, t, h.group, 0);
+      const long B = offset(l.B, s.batch, t, h.group, 0), C = offset(l.C, s.batch, t, h.group, 0);
       for (int first = 4 * lane; first < N; first += 4 * LANES * AHEAD) {
         quad state[AHEAD];
         STREAM for (int k = 0, n = first; k < AHEAD; k++, n += 4 * LANES) {
@@ -52,9 +54,9 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void ssd_rows(PARAMETE
     if (inside && lane == 0) {
       real y = 0;
       for (int k = 0; k < LANES; k++) y += partial[item + k];
-      if (l.D.type != ABSENT) y += load(l.D, place(l.D, 0, 0, head, p)) * x;
-      if (l.z.type != ABSENT) y *= SILU(load(l.z, place(l.z, s.batch, t, head, p)));
-      store(l.y, place(l.y, s.batch, t, head, p), live ? y : 0);
+      if (l.D.type != ABSENT) y += load(l.D, offset(l.D, 0, 0, head, p)) * x;
+      if (l.z.type != ABSENT) y *= SILU(load(l.z, offset(l.z, s.batch, t, head, p)));
+      store(l.y, offset(l.y, s.batch, t, head, p), live ? y : 0);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
   }

@@ -1,0 +1,50 @@
+// Where a work-group's share of a pass lies. Every kernel starts here.
+//
+// A pass has three loops that a group steps through: lines outside the axis, the axis, and lines
+// inside it. The grid cuts those into blocks, and adds any other loops.
+
+#include "include/common.h"
+
+// An offset for each operand, in elements.
+typedef struct { long of[OPERANDS]; } Offsets;
+
+typedef struct { long size; Offsets stride; } Loop;
+
+// Where a group starts, and its index there in each of the three loops.
+typedef struct { Offsets offsets; long outer, step, inner; } Origin;
+
+typedef struct { long count; Origin jump; } GridLoop;
+
+typedef struct {
+  Offsets start;
+  Loop outer, axis, inner;
+  long height;      // The outer lines of one group.
+  long span;        // The steps of one group.
+  long readable;    // The steps that have an input.
+  long first_seed;  // A span that starts before this step has no seed.
+  GridLoop grid[RANK];  // The fastest first.
+} Layout;
+
+INLINE Offsets moved(Offsets offsets, Offsets stride, long times) {
+  UNROLLED for (int operand = 0; operand < OPERANDS; operand++)
+    offsets.of[operand] += stride.of[operand] * times;
+  return offsets;
+}
+
+INLINE Origin origin_of_group(Layout layout) {
+  Origin origin = {layout.start, 0, 0, 0};
+  uint rest = get_group_id(0);
+  UNROLLED for (int level = 0; level < RANK; level++) {
+    if (rest == 0) continue;  // A `break` would stop the unrolling, and spill the layout.
+    const GridLoop loop = layout.grid[level];
+    const uint count = loop.count;
+    const uint quotient = rest < count ? 0 : rest / count;
+    const uint index = rest - quotient * count;
+    origin.offsets = moved(origin.offsets, loop.jump.offsets, index);
+    origin.outer += loop.jump.outer * index;
+    origin.step += loop.jump.step * index;
+    origin.inner += loop.jump.inner * index;
+    rest = quotient;
+  }
+  return origin;
+}
