@@ -18,7 +18,7 @@ _CONFORMANCE_NEEDS = ("pytest", "hypothesis", "ml_dtypes")
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
-    parser = argparse.ArgumentParser(prog="xscan", description=xscan.__doc__)
+    parser = argparse.ArgumentParser(prog="xscan", description=str(xscan.__doc__).splitlines()[0])
     parser.add_argument("--version", action="version", version=f"xscan {xscan.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
 

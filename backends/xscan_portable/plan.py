@@ -11,6 +11,7 @@ from xscan.contract import (
     Array,
     Explanation,
     FoldProblem,
+    LayerProblem,
     MapProblem,
     Problem,
     ReduceProblem,
@@ -18,8 +19,6 @@ from xscan.contract import (
     Spec,
     UnsupportedError,
 )
-from xscan.layers.ssd import portable as ssd
-from xscan.layers.ssd.problem import SSDProblem
 from xscan.operators import Graph
 from xscan_portable import folds
 
@@ -27,7 +26,6 @@ _SOLVERS: dict[type[Problem], tuple[Callable[..., Sequence[Array]], str]] = {
     ScanProblem: (folds.scan, "a tree of pairs, up and then down"),
     ReduceProblem: (folds.reduce, "a tree of pairs"),
     MapProblem: (folds.elementwise, "elementwise"),
-    SSDProblem: (ssd.solve, "matrix products in chunks, and a tree over the chunks"),
 }
 
 
@@ -35,10 +33,13 @@ class PortablePlan:
     """It takes the namespace from the operands, so any library's adapter can use it."""
 
     def __init__(self, problem: Problem) -> None:
-        if type(problem) not in _SOLVERS:
-            raise UnsupportedError(f"the portable backend cannot run {problem.function}")
         self._problem = problem
-        self._solve, self._schedule = _SOLVERS[type(problem)]
+        if isinstance(problem, LayerProblem) and problem.form:
+            self._solve, self._schedule = problem.form, "the layer's Array API form"
+        elif type(problem) in _SOLVERS:
+            self._solve, self._schedule = _SOLVERS[type(problem)]
+        else:
+            raise UnsupportedError(f"the portable backend cannot run {problem.function}")
         self._leader = [isinstance(operand, Spec) for operand in problem.operands].index(True)
 
     def __call__(self, operands: Sequence[Any], out: Sequence[Array | None]) -> Sequence[Array]:
@@ -68,7 +69,7 @@ class PortablePlan:
             names = ("lift", "combine", "emit" if operator.emit else "finish")
             source = "\n".join(_listing(name, getattr(operator, name)) for name in names)
         else:
-            source = inspect.getsource(self._solve)
+            source = inspect.getsource(getattr(self._solve, "func", self._solve))
         schedule = f"Array API calls: {self._schedule}"
         return Explanation("portable", sum(self._problem.given), source, schedule)
 

@@ -10,7 +10,7 @@ import xscan
 import xscan_numpy
 from xscan.conformance.reference import compose
 from xscan.contract import Accessor, Loop, ReduceGeometry, ScanGeometry
-from xscan.operators import builtin
+from xscan.frontend.function import REGISTRY
 from xscan.operators.recipe import Feed, build
 from xscan_numpy import reduce, scan
 from xscan_numpy.fold import tiling
@@ -18,7 +18,7 @@ from xscan_numpy.fold import tiling
 
 def summing(dtype, outer, length, inner, scans=True, vector_bytes=64):
     """Schedule a sum along the middle axis of a row-major array."""
-    operator = build(builtin.SUM, (Feed(dtype, dtype),), (dtype,))
+    operator = build(REGISTRY["sum"].recipe, (Feed(dtype, dtype),), (dtype,))
     loops = Loop(outer, (length * inner, (length if scans else 1) * inner)), Loop(inner, (1, 1))
     shared = {
         "operator": operator,

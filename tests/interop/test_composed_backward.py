@@ -1,17 +1,18 @@
 """SSD's backward pass as it is made of forward calls, against the CPU's compiled one."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import xscan
 from tests.interop.cases import BY_NAME, layer, normal
+from xscan.layers.ssd import gradient
+from xscan.layers.ssd.composed import composed
 
 torch = pytest.importorskip("torch")
 
-from xscan.interop.gradients import ssd  # noqa: E402
-from xscan.interop.gradients.composed import composed  # noqa: E402
 from xscan.interop.torch.autograd import TORCH  # noqa: E402
 
 # Boundaries before, at and after those of the pieces, with empty sequences at both ends too.
@@ -23,7 +24,7 @@ def gradients(function, floats, put):
     results = function(**leaves)
     cotangents = [torch.tensor(normal(*y.shape, seed=7)).float().to(y) for y in results]
     found = torch.autograd.grad(results, list(leaves.values()), cotangents)
-    return {name: gradient.cpu() for name, gradient in zip(leaves, found, strict=True)}
+    return {name: each.cpu() for name, each in zip(leaves, found, strict=True)}
 
 
 @pytest.fixture
@@ -32,7 +33,8 @@ def both(put, monkeypatch):
 
     def find(function, floats, dtype=torch.float64):
         expected = gradients(function, floats, partial(torch.tensor, dtype=torch.float64))
-        monkeypatch.setattr(ssd, "SSD_BACKWARD", lambda *operands: composed(TORCH, operands))
+        backward = SimpleNamespace(run=lambda operands, _: composed(TORCH, operands))
+        monkeypatch.setattr(gradient, "BACKWARD", backward)
         return gradients(function, floats, partial(put, dtype=dtype)), expected
 
     return find

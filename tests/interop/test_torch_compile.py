@@ -149,7 +149,7 @@ def test_export_keeps_a_differentiable_operator(put):
             return (xscan.cumulative_prod(x, reverse=True),)
 
     program = torch.export.export(Model(), (put(normal(5)),))
-    assert "xscan.cumulative" in str(program.graph)
+    assert "xscan.call.default](args = (cumulative_prod " in str(program.graph)
     x = [put(normal(5, seed=1), requires_grad=True)]
     torch.testing.assert_close(with_gradients(program.module(), x), with_gradients(Model(), x))
 
@@ -162,7 +162,7 @@ def test_opcheck_passes_on_every_operator(put):
     class Collect(TorchDispatchMode):
         def __torch_dispatch__(self, operator, types, arguments, options=None):
             if operator.namespace == "xscan":
-                seen.setdefault(operator, arguments)
+                seen.setdefault((operator, arguments[0].split()[0]), arguments)
             return operator(*arguments, **options or {})
 
     with Collect():
@@ -177,12 +177,13 @@ def test_opcheck_passes_on_every_operator(put):
             case = BY_NAME[name]
             with_gradients(case.bind(put), case.operands(partial(put, requires_grad=True)))
         xscan.ssd_step(**{name: put(x) for name, x in case.floats.items()}, inplace=True)
-    assert len(seen) == 8
-    for operator, (call, *operands) in seen.items():
+    assert {"ssd_backward", "segsum", "max", "ssd_step"} <= {name for _, name in seen}
+    assert len({operator for operator, _ in seen}) == 2
+    for (operator, name), (call, operands, *rest) in seen.items():
         # The backward pass is differentiated only in eager mode.
-        smooth = not operator.name().endswith(("inplace", "backward"))
+        smooth = not rest and name != "ssd_backward"
         leaves = [
             x if x is None else x.detach().requires_grad_(smooth and x.is_floating_point())
             for x in operands
         ]
-        assert set(torch.library.opcheck(operator, (call, *leaves)).values()) == {"SUCCESS"}
+        assert set(torch.library.opcheck(operator, (call, leaves, *rest)).values()) == {"SUCCESS"}

@@ -21,16 +21,16 @@ from tests.opencl.fold_cases import (
 from xscan.contract import Position, ReduceProblem, ScanProblem, Spec, View
 from xscan.contract.geometry import reduce_geometry, scan_geometry
 from xscan.contract.strided import dense
-from xscan.operators import builtin
+from xscan.frontend.function import REGISTRY
 from xscan.operators.recipe import Feed, build
 from xscan_opencl.fold.program import step
 from xscan_opencl.fold.schedule import schedule_for
 from xscan_opencl.fold.tiled import POLICY
 
 FLOAT, INDEX = Feed("float32", "float32"), Feed("int64", "int64")
-SUM = build(builtin.SUM, (FLOAT,), ("float32",))
-PROD = build(builtin.PROD, (FLOAT,), ("float32",))
-ARGMAX = build(builtin.BY_NAME["argmax"], (FLOAT, INDEX), ("int64",))
+SUM = build(REGISTRY["sum"].recipe, (FLOAT,), ("float32",))
+PROD = build(REGISTRY["prod"].recipe, (FLOAT,), ("float32",))
+ARGMAX = build(REGISTRY["argmax"].recipe, (FLOAT, INDEX), ("int64",))
 SMALL_GPU = H100._replace(compute_units=8, group_size=64, local_bytes=16 << 10)
 WORKSTATION = H100._replace(cpu=True, compute_units=32)
 

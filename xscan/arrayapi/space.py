@@ -49,6 +49,8 @@ class Space:
 
     def dtype(self, name: DType) -> Any:
         """Return the library's type, or its 32-bit kin on a device that has no 64-bit types."""
+        if name == "bfloat16" and name not in self.dtypes:  # NumPy and CuPy take ml_dtypes' own.
+            return dtypes.numpy_dtype(name)
         return self.dtypes[name if name in self.dtypes else _NARROWER[name]]
 
     def cast(self, x: Array, dtype: DType) -> Array:

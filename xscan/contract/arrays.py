@@ -27,7 +27,7 @@ def describe_strided(x: Any, device: Hashable, address: int) -> Spec:
     name, native = _name_and_order(x.dtype)
     alignment = alignment_of(address) if native else 0
     # This runs for each operand of each call, and `Spec(...)` takes twice as long.
-    return tuple.__new__(Spec, (x.shape, name, device, x.strides, alignment))
+    return tuple.__new__(Spec, (x.shape, name, device, x.strides, alignment, False))
 
 
 def byte_span(shape: Shape, strides: Sequence[int], itemsize: int) -> tuple[int, int]:

@@ -1,7 +1,10 @@
 """Works out once, from shapes and strides, at which distances an output would spoil an operand."""
 
 from collections.abc import Iterator
+from math import prod
 from typing import NamedTuple
+
+import numpy as np
 
 from xscan.contract.arrays import byte_span
 from xscan.contract.geometry import element_strides
@@ -26,6 +29,22 @@ def hazards(problem: Problem, written: Spec) -> Iterator[Hazard]:
             (low, high), (its_low, its_high) = _span(written), _span(spec)
             distances = range(low - its_high + 1, high - its_low)
             yield Hazard(slot, distances, _may_coincide(problem, slot, spec, written))
+
+
+def overlaps_itself(spec: Spec) -> bool:
+    """Return whether two elements share a byte, as far as the library tells its layout."""
+    if spec.strides is None or 0 in spec.shape:
+        return False
+    axes = zip(map(abs, spec.strides), spec.shape, strict=True)
+    itemsize = reach = ITEMSIZE[spec.dtype]
+    nested = True
+    for stride, size in (moving := sorted(axis for axis in axes if axis[1] > 1)):
+        nested &= stride >= reach
+        reach += stride * (size - 1)
+    if nested or reach < prod(spec.shape) * itemsize:
+        return not nested
+    offsets = sum(np.ix_(*(stride * np.arange(size) for stride, size in moving)))
+    return bool(np.diff(np.sort(offsets, axis=None)).min() < itemsize)
 
 
 def _span(spec: Spec) -> tuple[int, int]:

@@ -6,9 +6,9 @@ sequence of arrays, NumPy scalars and `None`s that lines up with `problem.operan
 """
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from xscan.operators import DType, Operator
 
@@ -28,6 +28,8 @@ class Spec(NamedTuple):
 
     0 if kernels cannot read the array as it is, because its bytes are swapped, say.
     """
+    weak: bool = False
+    """Whether it stands for a Python number, as JAX's 0-d arrays may."""
 
 
 class Scalar(NamedTuple):
@@ -73,6 +75,8 @@ class Problem:
     """The shape and type of each result, and the layout of any that the caller supplies."""
     given: tuple[bool, ...] = ()
     """For each result, whether the caller supplies the array to write. Empty if none is."""
+    call: Any = None
+    """What states this problem again, for torch, JAX and Dask. A backend has no use for it."""
 
     @property
     def device(self) -> Hashable:
@@ -144,11 +148,22 @@ class MapProblem(FoldProblem):
 class LayerProblem(Problem):
     """A recurrent layer, whose results are `y` and the state, or its backward pass.
 
-    Each layer adds its sizes and options, in `xscan.layers.<layer>.problem`.
+    A layer that has kernels names its operands and sizes in `xscan.layers.<layer>.problem`.
     """
 
+    axes: tuple[tuple[str, int], ...] = ()
+    """The size of each named axis."""
+    options: Any = ()
+    """The layer's own."""
     step: bool = False
     """Whether it is one token. If so and `given[1]`, the second result is the state operand."""
+    form: Any = field(default=None, repr=False, compare=False)
+    """Its Array API form, which the `portable` backend runs."""
+
+    @classmethod
+    def of(cls, **fields: Any) -> "LayerProblem":
+        """Make the problem. A subclass adds its own fields and checks."""
+        return cls(**fields)
 
     @property
     def state_slot(self) -> int:

@@ -21,16 +21,22 @@ def plain_axis(axis: Any) -> int | tuple[int, ...] | None:
         raise ValueError(f"axis is {axis!r}, but axes must be integers") from None
 
 
+def single_axis(axis: Any) -> int | None:
+    """Return `plain_axis`, where several will not do."""
+    if isinstance(plain := plain_axis(axis), tuple):
+        raise ValueError(f"axis is {axis}, but must be a single integer")
+    return plain
+
+
 def _integer(axis: Any) -> int:
     if isinstance(axis, bool):
         raise TypeError
     return operator.index(axis)
 
 
-def scan_axis(axis: int | tuple[int, ...] | None, shape: Shape) -> int:
+def scan_axis(axis: int | None, shape: Shape) -> int:
     """Return the axis of a scan, counted from the front."""
-    if isinstance(axis, tuple):
-        raise ValueError(f"axis is {axis}, but a scan needs a single integer")
+    axis = single_axis(axis)
     if not shape:
         raise ValueError("the input has shape (), but a scan needs at least one axis")
     if axis is None and len(shape) > 1:
@@ -71,14 +77,22 @@ def given(described: Described, name: str) -> Spec | Scalar:
     return described
 
 
-def broadcast(operands: Sequence[Described], names: str) -> Shape:
-    """Return the shape that operands broadcast to."""
-    shapes = [shape_of(operand) for operand in operands]
-    try:
-        return shapes[0] if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-    except ValueError:
-        listed = " and ".join(map(str, shapes))
-        raise ValueError(f"{names} have shapes {listed}, but must broadcast together") from None
+def broadcast(shapes: Sequence[Shape], names: str = "the operands") -> Shape:
+    """Return what shapes broadcast to. Unlike NumPy's, this takes any rank, and symbolic sizes."""
+    rank = max(map(len, shapes))
+    result = padded(shapes[0], rank)
+    for shape in shapes[1:]:
+        pairs = zip(result, padded(shape, rank), strict=True)
+        result = tuple(other if size == 1 else size for size, other in pairs)
+        if not broadcasts_to(shape, result):
+            listed = " and ".join(map(str, shapes))
+            raise ValueError(f"{names} have shapes {listed}, but must broadcast together")
+    return result
+
+
+def padded(shape: Shape, rank: int) -> Shape:
+    """Put ones in front of a shape."""
+    return (1,) * (rank - len(shape)) + tuple(shape)
 
 
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
@@ -109,25 +123,6 @@ def dtype_name(dtype: Any) -> DType | None:
 _NAMES: dict[tuple[type, Any], DType] = {}
 
 
-def result_dtype(traits: Traits, kind: str, x: DType, dtype: DType | None) -> DType:
-    """Return the type in which `kind` ("sum", "max", ...) of an array of type `x` is returned."""
-    if x in dtypes.COMPLEX and kind not in ("sum", "prod"):
-        raise TypeError(f"x has dtype {x}, but {kind} needs real numbers")
-    if dtype is not None:
-        if x in dtypes.COMPLEX and dtype not in dtypes.COMPLEX:
-            raise TypeError(f"dtype is {dtype}, but must be complex since x is {x}")
-        if kind == "logsumexp" and dtype not in dtypes.FLOATS:
-            raise TypeError(f"dtype is {dtype}, but logsumexp needs a real float type")
-        return dtype
-    if x in dtypes.INEXACT:
-        return x
-    if kind in ("logsumexp", "segsum"):
-        return traits.default_float
-    if kind in ("sum", "prod") and dtypes.ITEMSIZE[x] < dtypes.ITEMSIZE[traits.default_int]:
-        return f"u{traits.default_int}" if x in dtypes.UNSIGNED else traits.default_int
-    return x
-
-
 def own_dtype(traits: Traits, operand: Spec | Scalar) -> DType:
     """Return an operand's type. A scalar takes the library's default if it is weak or too wide."""
     if isinstance(operand, Spec) or not (operand.weak or operand.dtype not in traits.dtypes):
@@ -142,11 +137,7 @@ def own_dtype(traits: Traits, operand: Spec | Scalar) -> DType:
 def inexact_dtype(traits: Traits, operands: Sequence[Spec | Scalar]) -> DType:
     """Promote operands to one float or complex type, as NumPy does but for the default float."""
     own = [own_dtype(traits, operand) for operand in operands]
-    strong = [
-        dtype
-        for dtype, operand in zip(own, operands, strict=True)
-        if not (isinstance(operand, Scalar) and operand.weak)
-    ]
+    strong = [dtype for dtype, operand in zip(own, operands, strict=True) if not operand.weak]
     floats = {dtypes.PART.get(dtype, dtype) for dtype in strong} & set(dtypes.FLOATS)
     if not floats or any(
         dtype in dtypes.INTEGERS and dtypes.ITEMSIZE[dtype] > 2 for dtype in strong

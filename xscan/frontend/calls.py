@@ -3,17 +3,18 @@
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import lru_cache, partial
-from typing import Any, NamedTuple, TypeAlias
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xscan import dispatch
 from xscan.contract import Adapter, Array, Described, Plan, Problem, Scalar, Spec, Traits
 from xscan.contract.once import delaying_fork
+from xscan.contract.overlap import overlaps_itself
 from xscan.frontend.operands import cast_scalar, describe, mixed
 from xscan.operators import DType, dtypes
 
-Statement: TypeAlias = Callable[..., Problem]
-"""Takes the traits, the described operands and the options. Checks them, and states the problem."""
+if TYPE_CHECKING:
+    from xscan.frontend.function import Function
 
 explaining: ContextVar[bool] = ContextVar("explaining", default=False)
 
@@ -42,28 +43,28 @@ under_dynamo._torchdynamo_inline = lambda: True  # type: ignore[attr-defined]
 
 
 def run(
-    statement: Statement,
+    function: "Function",
     operands: Sequence[Any],
-    options: tuple[Hashable, ...],
+    options: Hashable,
     out: Sequence[Array | None] = (),
     check: Callable[[Adapter, Problem], None] | None = None,
 ) -> Sequence[Array]:
     """Return the results of a call.
 
     Args:
-        statement: Runs only if no call like this one is remembered.
+        function: What to compute.
         operands: Arrays, lists, scalars and `None`s.
-        options: The rest of the statement's arguments.
+        options: The rest of its arguments.
         out: For each result, the array to write or `None`. Empty if there is none.
         check: Looks at values, so it runs at every call.
     """
     if under_dynamo():
         from xscan.interop.torch.dynamo import record
 
-        return record(run, statement, operands, options, out)
+        return record(function.name, operands, options, out)
     adapter, operands, described = describe(operands)
-    targets = _describe_out(adapter, out) if out else ()
-    problem, plan, scalars = _prepare(adapter, statement, described, options, targets)
+    targets = tuple([_describe_out(adapter, x, function.out_name) for x in out]) if out else ()
+    problem, plan, scalars = _prepare(adapter, function, described, options, targets)
     if check is not None:
         check(adapter, problem)
     if scalars:
@@ -98,46 +99,44 @@ def require_dtype(traits: Traits, dtype: DType) -> None:
 @delaying_fork()
 def _prepare(
     adapter: Adapter,
-    statement: Statement,
+    function: "Function",
     described: tuple[Described, ...],
-    options: tuple[Hashable, ...],
+    options: Hashable,
     targets: tuple[Spec | None, ...],
 ) -> Prepared:
     traits = traits_of(adapter, described + targets)
+    name = function.out_name
     if targets and not traits.mutable:
-        name = _name_of(targets)
         raise TypeError(f"{name} cannot be written, since {adapter.library} is immutable or lazy")
-    problem = statement(traits, described, *options)
+    problem = function.state(traits, described, options)
     results = tuple(result._replace(device=problem.device) for result in problem.results)
     for result in results:
         require_dtype(traits, result.dtype)
     if targets:
-        results = tuple(map(partial(_checked_target, _name_of(targets)), targets, results))
+        results = tuple(_checked_target(name, *pair) for pair in zip(targets, results, strict=True))
     problem = replace(problem, results=results, given=tuple(map(bool, targets)))
     scalars = tuple(
         (slot, scalar.dtype)
         for slot, scalar in enumerate(problem.operands)
         if isinstance(scalar, Scalar)
     )
-    return Prepared(problem, adapter.plan(problem), scalars)
+    return Prepared(problem, function.plan(adapter, problem), scalars)
 
 
-def _describe_out(adapter: Adapter, out: Sequence[Array | None]) -> tuple[Spec | None, ...]:
-    *untouched, target = out
+def _describe_out(adapter: Adapter, target: Array | None, name: str) -> Spec | None:
+    if target is None:
+        return None
     own = dispatch.adapter_for(target)
     if own is None:
-        found = type(target).__name__
-        raise TypeError(f"{_name_of(out)} is a {found}, but must be an array like the input")
+        raise TypeError(f"{name} is a {type(target).__name__}, but must be an array like the input")
     if own is not adapter:
-        raise mixed(adapter.library, f"{own.library} as {_name_of(out)}")
+        raise mixed(adapter.library, f"{own.library} as {name}")
     spec = adapter.describe(target)
     if not adapter.is_writable(target) and adapter.traits(spec.device).mutable:
-        raise ValueError(f"{_name_of(out)} is read-only, but must be writable")
-    return (*untouched, spec)
-
-
-def _name_of(out: Sequence[object]) -> str:
-    return "out" if len(out) == 1 else "state (with inplace=True)"
+        raise ValueError(f"{name} is read-only, but must be writable")
+    if spec.strides is None and (host := adapter.peek(target)) is not None:
+        return spec._replace(strides=host.strides)
+    return spec
 
 
 def _checked_target(name: str, target: Spec | None, result: Spec) -> Spec:
@@ -147,7 +146,6 @@ def _checked_target(name: str, target: Spec | None, result: Spec) -> Spec:
         raise ValueError(f"{name} has shape {target.shape}, but the result has {result.shape}")
     if target.dtype != result.dtype:
         raise TypeError(f"{name} has dtype {target.dtype}, but the result has dtype {result.dtype}")
-    strides = zip(target.shape, target.strides or (), strict=False)
-    if 0 not in target.shape and any(size > 1 and not stride for size, stride in strides):
-        raise ValueError(f"{name} is a broadcast view, but each element needs its own memory")
+    if overlaps_itself(target):
+        raise ValueError(f"{name} overlaps itself, but each element needs its own memory")
     return target

@@ -20,6 +20,10 @@ def asarray(x: Any, /, *, backend: str, device: Any = None) -> Array:
 
     Returns:
         An array of the backend's own type: `x` itself if it is already there.
+
+    Examples:
+        >>> xscan.asarray([1, 2, 3], backend="numpy")
+        array([1, 2, 3])
     """
     target = dispatch.load(backend)
     source, (x,), described = describe((x,))
@@ -28,13 +32,23 @@ def asarray(x: Any, /, *, backend: str, device: Any = None) -> Array:
 
 
 def backend_of(x: Any, /) -> str:
-    """Return the name of the backend that would run a function of `x`."""
+    """Return the name of the backend that would run a function of `x`.
+
+    Examples:
+        >>> xscan.backend_of([1, 2, 3])
+        'numpy'
+    """
     adapter, _, described = describe((x,))
     return traits_of(adapter, described).backend
 
 
 def available_backends() -> list[str]:
-    """Return the names of the backends that have their library and a device on this machine."""
+    """Return the names of the backends that have their library and a device on this machine.
+
+    Examples:
+        >>> "numpy" in xscan.available_backends()
+        True
+    """
     available = []
     for name in dispatch.names():
         with contextlib.suppress(Exception):  # `xscan info` shows the reason.

@@ -4,25 +4,27 @@ from collections.abc import Callable
 from typing import Any
 
 from xscan.contract import Explanation
-from xscan.frontend import associative, reductions, scans, ssd
 from xscan.frontend.calls import Explained, explaining
-
-_HOMES = {module.__name__ for module in (associative, reductions, scans, ssd)}
+from xscan.frontend.function import REGISTRY
 
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     """Say how `function(*args, **kwargs)` would run, without running or compiling anything.
 
     Args:
-        function: One of xscan's scans, reductions or SSD functions.
+        function: One of xscan's scans, reductions or layers.
         *args: Its arguments, which are checked as usual.
         **kwargs: Likewise.
 
     Returns:
         An object with `backend` (a name), `copies` (how many arrays would be copied) and `source`
             (the kernels' code). Printed, it also tells the schedule and the scratch memory.
+
+    Examples:
+        >>> xscan.explain(xscan.cumulative_sum, np.ones((3, 4)).T, axis=0).copies
+        0
     """
-    if getattr(function, "__module__", None) in _HOMES:
+    if getattr(function, "__name__", "") in REGISTRY and function.__module__.startswith("xscan."):
         token = explaining.set(True)
         try:
             function(*args, **kwargs)
@@ -31,6 +33,4 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
             return explanation
         finally:
             explaining.reset(token)
-    raise TypeError(
-        f"function is {function!r}, but must be a scan, reduction or SSD function of xscan"
-    )
+    raise TypeError(f"function is {function!r}, but must be a scan, reduction or layer of xscan")

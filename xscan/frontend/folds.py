@@ -1,7 +1,7 @@
 """States the problem of any scan or reduction, once its recipe and types are settled."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from xscan.contract import (
     Described,
@@ -13,16 +13,41 @@ from xscan.contract import (
     Spec,
     View,
 )
-from xscan.frontend.arguments import broadcasts_to, shape_of
+from xscan.frontend.arguments import broadcasts_to, padded, shape_of
 from xscan.operators import DType, dtypes
 from xscan.operators.recipe import Feed, Recipe, build
+
+
+class ScanOptions(NamedTuple):
+    """The options of a scan. Once they are settled, the axis counts from the front."""
+
+    axis: int
+    dtype: Any = None
+    include_initial: bool = False
+    exclusive: bool = False
+    reverse: bool = False
+
+
+class ReduceOptions(NamedTuple):
+    """The options of a reduction. Once they are settled, the axes are a rising tuple."""
+
+    axis: tuple[int, ...]
+    dtype: Any = None
+    keepdims: bool = False
+
+
+def reduced_shape(shape: Shape, options: ReduceOptions) -> Shape:
+    """Return the shape of a reduction's result."""
+    axes, _, keepdims = options
+    kept = [axis for axis in range(len(shape)) if keepdims or axis not in axes]
+    return tuple(1 if axis in axes else shape[axis] for axis in kept)
 
 
 class Fold:
     """Collects what feeds an operator: arrays become views, and scalars parameters."""
 
     def __init__(self, function: str, described: Sequence[Described], shape: Shape) -> None:
-        self._function, self._described, self._shape = function, described, shape
+        self._function, self._described, self.shape = function, described, shape
         # A scalar that nothing reads is left out, so that it is not converted at every call.
         self._operands = [None if isinstance(each, Scalar) else each for each in described]
         self._parameters: dict[int, DType] = {}
@@ -40,14 +65,14 @@ class Fold:
         """Make an operand the next input, cast to `dtype` and seen with `shape`."""
         operand = self._described[slot]
         if isinstance(operand, Spec):
-            self._inputs.append(View(slot, _padded(shape or operand.shape, len(self._shape))))
+            self._inputs.append(View(slot, padded(shape or operand.shape, len(self.shape))))
             self._feeds.append(Feed(operand.dtype, dtype))
         else:
             self._feeds.append(self.parameter(slot, dtype))
 
     def count(self, weights: Sequence[int]) -> None:
         """Make a weighted sum of the element's indices the next input."""
-        reach = sum(abs(weight) * size for weight, size in zip(weights, self._shape, strict=True))
+        reach = sum(abs(weight) * size for weight, size in zip(weights, self.shape, strict=True))
         self._inputs.append(Position(tuple(weights)))
         self._feeds.append(Feed("int64", "int32" if reach < 2**30 else "int64"))
 
@@ -59,14 +84,11 @@ class Fold:
         self,
         recipe: Recipe,
         outputs: tuple[DType, ...],
-        axis: int,
-        *,
+        options: ScanOptions,
         initial: int | None = None,
-        reverse: bool = False,
-        exclusive: bool = False,
-        include_initial: bool = False,
     ) -> ScanProblem:
         """State a scan. From the slot `initial` come a carry for each output, then segment ids."""
+        axis, _, include_initial, exclusive, reverse = options
         seeds: list[View] = []
         seed_feeds: list[Feed] = []
         ids = None
@@ -82,7 +104,7 @@ class Fold:
         if include_initial and (exclusive or ids):
             other = "exclusive=True" if exclusive else "segment_ids"
             raise ValueError(f"include_initial=True cannot be combined with {other}: drop one")
-        shape = list(self._shape)
+        shape = list(self.shape)
         shape[axis] += bool(include_initial)
         return ScanProblem(
             **self._common(recipe, outputs, tuple(shape), tuple(seed_feeds), ids),
@@ -94,14 +116,11 @@ class Fold:
         )
 
     def reduce(
-        self, recipe: Recipe, outputs: tuple[DType, ...], axes: tuple[int, ...], keepdims: bool
+        self, recipe: Recipe, outputs: tuple[DType, ...], options: ReduceOptions
     ) -> ReduceProblem:
         """State a reduction."""
-        shape = tuple(
-            1 if axis in axes else size
-            for axis, size in enumerate(self._shape)
-            if keepdims or axis not in axes
-        )
+        axes, _, keepdims = options
+        shape = reduced_shape(self.shape, options)
         common = self._common(recipe, outputs, shape, (), None)
         return ReduceProblem(**common, axes=axes, keepdims=bool(keepdims))
 
@@ -130,7 +149,7 @@ class Fold:
             ),
             "results": tuple(Spec(shape, dtype) for dtype in outputs),
             "operator": operator,
-            "shape": self._shape,
+            "shape": self.shape,
             "inputs": tuple(self._inputs),
             "parameters": tuple(self._parameters),
         }
@@ -142,29 +161,25 @@ class Fold:
             raise TypeError(f"initial is complex, but must be real for a scan in {dtype}")
         if isinstance(initial, Scalar):
             return self.parameter(slot, dtype)
-        others = self._shape[:axis] + self._shape[axis + 1 :]
+        others = self.shape[:axis] + self.shape[axis + 1 :]
         if not broadcasts_to(initial.shape, others):
             raise ValueError(
                 f"initial has shape {initial.shape}, but must broadcast to {others}: "
                 "the input's shape without the axis"
             )
-        shape = _padded(initial.shape, len(others))
+        shape = padded(initial.shape, len(others))
         seeds.append(View(slot, (*shape[:axis], 1, *shape[axis:])))
         return Feed(initial.dtype, dtype)
 
     def _segment_shape(self, ids: Spec | Scalar, axis: int) -> Shape:
         if ids.dtype != "bool" and ids.dtype not in dtypes.INTEGERS:
             raise TypeError(f"segment_ids has dtype {ids.dtype}, but must be integers or bool")
-        shape, length = shape_of(ids), self._shape[axis]
+        shape, length = shape_of(ids), self.shape[axis]
         if shape == (length,):
-            return tuple(length if other == axis else 1 for other in range(len(self._shape)))
-        if len(shape) != len(self._shape) or not broadcasts_to(shape, self._shape):
+            return tuple(length if other == axis else 1 for other in range(len(self.shape)))
+        if len(shape) != len(self.shape) or not broadcasts_to(shape, self.shape):
             raise ValueError(
                 f"segment_ids has shape {shape}, but must have shape {(length,)}, "
-                f"or the input's rank and broadcast to {self._shape}"
+                f"or the input's rank and broadcast to {self.shape}"
             )
         return shape
-
-
-def _padded(shape: Shape, rank: int) -> Shape:
-    return (1,) * (rank - len(shape)) + shape

@@ -15,7 +15,8 @@ HALVES = ("float16", "bfloat16")
 FLOATS = (*HALVES, "float32", "float64")
 COMPLEX = ("complex64", "complex128")
 INEXACT = FLOATS + COMPLEX
-ALL = ("bool", *INTEGERS, *INEXACT)
+REALS = ("bool", *INTEGERS, *FLOATS)
+ALL = REALS + COMPLEX
 
 ITEMSIZE: dict[DType, int] = {
     name: 1 if name == "bool" else int("".join(filter(str.isdigit, name))) // 8 for name in ALL

@@ -1,6 +1,7 @@
 """An associative operator, as the engines see it."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from xscan.operators.dtypes import DType
 from xscan.operators.graph import Graph, Node
@@ -47,6 +48,16 @@ class Operator:
     Its inputs, outputs and parameters are this one's, and the states convert by casting each
     member. `None` where nothing would be gained or the types are the user's choice.
     """
+
+    def __hash__(self) -> int:
+        """Hash once: graphs may be large, and operators are keys at every call."""
+        if "_hash" not in vars(self):
+            vars(self)["_hash"] = hash((self.lift, self.combine, self.finish, self.seed, self.emit))
+        return int(vars(self)["_hash"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the hash, which differs between processes."""
+        return {name: value for name, value in vars(self).items() if name != "_hash"}
 
     @property
     def inputs(self) -> tuple[DType, ...]:

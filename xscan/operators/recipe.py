@@ -13,6 +13,11 @@ from xscan.operators.tracer import Trace, Traced, replay, where
 Values: TypeAlias = tuple[Traced, ...]
 
 
+def constant(value: float, like: Traced) -> Traced:
+    """Return a number with the type of a traced value."""
+    return like.trace.value(value, like.dtype)
+
+
 def _as_they_are(*values: Traced) -> Values:
     return values
 

@@ -13,9 +13,11 @@ import numpy as np
 
 from xscan.contract import Array
 from xscan.frontend.devices import asarray
-from xscan.frontend.ssd import SSDResult, check_offsets, ssd, ssd_step
 from xscan.interop.dask.chunks import Argument, Box, Index, piece, spans
 from xscan.interop.dask.tasks import Key, Tasks
+from xscan.layers.axes import check_offsets
+from xscan.layers.layer import LayerResult
+from xscan.layers.ssd.functions import ssd, ssd_step
 from xscan.layers.ssd.problem import PER_TOKEN, SSDOperands, SSDProblem, SSDSizes
 
 Chunks: TypeAlias = SSDOperands[Array]
@@ -91,8 +93,8 @@ def _gathered(tasks: Tasks, runs: Sequence[Key]) -> Key:
     return tasks.add("gather", _concatenated, ended)
 
 
-def _concatenated(states: Sequence[Array]) -> SSDResult:
-    return SSDResult(None, np.concatenate(states))
+def _concatenated(states: Sequence[Array]) -> LayerResult[Any]:
+    return LayerResult(None, np.concatenate(states))
 
 
 class _Map(NamedTuple):
@@ -120,7 +122,7 @@ class _Block:
     sizes: SSDSizes
     time: range
 
-    def step(self, chunks: Chunks) -> SSDResult:
+    def step(self, chunks: Chunks) -> LayerResult[Any]:
         """Advance by one token."""
         return ssd_step(*chunks[:5], state=chunks.state, **self._options(chunks))
 
@@ -139,7 +141,7 @@ class _Block:
             total[...] = -np.inf
         return _Map(total, self._layer(chunks, chunks.state).state)
 
-    def run(self, chunks: Chunks, carry: _Map | None) -> SSDResult:
+    def run(self, chunks: Chunks, carry: _Map | None) -> LayerResult[Any]:
         """Return `y`, and the state at the end: if packed, of each sequence that ends here."""
         if chunks.indices is None:
             return self._layer(chunks, chunks.state if carry is None else carry.state)
@@ -153,12 +155,12 @@ class _Block:
                 initial[1:] = given[1:]
         length = len(self.time)
         y, states = self._layer(chunks, initial, np.clip(offsets, 0, length).tolist())
-        return SSDResult(y, states[:-1] if offsets[-1] > length else states)
+        return LayerResult(y, states[:-1] if offsets[-1] > length else states)
 
     def _sequences(self, chunks: Chunks) -> tuple[list[int], slice]:
         """Return the offsets, from this block's start, of the sequences that it has a part of."""
         offsets = asarray(chunks.indices, backend="numpy").astype(np.int64)
-        check_offsets(offsets, self.sizes)
+        check_offsets(offsets, self.sizes.length)
         starts, ends = offsets[:-1], offsets[1:]
         first = np.count_nonzero((starts < self.time.start) & (ends <= self.time.start))
         is_last = self.time.stop == self.sizes.length
@@ -174,7 +176,9 @@ class _Block:
         step = np.logaddexp(0, step) if self.softplus else step
         return (step.clip(*self.limit) if self.limit else step) * chunks.A.astype(np.float64)
 
-    def _layer(self, chunks: Chunks, state: Array, offsets: list[int] | None = None) -> SSDResult:
+    def _layer(
+        self, chunks: Chunks, state: Array, offsets: list[int] | None = None
+    ) -> LayerResult[Any]:
         return ssd(*chunks[:5], initial_state=state, cu_seqlens=offsets, **self._options(chunks))
 
     def _options(self, chunks: Chunks) -> dict[str, Any]:

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xscan.contract import Explanation, Plan, Problem, Scalar, Spec, Traits
+from xscan.frontend.function import Call
 from xscan.frontend.operands import mixed
-from xscan.interop.calls import Call
 from xscan.interop.jax import lowering
 from xscan.interop.jax.primitives import solve
 from xscan.interop.kernels import backend_for
@@ -41,7 +41,8 @@ class JaxAdapter:
         """Describe an array. Its layout is XLA's business."""
         if not all(isinstance(size, int) for size in x.shape):
             raise ValueError(f"an array's shape must be known, but is {x.shape}")
-        return Spec(x.shape, _name(x.dtype), Place(jax.config.jax_enable_x64, _device(x)))
+        place = Place(jax.config.jax_enable_x64, _device(x))
+        return Spec(x.shape, _name(x.dtype), place, weak=x.weak_type and not x.ndim)
 
     def traits(self, device: Hashable) -> Traits:
         """Describe a device."""
@@ -77,17 +78,19 @@ class JaxPlan:
     """Implements `xscan.contract.Plan`."""
 
     def __init__(self, problem: Problem) -> None:
-        self._problem, self._call = problem, Call.of(problem)
-        self._has_scalars = any(isinstance(each, Scalar) for each in problem.operands)
+        self._problem, call = problem, Call.of(problem)
+        has_scalars = any(isinstance(each, Scalar) for each in problem.operands)
+        # As arrays, scalars need no new program for each value.
+        self._on_arrays = (
+            call if call and has_scalars and not call.function.static_scalars else None
+        )
 
     def __call__(self, operands: Sequence[Any], out: Sequence[Any]) -> Sequence[Any]:
         """Return the results."""
         arrays = [x for x in operands if isinstance(x, jax.Array)]
         _require_one_device(arrays)
-        call = self._call and _weakly_typed(self._call, operands)
-        # As arrays, scalars need no new program for each value.
-        if call and (self._has_scalars or call is not self._call):
-            return call(*(x if x is None else jnp.asarray(x) for x in operands))
+        if self._on_arrays:
+            return self._on_arrays(*(x if x is None else jnp.asarray(x) for x in operands))
         scalars = tuple(x.tobytes() for x in operands if isinstance(x, np.generic))
         return solve(lowering.Task(self._problem, scalars), arrays)
 
@@ -95,17 +98,6 @@ class JaxPlan:
         """Say what the same call would do, without doing it."""
         device = _device(next(x for x in operands if isinstance(x, jax.Array)))
         return lowering.explain(self._problem, _platform(device))
-
-
-def _weakly_typed(call: Call, operands: Sequence[Any]) -> Call:
-    """Let a Python number that JAX has made an array still yield to its partner's type."""
-    if call.function != "linear_recurrence":
-        return call
-    if not any(isinstance(x, jax.Array) and x.weak_type and not x.ndim for x in operands[:2]):
-        return call
-    dtype = _name(jnp.result_type(*operands[:2]))
-    differs = dtype != call.dtype and dtype in dtypes.FLOATS + dtypes.COMPLEX
-    return call._replace(dtype=dtype) if differs else call
 
 
 @cache

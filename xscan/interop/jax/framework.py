@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from xscan.contract import Shape
-from xscan.interop.framework import Framework, Pullback
+from xscan.frontend.framework import Framework, Pullback
 from xscan.interop.versions import lost
 from xscan.operators import DType
 

@@ -10,12 +10,11 @@ import numpy as np
 
 from xscan import dispatch
 from xscan.contract import Explanation, Launch, Problem, Scalar, Spec, UnsupportedError
+from xscan.contract.once import delaying_fork
 from xscan.contract.strided import dense, schedule
-from xscan.frontend.ssd import check_offsets
-from xscan.interop.gradients.composed import composed
+from xscan.frontend.function import REGISTRY
 from xscan.interop.jax.framework import JAX
 from xscan.interop.kernels import backend_for, kernels_of, on_device
-from xscan.layers.ssd.problem import BackwardProblem, SSDProblem
 
 try:
     from jax.experimental.buffer_callback import buffer_callback
@@ -46,9 +45,7 @@ class Task:
 
 def portably(*arrays: Any, task: Task) -> Sequence[Any]:
     """Compute a task in JAX's own operations."""
-    if isinstance(task.problem, BackwardProblem):
-        return composed(JAX, task.operands(arrays))
-    return dispatch.load("portable").plan(task.problem)(task.operands(arrays), ())
+    return REGISTRY[task.problem.function].portably(JAX, task.problem, task.operands(arrays))
 
 
 def with_kernels(platform: str, *arrays: Any, task: Task) -> Sequence[Any]:
@@ -69,7 +66,8 @@ def with_kernels(platform: str, *arrays: Any, task: Task) -> Sequence[Any]:
         if gpu:
             launch(buffers, context.stream, scratch)
         else:
-            _check_offsets(problem, task.operands(inputs))
+            # The frontend cannot look into a tracer.
+            REGISTRY[problem.function].check(problem, task.operands(inputs))
             launch(buffers, None, scratch)
 
     types = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in problem.results]
@@ -89,6 +87,7 @@ def explain(problem: Problem, platform: str) -> Explanation:
 
 
 @lru_cache(maxsize=1024)
+@delaying_fork()
 def _launch(problem: Problem, platform: str, ordinal: int | None) -> Launch | None:
     """Schedule a problem on row-major buffers, or return `None` if it is not for the kernels."""
     backend = backend_for(platform) if buffer_callback else "portable"
@@ -111,10 +110,3 @@ def _on_host(buffer: Any) -> int:
 
 def _on_gpu(buffer: Any) -> int:
     return int(buffer.__cuda_array_interface__["data"][0])
-
-
-def _check_offsets(problem: Problem, operands: Sequence[Any]) -> None:
-    """Bad `cu_seqlens` on the host must raise, and the frontend cannot look into a tracer."""
-    if isinstance(problem, SSDProblem | BackwardProblem) and problem.specs.indices:
-        offsets = operands[problem.specs._fields.index("indices")]
-        check_offsets(np.asarray(offsets), problem.sizes)

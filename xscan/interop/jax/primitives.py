@@ -14,10 +14,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from xscan.contract import Spec
+from xscan.frontend.function import Call, Point
 from xscan.interop import gradients
-from xscan.interop.batching import batched
-from xscan.interop.calls import Call
-from xscan.interop.gradients import Outline, Point
 from xscan.interop.jax.framework import JAX, varying_alike
 from xscan.interop.jax.lowering import Task, portably, with_kernels
 
@@ -79,43 +77,50 @@ def _chosen(values: Sequence[Any], choice: Sequence[bool]) -> list[Any]:
     return [value for value, chosen in zip(values, choice, strict=True) if chosen]
 
 
+def _call(task: Task, arrays: Sequence[Any]) -> tuple[Call, Sequence[Any]]:
+    """Return a task's call, and something of each array in its place among the call's operands."""
+    call: Call = task.problem.call
+    return call.on_arrays(task.operands(arrays), jnp.asarray)
+
+
 def _solve_vmap(arrays: Any, axes: Any, *, task: Task) -> Any:
-    if (call := Call.of(task.problem)) is None:
+    if Call.of(task.problem) is None:
         return _vmap_of(portably, arrays, axes, task=task)
-    operands = task.operands(list(map(jnp.asarray, arrays)))
-    results = batched(JAX, call, operands, task.operands(axes))
+    call, operands = _call(task, list(map(jnp.asarray, arrays)))
+    results = call.mapped(JAX, operands, _call(task, axes)[1])
     return results, [0] * len(results)
 
 
 def _solve_jvp(arrays: Any, tangents: Any, *, task: Task) -> Any:
-    if (call := Call.of(task.problem)) is None:
+    if Call.of(task.problem) is None:
         return _jvp_of(portably, arrays, tangents, task=task)
-    results = solve(task, arrays)
+    results, (call, operands), (_, moved) = (
+        solve(task, arrays),
+        _call(task, arrays),
+        _call(task, tangents),
+    )
     wanted = [
-        t is not None and type(t) is not ad.Zero and t.dtype != jax.dtypes.float0
-        for t in task.operands(tangents)
+        t is not None and type(t) is not ad.Zero and t.dtype != jax.dtypes.float0 for t in moved
     ]
-    if not jnp.issubdtype(results[0].dtype, jnp.inexact) or not any(wanted):
+    if not any(jnp.issubdtype(y.dtype, jnp.inexact) for y in results) or not any(wanted):
         return results, [ad.Zero(jax.typeof(y).to_tangent_aval()) for y in results]
-    operands, outputs = gradients.needed(call, task.operands(arrays), results)
+    operands, outputs = call.function.needed(call, operands, results)
     kept = tuple(x is not None for x in (*operands, *outputs))
-    arguments = _chosen((*operands, *outputs), kept) + _chosen(task.operands(tangents), wanted)
+    arguments = _chosen((*operands, *outputs), kept) + _chosen(moved, wanted)
     return results, _tangent.bind(*arguments, task=task, kept=kept, wanted=tuple(wanted))
 
 
 def _point(arguments: Any, task: Task, kept: Sequence[bool], wanted: Sequence[bool]) -> Point:
     """Unpack the arguments of `xscan_tangent`: what the rule reads, and then the tangents."""
-    remaining, call = iter(arguments), Call.of(task.problem)
-    assert call is not None
+    remaining, specs = iter(arguments), [x for x in task.problem.operands if isinstance(x, Spec)]
+    call, placed = _call(task, specs)
     saved = [jnp.asarray(next(remaining)) if present else None for present in kept]
-    outlines = [Outline(*x[:2]) if isinstance(x, Spec) else None for x in task.problem.operands]
-    return Point(JAX, call, saved[: len(wanted)], saved[len(wanted) :], outlines, wanted)
+    return Point(JAX, call, saved[: len(wanted)], saved[len(wanted) :], placed, wanted)
 
 
 def _tangent_forward(*arguments: Any, task: Task, kept: Any, wanted: Any) -> Sequence[Any]:
-    outlines = [Outline(spec.shape, spec.dtype) for spec in task.problem.results]
-    point = _point(arguments, task, kept, wanted)
-    return gradients.forward(point, list(map(jnp.asarray, arguments[sum(kept) :])), outlines)
+    point, tangents = _point(arguments, task, kept, wanted), arguments[sum(kept) :]
+    return gradients.forward(point, list(map(jnp.asarray, tangents)), task.problem.results)
 
 
 def _tangent_transpose(cotangents: Any, *arguments: Any, task: Task, kept: Any, wanted: Any) -> Any:

@@ -7,11 +7,10 @@ import array_api_compat.torch
 import torch
 from torch.autograd import forward_ad
 
+from xscan.contract import Spec
+from xscan.frontend.framework import Framework, Pullback
+from xscan.frontend.function import Call, Point
 from xscan.interop import gradients
-from xscan.interop.batching import batched
-from xscan.interop.calls import Call
-from xscan.interop.framework import Framework, Pullback
-from xscan.interop.gradients import Outline, Point
 from xscan.interop.torch.memory import NAMES, TYPES
 from xscan.interop.torch.private import private
 from xscan.operators import DType
@@ -87,12 +86,13 @@ class Differentiable(torch.autograd.Function):  # type: ignore[misc]
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
         """Keep what the rule reads, and no more."""
         call, *operands = inputs
-        if not (output[0].is_floating_point() or output[0].is_complex()):
-            ctx.mark_non_differentiable(*output)
+        exact = [y for y in output if not (y.is_floating_point() or y.is_complex())]
+        ctx.mark_non_differentiable(*exact)
+        if len(exact) == len(output):
             ctx.call = None
             return
-        ctx.call, ctx.outlines, ctx.results = call, _outlines(operands), _outlines(output)
-        kept, results = gradients.needed(call, operands, output)
+        ctx.call, ctx.specs, ctx.results = call, _specs(operands), _specs(output)
+        kept, results = call.function.needed(call, operands, output)
         ctx.save_for_backward(*kept, *results)
         ctx.save_for_forward(*kept, *results)
         ctx.set_materialize_grads(False)
@@ -120,7 +120,7 @@ class Differentiable(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def vmap(info: Any, axes: Sequence[Any], call: Call, *operands: Any) -> tuple[Any, ...]:
         """Make one call of all."""
-        results = tuple(batched(TORCH, call, operands, axes[1:]))
+        results = tuple(call.mapped(TORCH, operands, axes[1:]))
         return results, (0,) * len(results)
 
 
@@ -129,12 +129,12 @@ def _without_tangent(x: Any) -> Any:
 
 
 def _point(ctx: Any, saved: Sequence[Any], wanted: Sequence[bool]) -> Point:
-    count = len(ctx.outlines)
-    return Point(TORCH, ctx.call, saved[:count], saved[count:], ctx.outlines, wanted)
+    count = len(ctx.specs)
+    return Point(TORCH, ctx.call, saved[:count], saved[count:], ctx.specs, wanted)
 
 
-def _outlines(tensors: Sequence[Any]) -> list[Outline | None]:
-    return [None if x is None else Outline(tuple(x.shape), NAMES[x.dtype]) for x in tensors]
+def _specs(tensors: Sequence[Any]) -> list[Spec | None]:
+    return [None if x is None else Spec(tuple(x.shape), NAMES[x.dtype]) for x in tensors]
 
 
 def _conjugates(tensors: Sequence[Any]) -> tuple[Any, ...]:

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
+from xscan.frontend.function import REGISTRY
 from xscan.interop.torch.private import private
 from xscan.operators import tracer
 
@@ -27,20 +28,14 @@ _Step = tuple[str, tuple[tuple[bool, Any], ...]]
 """An operation and its operands, each either (True, a value's position) or (False, a number)."""
 
 
-def record(
-    runner: Callable[..., Sequence[Any]],
-    statement: Callable[..., Any],
-    operands: Sequence[Any],
-    options: tuple[Any, ...],
-    out: Sequence[Any],
-) -> Sequence[Any]:
-    """Stand in for `runner(statement, operands, options, out)` while Dynamo reads."""
+def record(name: str, operands: Sequence[Any], options: Any, out: Sequence[Any]) -> Sequence[Any]:
+    """Stand in for a function's `run` while Dynamo reads."""
     results: Sequence[Any]
     if not _any_tensor(operands):
-        results = torch.compiler.disable(runner)(statement, operands, options, out)
+        results = torch.compiler.disable(REGISTRY[name].run)(operands, options, out)
         return results
-    results = _replay(_dual_level(), _name(runner), _name(statement), operands, options, out)
-    return [*results[:-1], out[-1]] if out else results
+    results = _replay(_dual_level(), name, operands, options, out)
+    return [y if not out or out[at] is None else out[at] for at, y in enumerate(results)]
 
 
 def record_operator(
@@ -91,9 +86,9 @@ def _note_where(condition: Any, chosen: Any, otherwise: Any) -> Any:
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _replay(level: int, runner: _Name, statement: _Name, *arguments: Any) -> tuple[Any, ...]:
+def _replay(level: int, name: str, *arguments: Any) -> tuple[Any, ...]:
     with _in_dual_level(level):
-        return tuple(_named(runner)(_named(statement), *_pinned(arguments)))
+        return tuple(REGISTRY[name].run(*_pinned(arguments)))
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]

@@ -1,17 +1,24 @@
 """Sends each call the shortest way that loses nothing: to the kernels, or through torch."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from functools import cached_property
+from contextlib import nullcontext, suppress
+from itertools import zip_longest
 from typing import Any
 
-import numpy as np
 import torch
 
 from xscan import dispatch
-from xscan.contract import Explanation, Plan, Problem, Spec, StridedPlan, UnsupportedError
-from xscan.interop.calls import Call
-from xscan.interop.gradients.composed import composed
+from xscan.contract import (
+    Explanation,
+    LayerProblem,
+    Plan,
+    Problem,
+    Spec,
+    StridedPlan,
+    UnsupportedError,
+)
+from xscan.contract.once import lazy_property
+from xscan.frontend.function import REGISTRY, Call
 from xscan.interop.kernels import kernels_of, on_device
 from xscan.interop.torch import operators
 from xscan.interop.torch.autograd import TORCH, Differentiable, needs_derivative
@@ -28,6 +35,7 @@ class TorchPlan:
     def __init__(self, problem: Problem) -> None:
         assert isinstance(problem.device, Place)
         self._problem, self._place, self._call = problem, problem.device, Call.of(problem)
+        self._function = REGISTRY[problem.function]
         self._compiled = self._place.backend != "portable"
         specs = [each for each in problem.operands if isinstance(each, Spec)]
         specs += [
@@ -51,7 +59,7 @@ class TorchPlan:
             derivative or self._transforming() or self._dispatch_modes() or self._jit_tracing()
         ):
             if out:  # So that autograd notices if it saved the old values.
-                torch.autograd.graph.increment_version(out[-1])
+                torch.autograd.graph.increment_version([y for y in out if y is not None])
             return self._kernels(operands, out)
         transformed = derivative or private(_TRANSFORMING)()
         if self._call is None or not (self._compiled or transformed):
@@ -61,33 +69,26 @@ class TorchPlan:
     def explain(self, operands: Sequence[Any], out: Sequence[Any]) -> Explanation:
         """Say what the same call would do, without doing it."""
         if self._addressed and (self._call or not (self._smooth and needs_derivative(operands))):
-            return self._strided.explain(operands, out)
-        if self._call and self._compiled:
+            with suppress(UnsupportedError):
+                return self._strided.explain(operands, out)
+        elif self._call and self._compiled:
             return Explanation(self._place.backend, 0, "", "settled once the tensors are real")
-        return self._portable.explain(operands, out)
+        return dispatch.load("portable").plan(self._problem).explain(operands, out)
 
-    @cached_property
+    @lazy_property
     def _strided(self) -> Plan:
         memory = TorchMemory(self._place.device)
         problem = on_device(self._problem, memory.ordinal)
         return StridedPlan(problem, kernels_of(self._place.backend), memory)
 
-    @cached_property
+    @lazy_property
     def _kernels(self) -> Callable[[Sequence[Any], Sequence[Any]], Sequence[Any]]:
         try:
             return self._strided
         except UnsupportedError:
-            if self._problem.function != "ssd_backward":
-                raise
-        return self._run_portable
-
-    @cached_property
-    def _portable(self) -> Plan:
-        return dispatch.load("portable").plan(self._problem)
+            return self._run_portable
 
     def _run_portable(self, operands: Sequence[Any], out: Sequence[Any]) -> Sequence[Any]:
-        if self._problem.function == "ssd_backward":
-            return composed(TORCH, operands)
         # The portable plan is for one shape, so a compiled graph must be as well.
         for x in operands:
             if isinstance(x, torch.Tensor):
@@ -95,22 +96,23 @@ class TorchPlan:
         kind = self._place.device.type
         casting = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
         with torch.autocast(kind, enabled=False) if casting else nullcontext():
-            return self._portable(operands, out)
+            return self._function.portably(TORCH, self._problem, operands, out)
 
     def _through_torch(
         self, call: Call, operands: Sequence[Any], out: Sequence[Any], transformed: bool
     ) -> Sequence[Any]:
         like = next(x for x in operands if isinstance(x, torch.Tensor))
-        tensors = [
-            TORCH.full((), x.item(), x.dtype.name, like) if isinstance(x, np.generic) else x
-            for x in operands
-        ]
-        if out and call.function == "ssd_step":
+        call, tensors = call.on_arrays(
+            operands, lambda x: TORCH.full((), x.item(), x.dtype.name, like)
+        )
+        types = tuple(spec.dtype for spec in self._problem.results)
+        if out and isinstance(self._problem, LayerProblem):
             if not transformed:
-                return operators.step_in_place(call, tensors), out[1]
+                return operators.step_in_place(call, types, tensors), out[1]
             if tensors[-1] is not None:
                 raise ValueError("state_indices cannot be used under a transform of torch.func")
-        results = (
-            Differentiable.apply(call, *tensors) if transformed else operators.run(call, tensors)
-        )
-        return [*results[:-1], out[-1].copy_(results[-1])] if out else results
+        if transformed:
+            results = Differentiable.apply(call, *tensors)
+        else:
+            results = operators.run(call, types, tensors)
+        return [y if target is None else target.copy_(y) for y, target in zip_longest(results, out)]

@@ -11,11 +11,6 @@ from xscan.layers.chunks import Chunks
 from xscan.layers.ssd.problem import SSDOperands, SSDProblem
 
 
-def solve(space: Space, problem: SSDProblem, operands: Sequence[Any]) -> State:
-    """Return `y` and the states."""
-    return (step if problem.step else forward)(space, problem, operands)
-
-
 def forward(space: Space, problem: SSDProblem, operands: Sequence[Any]) -> State:
     """Return `y` and the final states."""
     xp, layer = space.xp, _Layer(space, problem, operands)
@@ -62,33 +57,14 @@ def _pass_states(xp: Any, chunks: Chunks, initial: Array, log_decay: Array, adde
 
 
 def step(space: Space, problem: SSDProblem, operands: Sequence[Any]) -> State:
-    """Return `y` and the next state, or the whole next pool."""
-    xp, layer = space.xp, _Layer(space, problem, operands)
-    given, sizes = layer.given, problem.sizes
-    pool = SSDOperands[Array]._make(operands).state
-    if not sizes.batch or not sizes.states:
-        return xp.zeros_like(given.x), pool
-
-    def advance(state: Array) -> tuple[Array, Array]:
-        group = space.arange(sizes.heads) // max(sizes.heads // sizes.groups, 1)
-        B, C = (xp.take(matrix, group, axis=1)[..., None, :] for matrix in (given.B, given.C))
-        state = xp.exp(layer.log_decay)[..., None, None] * state + layer.drive[..., None] * B
-        return layer.output(xp.sum(state * C, axis=-1)), state
-
-    if given.indices is None:
-        return advance(given.state)
-    indices = space.cast(given.indices, "int64")
-    slots = space.clamp(indices, 0, sizes.states - 1)
-    y, state = advance(xp.take(given.state, slots, axis=0))
-
-    # The standard cannot scatter, so each slot looks for the row that names it.
-    order, every = xp.argsort(indices), space.arange(sizes.states)
-    found = space.clamp(xp.searchsorted(xp.take(indices, order), every), 0, sizes.batch - 1)
-    rows = xp.take(order, found)
-    named = xp.take(indices, rows) == every
-    updated = xp.take(xp.astype(state, pool.dtype), rows, axis=0)
-    y = xp.where((slots == indices)[:, None, None], y, 0.0)
-    return y, xp.where(named[:, None, None, None], updated, pool)
+    """Return `y` and the next state."""
+    xp, layer, sizes = space.xp, _Layer(space, problem, operands), problem.sizes
+    group = space.arange(sizes.heads) // max(sizes.heads // sizes.groups, 1)
+    B, C = (xp.take(each, group, axis=1)[..., None, :] for each in (layer.given.B, layer.given.C))
+    state = (
+        xp.exp(layer.log_decay)[..., None, None] * layer.given.state + layer.drive[..., None] * B
+    )
+    return layer.output(xp.sum(state * C, axis=-1)), state
 
 
 class _Layer:

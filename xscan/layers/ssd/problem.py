@@ -1,7 +1,7 @@
 """SSD's problems, as a backend's planners get them."""
 
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from xscan.contract import LayerProblem, Spec
 
@@ -46,6 +46,12 @@ class SSDSizes(NamedTuple):
     """Rows of the state: the batch, the number of packed sequences, or the slots of a pool."""
 
 
+def _sizes(axes: Any) -> SSDSizes:
+    return SSDSizes._make(
+        dict(axes).get(axis, 1) for axis in ("b", "L", "H", "P", "G", "N", "rows")
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
 class SSDProblem(LayerProblem):
     """`ssd` or `ssd_step`."""
@@ -53,6 +59,15 @@ class SSDProblem(LayerProblem):
     sizes: SSDSizes
     softplus: bool = False
     limit: tuple[float, float] | None = None
+
+    @classmethod
+    def of(cls, **fields: Any) -> LayerProblem:
+        """Make the problem, if its decay is given in one way."""
+        given, (softplus, limit) = SSDOperands[Any]._make(fields["operands"]), fields["options"]
+        if (given.A is None) == (given.log_decay is None):
+            found = "neither was" if given.A is None else "both were"
+            raise ValueError(f"exactly one of A and log_decay is needed, but {found} given")
+        return cls(sizes=_sizes(fields["axes"]), softplus=bool(softplus), limit=limit, **fields)
 
     @property
     def specs(self) -> SSDOperands[Spec | None]:
@@ -87,6 +102,11 @@ class BackwardProblem(LayerProblem):
     """
 
     sizes: SSDSizes
+
+    @classmethod
+    def of(cls, **fields: Any) -> LayerProblem:
+        """Make the problem."""
+        return cls(sizes=_sizes(fields["axes"]), **fields)
 
     @property
     def specs(self) -> BackwardOperands[Spec | None]:

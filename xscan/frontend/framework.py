@@ -71,6 +71,10 @@ class Framework(ABC):
         order.insert(target % x.ndim, order.pop(source))
         return self.xp.permute_dims(x, tuple(order))
 
+    def stretch(self, x: Array, size: int) -> Array:
+        """Broadcast the first axis."""
+        return self.xp.broadcast_to(x, (size, *x.shape[1:]))
+
     def pad_rank(self, x: Array, rank: int, at: int = 0) -> Array:
         """Insert axes of length one."""
         shape = tuple(x.shape)

@@ -11,8 +11,10 @@ from typing import Any
 import xscan
 from xscan.contract import Array
 from xscan.contract.rounding import ceil_div
-from xscan.interop.framework import Framework
-from xscan.interop.gradients.scans import Line
+from xscan.frontend.framework import Framework
+from xscan.functions.lines import Line
+from xscan.functions.recurrence import linear_recurrence
+from xscan.functions.sums import cumulative_sum, sum
 from xscan.layers.ssd.problem import BackwardOperands
 
 _LONGEST = 128
@@ -44,14 +46,14 @@ class Pieces:
         cuts = xp.concat([offsets[:-1], grid])
         order = xp.argsort(cuts, stable=True)
         self._offsets = xp.concat([cuts[order], offsets[-1:]])
-        self._sequence = xscan.cumulative_sum(order < self._sequences) - 1
+        self._sequence = cumulative_sum(order < self._sequences) - 1
         self._of_token = owners(on, self._offsets, self._tokens)
 
     def find_ends(self) -> tuple[Array, Array]:
         """Return what crosses the end of each piece, and the gradient of each initial state."""
         on, xp, layer, sequence = self._on, self._on.xp, self._layer, self._sequence
         x, step, log_decay, B, C, dy = map(self._joined, layer[:6])
-        level = xscan.cumulative_sum(log_decay, axis=1, segment_ids=self._of_token)
+        level = cumulative_sum(log_decay, axis=1, segment_ids=self._of_token)
         starts, stops = self._offsets[:-1], self._offsets[1:]
         totals = xp.where((starts < stops)[:, None], Line(on, 1).prepend(0, level)[0][stops], 0)
         kept = xp.exp(totals)[..., None, None]
@@ -65,17 +67,17 @@ class Pieces:
             if given is not None:
                 gains = gains + xp.where(at[:, None, None, None], kept * given[sequence], 0)
             options = {"axis": 0, "reverse": reverse, "segment_ids": sequence}
-            return xscan.linear_recurrence(kept, gains, **options)
+            return linear_recurrence(kept, gains, **options)
 
         # The state after each piece, and its gradient before each.
         state = carried(self._gains(x, step, B, log_decay), layer.state, opens, False)
         read = self._gains(dy, xp.exp(level), C, xp.zeros_like(level))
         dstate = carried(read, layer.dstate, closes, True)
 
-        onward = Line(on, 0, True).prepend(0, xscan.sum(state[:-1] * dstate[1:], axis=(2, 3)))
+        onward = Line(on, 0, True).prepend(0, sum(state[:-1] * dstate[1:], axis=(2, 3)))
         final = 0
         if layer.dstate is not None:
-            final = xscan.sum(state[lasts] * layer.dstate, axis=(2, 3))[sequence]
+            final = sum(state[lasts] * layer.dstate, axis=(2, 3))[sequence]
         return xp.where(closes[:, None], final, onward), dstate[firsts]
 
     def crossing(self, ends: Array, changes: Array) -> Array:
@@ -85,8 +87,8 @@ class Pieces:
         terms = self._joined(changes) + xp.where(is_last[:, None], ends[piece], 0)
         # Nothing crosses a decay of zero, which is another exact value to restart from.
         forgets = xp.exp(self._joined(self._layer.log_decay)) == 0
-        runs = xscan.cumulative_sum(forgets, axis=1) + piece[:, None]
-        sums = xscan.cumulative_sum(terms, axis=1, reverse=True, segment_ids=runs)
+        runs = cumulative_sum(forgets, axis=1) + piece[:, None]
+        sums = cumulative_sum(terms, axis=1, reverse=True, segment_ids=runs)
         return xp.reshape(xp.where(forgets, 0, sums), changes.shape)
 
     def _joined(self, x: Array) -> Array:

@@ -13,14 +13,15 @@ from typing import Any
 
 import xscan
 from xscan.contract import Array
-from xscan.interop.framework import Framework
-from xscan.interop.gradients.pieces import Pieces, owners, sequence_offsets
-from xscan.interop.gradients.scans import Line
+from xscan.frontend.framework import Framework
+from xscan.functions.lines import Line
+from xscan.functions.sums import sum
+from xscan.layers.ssd.pieces import Pieces, owners, sequence_offsets
 from xscan.layers.ssd.problem import BackwardOperands
 
 
 def composed(on: Framework, operands: Sequence[Any]) -> Sequence[Array]:
-    """Compute `SSD_BACKWARD`, in memory linear in the length."""
+    """Compute the backward pass, in memory linear in the length."""
     xp, given = on.xp, BackwardOperands[Any]._make(operands)
     *floats, dstate = (
         None if each is None else on.cast(each, on.dtype(given.step))
@@ -32,10 +33,10 @@ def composed(on: Framework, operands: Sequence[Any]) -> Sequence[Array]:
 
     def by_group(each: Array) -> Array:
         shape = (*each.shape[:2], groups, heads // groups, each.shape[3])
-        return xscan.sum(xp.reshape(each, shape), axis=3)
+        return sum(xp.reshape(each, shape), axis=3)
 
     def dot(a: Array, b: Array) -> Array:
-        return xscan.sum(a * b, axis=3, keepdims=True)
+        return sum(a * b, axis=3, keepdims=True)
 
     pieces = Pieces(on, wide)
     ends, dinitial = pieces.find_ends()
@@ -56,7 +57,7 @@ def composed(on: Framework, operands: Sequence[Any]) -> Sequence[Array]:
     }
     if D is not None:
         gradients["x"] = gradients["x"] + dy * on.pad_rank(D, 2, at=1)
-        gradients["D"] = xscan.sum(dy * x if D.ndim == 2 else overlap[..., 0], axis=(0, 1))
+        gradients["D"] = sum(dy * x if D.ndim == 2 else overlap[..., 0], axis=(0, 1))
     if given.state is not None:
         gradients["state"] = dinitial
     return [on.cast(value, on.dtype(getattr(given, name))) for name, value in gradients.items()]

@@ -1,6 +1,7 @@
 """Scans and reductions with an operator that the user writes."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,11 @@ from xscan.frontend.arguments import (
     plain_axis,
     reduced_axes,
     scan_axis,
+    shape_of,
 )
-from xscan.frontend.calls import run, traits_of, under_dynamo
-from xscan.frontend.folds import Fold
+from xscan.frontend.calls import traits_of, under_dynamo
+from xscan.frontend.folds import Fold, ReduceOptions, ScanOptions
+from xscan.frontend.function import Function
 from xscan.frontend.operands import describe
 from xscan.operators import DType, Graph, dtypes
 from xscan.operators.recipe import from_graph
@@ -64,7 +67,7 @@ def associative_scan(
     members, combine, captured = _trace(fn, xs)
     starts = *_members(initial, xs, "initial"), segment_ids, *_identity(identity, xs)
     options = combine, plain_axis(axis), exclusive, reverse
-    return _structured(run(_scan, (*members, *starts, *captured), options), xs)
+    return _structured(_SCAN.run((*members, *starts, *captured), options), xs)
 
 
 def associative_reduce(
@@ -95,7 +98,7 @@ def associative_reduce(
         return record_operator(associative_reduce, fn, xs, named)
     members, combine, captured = _trace(fn, xs)
     operands = *members, *_identity(identity, xs), *captured
-    return _structured(run(_reduce, operands, (combine, plain_axis(axis), keepdims)), xs)
+    return _structured(_REDUCE.run(operands, (combine, plain_axis(axis), keepdims)), xs)
 
 
 def _trace(fn: Callable[[Any, Any], Any], xs: Any) -> tuple[Sequence[Any], Graph, list[np.generic]]:
@@ -157,7 +160,7 @@ def _start(
     """Feed the members of `xs`, and the floats that follow the identity among the operands."""
     count = len(combine.results)
     shape, outputs = (
-        broadcast(operands[:count], "the members of xs"),
+        broadcast(list(map(shape_of, operands[:count])), "the members of xs"),
         _dtypes(traits, operands[:count]),
     )
     for member, dtype in zip(operands[identity:], outputs, strict=False):
@@ -198,7 +201,7 @@ def _scan(
         need = "an exclusive scan with segment_ids or without initial"
         _use_identity(fold, operands, identity, outputs, need)
     recipe = from_graph(combine)
-    return fold.scan(recipe, outputs, axis, initial=initial, reverse=reverse, exclusive=exclusive)
+    return fold.scan(recipe, outputs, ScanOptions(axis, None, False, exclusive, reverse), initial)
 
 
 def _reduce(
@@ -213,4 +216,16 @@ def _reduce(
     axes = reduced_axes(axis, shape)
     if 0 in shape and all(size or each in axes for each, size in enumerate(shape)):
         _use_identity(fold, operands, identity, outputs, f"an empty reduction of shape {shape}")
-    return fold.reduce(from_graph(combine), outputs, axes, keepdims)
+    return fold.reduce(from_graph(combine), outputs, ReduceOptions(axes, None, keepdims))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _Users(Function):
+    statement: Callable[..., Problem]
+
+    def state(self, traits: Traits, operands: tuple[Described, ...], options: Any) -> Problem:
+        return self.statement(traits, operands, *options)
+
+
+_SCAN = _Users(name="associative_scan", statement=_scan)
+_REDUCE = _Users(name="associative_reduce", statement=_reduce)

@@ -1,0 +1,1 @@
+"""The scans and reductions. Each has its recipe, gradient, record and signature side by side."""

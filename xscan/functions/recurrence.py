@@ -1,0 +1,104 @@
+"""The first-order linear recurrence."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from xscan.contract import Array, Described, Traits
+from xscan.frontend.annotations import ArrayT, Operand, Plain
+from xscan.frontend.arguments import broadcast, given, inexact_dtype, plain_axis, shape_of
+from xscan.frontend.folds import Fold
+from xscan.frontend.function import Arrays, Point
+from xscan.functions.families import Scan
+from xscan.functions.lines import Line
+from xscan.operators import dtypes
+from xscan.operators.compensated import compensated_product, multiply_add
+from xscan.operators.recipe import Recipe, Values, constant
+from xscan.operators.tracer import apply, where
+
+
+def _compose(earlier: Values, later: Values) -> Values:
+    """Compose two maps `h -> a * h + b`, each held as (a, the error of a, b)."""
+    a, error = compensated_product(*earlier[:2], *later[:2])
+    slope, carry = later[0], earlier[2]
+    # A slope that was rounded first would err the same way at every step of a chain.
+    nudged = multiply_add(later[1], carry, later[2])
+    finite = abs(nudged) < float("inf") if a.dtype in dtypes.FLOATS else nudged - nudged == 0
+    b = multiply_add(slope, carry, where(finite, nudged, later[2]))
+    if a.dtype in dtypes.FLOATS:
+        # A zero wins against a slope that overflowed. A NaN in `later` has reached b already.
+        a = where(apply("isnan", a) & ~apply("isnan", earlier[0]), 0, a)
+        b = where(apply("isinf", slope) & (carry == 0), later[2], b)
+    return a, error, b
+
+
+_AFFINE = Recipe(
+    _compose,
+    lift=lambda a, b: (a, constant(0, a), b),
+    finish=lambda a, error, b: (b,),
+    seed=lambda a, b, initial: (constant(1, a), constant(0, a), initial),
+)
+
+
+def _gradient(point: Point, g: Array) -> Arrays:
+    """The gradient of `b` obeys the same recurrence backwards, with each `a` one place on."""
+    on, call, (h,) = point.on, point.call, point.results
+    a, _, initial, _ = point.operands
+    a, line = on.pad_rank(a, call.rank), Line.of(point, g.shape[call.options.axis])
+    following = (
+        a if a.shape[call.options.axis] == 1 else replace(line.back, ids=None).previous(a, 0)
+    )
+    (db,) = call.changed(reverse=not call.options.reverse)(following, g, None, line.ids)
+    da = db * line.previous(h, 0, line.carry(initial, call.rank)) if point.wanted[0] else None
+    return da, db, line.uncarry(line.first(a) * line.first(db)) if point.wanted[2] else None
+
+
+class _Recurrence(Scan):
+    """A scan of two inputs, which are promoted together. A real `a` stays real."""
+
+    inputs = 2
+
+    def start(self, traits: Traits, operands: Sequence[Described], asked: Any) -> tuple[Fold, Any]:
+        a, b = given(operands[0], "a"), given(operands[1], "b")
+        dtype = asked or inexact_dtype(traits, (a, b))
+        computed = dtypes.computed_as(dtype)
+        fold = Fold(self.name, operands, broadcast((shape_of(a), shape_of(b)), "a and b"))
+        fold.read(0, computed if a.dtype in dtypes.COMPLEX else dtypes.PART.get(computed, computed))
+        fold.read(1, computed)
+        return fold, dtype
+
+
+RECURRENCE = _Recurrence(
+    name="linear_recurrence", recipe=_AFFINE, gradient=_gradient, unread=(1,), reads_results=True
+)
+
+
+def linear_recurrence(
+    a: ArrayT | Plain,
+    b: ArrayT | Plain,
+    /,
+    *,
+    axis: int | None = None,
+    reverse: bool = False,
+    initial: Operand = None,
+    segment_ids: Operand = None,
+    out: ArrayT | None = None,
+) -> ArrayT:
+    """Return `h` with `h[t] = a[t] * h[t - 1] + b[t]` along an axis.
+
+    Args:
+        a: Real or complex factors. A scalar gives an exponential moving average.
+        b: Terms. `a` and `b` broadcast against each other without being expanded in memory.
+            Integers give the library's default float.
+        axis: An axis of the broadcast shape. May be left out only if that is 1-D.
+        reverse: Use `h[t + 1]` in place of `h[t - 1]`.
+        initial: The `h` before the first step. Without it the first `h` is its `b`.
+        segment_ids: As for `cumulative_sum`.
+        out: As for `cumulative_sum`.
+
+    Examples:
+        >>> xscan.linear_recurrence(0.5, [4.0, 0.0, 1.0])
+        array([4., 2., 2.])
+    """
+    options = plain_axis(axis), None, False, False, reverse
+    return RECURRENCE.result((a, b, initial, segment_ids), options, out)

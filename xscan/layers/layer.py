@@ -1,0 +1,159 @@
+"""A layer's declaration, and the two functions that come of it: over a sequence, and one step."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeAlias
+
+import numpy as np
+
+from xscan import dispatch
+from xscan.arrayapi.space import Space
+from xscan.contract import Adapter, Array, Described, LayerProblem, Problem, Spec, Traits
+from xscan.frontend import calls
+from xscan.frontend.annotations import ArrayT
+from xscan.frontend.arguments import given
+from xscan.frontend.function import Arrays, Call
+from xscan.layers import fallback, steps
+from xscan.layers.axes import Axes, NamedAxes
+from xscan.operators import dtypes
+
+Form: TypeAlias = Callable[[Space, Any, Sequence[Any]], Sequence[Array]]
+"""Computes `y` and the final states in Array API calls, from a problem and its operands."""
+
+
+class LayerResult(NamedTuple, Generic[ArrayT]):
+    """What a layer and its step return."""
+
+    y: ArrayT
+    """The output, with the shape and dtype of the input."""
+    state: ArrayT
+    """The state after the last token, in float32 unless the input is float64."""
+
+
+class Options(NamedTuple):
+    """The options of a call."""
+
+    own: tuple[Any, ...] = ()
+    """The layer's own, as plain Python values."""
+    inplace: bool = False
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Layer(NamedAxes):
+    """A layer or its step. The last two operands are the state and the indices."""
+
+    y: str
+    form: Form
+    step: bool = False
+
+    out_name = "state (with inplace=True)"
+
+    def apply(
+        self, operands: Sequence[Any], own: Any = (), inplace: bool = False
+    ) -> LayerResult[Any]:
+        """Run, for a public function."""
+        out = (None, operands[-2]) if inplace else ()
+        return LayerResult(*self.run(operands, (own, inplace), out))
+
+    def run(self, operands: Sequence[Any], options: Any, out: Arrays = ()) -> Sequence[Array]:  # type: ignore[override]
+        """Run with the indices uploaded if they are a list, and checked if they are on the host."""
+        *floats, indices = operands
+        if indices is None or calls.under_dynamo():
+            return calls.run(self, operands, options, out)
+        host = None
+        if isinstance(indices, list | tuple):
+            indices = host = np.asarray(indices) if indices else np.zeros(0, np.int64)
+            if host.dtype.kind not in "iu":
+                name = list(self.operands)[-1]
+                raise TypeError(f"{name} has dtype {host.dtype}, but must be integers")
+            if owner := dispatch.adapter_for(floats[0]):
+                indices = owner.upload(host, floats[0])
+
+        def check(adapter: Adapter, problem: Problem) -> None:
+            values = host
+            if values is None:
+                values = adapter.peek(indices) if dispatch.adapter_for(indices) else indices
+            self.check(problem, (*floats, values))
+
+        return calls.run(self, (*floats, indices), options, out, check)
+
+    def result_axes(self, axes: Mapping[str, Axes]) -> Sequence[Axes]:
+        """Return the axes of `y` and of the state."""
+        return axes[self.y], tuple(list(self.operands.values())[-2].split())
+
+    def state(self, traits: Traits, operands: tuple[Described, ...], options: Any) -> Problem:
+        """Check a call, and state its problem."""
+        own, inplace = options
+        if self.step and operands[-1] and not inplace:
+            raise ValueError("state_indices is given, but needs inplace=True")
+        sizes, dtype = self.checked_sizes(operands), self.named(operands)[self.y].dtype
+        call = Call(self, Options(own))
+        y, state = self.shapes(call, [getattr(each, "shape", None) for each in operands])
+        held = given(operands[-2], "state").dtype if inplace else dtypes.computed_as(dtype)
+        return self.problem.of(
+            function=self.name,
+            operands=operands,
+            results=(Spec(y, dtype), Spec(state, held)),
+            call=call,
+            axes=tuple(sizes.items()),
+            options=own,
+            step=self.step,
+            form=self.form,
+        )
+
+    plan = staticmethod(fallback.plan)
+
+
+def declare(
+    name: str,
+    *,
+    operands: Mapping[str, str],
+    optional: Collection[str] = (),
+    y: str,
+    state: str,
+    heads: str,
+    form: Form,
+    step_form: Form | None = None,
+    gradient: Callable[..., Arrays] | None = None,
+    problem: type[LayerProblem] = LayerProblem,
+) -> tuple[Layer, Layer]:
+    """Declare a layer, and return it and its step, which has no `L`.
+
+    Args:
+        name: That of the public function. The step's has `_step` after it.
+        operands: The axes of each float operand but the state, as in `NamedAxes`.
+        optional: Those that may be `None`.
+        y: The operand whose shape and type the output has.
+        state: The axes of one sequence's state.
+        heads: The axis along which the layer is independent, then any that count its groups.
+        form: Runs where a backend has no kernels. Its operands end with `initial_state` and
+            `cu_seqlens`, either of which may be `None`.
+        step_form: Likewise for one token, and a state with a row for each of the batch. By default
+            it is `form` on a sequence of one.
+        gradient: As in `Function`. The step's follows from it.
+        problem: A subclass may name the sizes and options for the backends, and check more.
+    """
+    common: Any = {"y": y, "heads": tuple(heads.split()), "problem": problem}
+    sequence = Layer(
+        name=name,
+        operands={**operands, "initial_state": f"rows {state}", "cu_seqlens": "offsets"},
+        optional={*optional, "initial_state", "cu_seqlens"},
+        form=form,
+        gradient=gradient,
+        **common,
+    )
+    per_token = tuple("L" in axes.split() for axes in sequence.operands.values())
+    without_length = {
+        name: " ".join(axis for axis in axes.split() if axis != "L")
+        for name, axes in operands.items()
+    }
+    return sequence, Layer(
+        name=f"{name}_step",
+        operands={**without_length, "state": f"rows {state}", "state_indices": "b"},
+        optional={*optional, "state_indices"},
+        form=partial(steps.pooled, step_form or partial(steps.as_sequence, form, per_token)),
+        gradient=gradient and partial(steps.gradient, sequence, per_token),
+        step=True,
+        **common,
+    )
