@@ -44,13 +44,6 @@ def _file(path: str) -> dict[str, str]:
     return headers(text) | {path: text}
 
 
-@cache
-def read(*names: str) -> str:
-    """Return files of the `kernels` folder, joined in order, so that a source stands alone."""
-    folder = resources.files(__package__) / "kernels"
-    return "\n".join((folder / name).read_text(encoding="utf-8") for name in names)
-
-
 def version() -> str:
     """Return NVRTC's version."""
     return "{}.{}".format(*_call("nvrtcVersion"))

@@ -4,7 +4,8 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from xscan.contract import Geometry, Launch, Loop, ReduceGeometry, ScanGeometry
-from xscan_cuda import reduce, runtime, scan, ssd
+from xscan_cuda import reduce, runtime, scan
+from xscan_cuda.layers import ssd
 
 
 class CudaKernels:
@@ -29,7 +30,7 @@ class CudaKernels:
     @property
     def layers(self) -> Mapping[str, Callable[[Any], Launch]]:
         """The planner of each layer."""
-        return {"ssd": ssd.forward, "ssd_step": ssd.step, "ssd_backward": ssd.backward}
+        return {"ssd": ssd.plan, "ssd_step": ssd.plan_step, "ssd_backward": ssd.plan_backward}
 
 
 kernels = CudaKernels()

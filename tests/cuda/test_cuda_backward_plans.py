@@ -8,8 +8,8 @@ from tests.cuda.devices import ADA, AMPERE, HOPPER, TURING
 from xscan.contract import Spec, UnsupportedError
 from xscan.contract.strided import dense
 from xscan.layers.ssd.problem import BackwardOperands, BackwardProblem, SSDSizes
-from xscan_cuda import compiler, ssd
-from xscan_cuda.ssd import gradients
+from xscan_cuda import compiler
+from xscan_cuda.layers import ssd
 
 
 def problem(b=8, L=2048, H=80, P=64, G=1, N=128, dtype="bfloat16", everything=False):
@@ -34,7 +34,7 @@ def problem(b=8, L=2048, H=80, P=64, G=1, N=128, dtype="bfloat16", everything=Fa
 @pytest.mark.parametrize("device", [AMPERE, ADA, HOPPER])
 @pytest.mark.parametrize(("P", "N"), [(32, 16), (64, 128), (80, 96), (128, 256)])
 def test_the_sizes_of_models_fit(device, P, N):
-    kernels = ssd.backward(problem(P=P, N=N), device).kernels
+    kernels = ssd.plan_backward(problem(P=P, N=N), device).kernels
     assert max(kernel.shared_bytes for kernel in kernels) <= device.shared_bytes
 
 
@@ -50,21 +50,21 @@ def test_the_sizes_of_models_fit(device, P, N):
 )
 def test_the_rest_is_left_to_be_composed(device, sizes):
     with pytest.raises(UnsupportedError):
-        ssd.backward(problem(**sizes), device)
+        ssd.plan_backward(problem(**sizes), device)
 
 
 def test_heads_are_split_only_to_fill_the_chip():
-    assert gradients.divide(problem(4, 8192, 128, G=8), HOPPER).splits == 1
-    assert gradients.divide(problem(1, 2048, 24), HOPPER).splits == 4
+    assert "split" not in ssd.plan_backward(problem(4, 8192, 128, G=8), HOPPER).schedule
+    assert "split in 4" in ssd.plan_backward(problem(1, 2048, 24), HOPPER).schedule
 
 
 @pytest.mark.parametrize("sizes", [(8, 2048, 80, 64, 1), (4, 8192, 128, 64, 8), (1, 65536, 32, 64)])
 def test_scratch_is_about_twice_x(sizes):
-    assert ssd.backward(problem(*sizes), HOPPER).scratch_bytes < 2.2 * 2 * prod(sizes[:4])
+    assert ssd.plan_backward(problem(*sizes), HOPPER).scratch_bytes < 2.2 * 2 * prod(sizes[:4])
 
 
 def test_kernels_do_not_depend_on_the_length_or_the_batch():
-    sources = {ssd.backward(problem(b, L), HOPPER).source for b, L in ((64, 2048), (99, 3001))}
+    sources = {ssd.plan_backward(problem(b, L), HOPPER).source for b, L in ((64, 2048), (99, 3001))}
     assert len(sources) == 1
 
 
@@ -81,7 +81,7 @@ def test_kernels_do_not_depend_on_the_length_or_the_batch():
 def test_kernels_compile(device, options):
     pytest.importorskip("cuda.bindings.nvrtc")
     target = compiler.target_for(device.architecture)
-    for kernel in ssd.backward(problem(**options), device).kernels:
+    for kernel in ssd.plan_backward(problem(**options), device).kernels:
         module, log = compiler.compile_source(kernel.source, target, ("--ptxas-options=-v",))
         assert kernel.name.encode() in module
         assert options or "serialized" not in log

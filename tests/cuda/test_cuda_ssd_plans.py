@@ -6,9 +6,9 @@ from tests.cuda.devices import ADA, AMPERE, HOPPER, TURING
 from xscan.contract import Spec
 from xscan.contract.strided import dense
 from xscan.layers.ssd.problem import SSDOperands, SSDProblem, SSDSizes
-from xscan_cuda import compiler, ssd
-from xscan_cuda.ssd import fused
-from xscan_cuda.ssd.layer import Layer
+from xscan_cuda import compiler
+from xscan_cuda.layers import ssd
+from xscan_cuda.layers.ssd.layer import Layer
 
 EVERYTHING = "D z dt_bias log_decay state indices"
 
@@ -40,15 +40,15 @@ def problem(b=8, L=2048, H=80, P=64, G=1, N=128, dtype="bfloat16", extras="", by
     )
 
 
-def division(device=HOPPER, **sizes):
-    return fused.divide(Layer(problem(**sizes)), device)
+def partition(device=HOPPER, **sizes):
+    return ssd.forward.partition(Layer(problem(**sizes)), device)
 
 
 @pytest.mark.parametrize("device", [AMPERE, ADA, HOPPER])
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize(("P", "N"), [(32, 16), (64, 128), (80, 96), (128, 256)])
 def test_the_sizes_of_models_are_fused(device, dtype, P, N):
-    launch = ssd.forward(problem(P=P, N=N, dtype=dtype, extras=EVERYTHING), device)
+    launch = ssd.plan(problem(P=P, N=N, dtype=dtype, extras=EVERYTHING), device)
     assert launch.schedule.startswith("fused")
 
 
@@ -64,31 +64,31 @@ def test_the_sizes_of_models_are_fused(device, dtype, P, N):
     ],
 )
 def test_the_rest_is_general(device, sizes):
-    launch = ssd.forward(problem(**sizes), device)
+    launch = ssd.plan(problem(**sizes), device)
     assert launch.schedule.startswith("general")
     assert launch.scratch_bytes == 0
 
 
 def test_the_length_is_split_only_to_fill_the_chip():
-    assert division(b=4, L=8192, H=128, G=8).spans == 1
-    units, spans, _ = division(b=1, L=65536, H=32)
+    assert partition(b=4, L=8192, H=128, G=8).spans == 1
+    units, spans, _ = partition(b=1, L=65536, H=32)
     assert 32 // units * spans >= 0.9 * HOPPER.multiprocessors
 
 
 @pytest.mark.parametrize("L", [1, 63, 64, 65, 1000, 4097, 10**6])
 @pytest.mark.parametrize("H", [1, 24, 300])
 def test_spans_cover_the_length_and_none_is_empty(L, H):
-    _, spans, span_work = division(b=1, L=L, H=H)
+    _, spans, span_work = partition(b=1, L=L, H=H)
     assert (spans - 1) * span_work < L <= spans * span_work
 
 
 def test_scratch_does_not_grow_with_the_length():
-    sizes = [ssd.forward(problem(1, L, 32), HOPPER).scratch_bytes for L in (2**16, 2**24)]
+    sizes = [ssd.plan(problem(1, L, 32), HOPPER).scratch_bytes for L in (2**16, 2**24)]
     assert 0 < max(sizes) < 2**25
 
 
 def test_kernels_do_not_depend_on_the_length_or_the_batch():
-    sources = {ssd.forward(problem(b, L), HOPPER).source for b, L in ((64, 2048), (99, 3001))}
+    sources = {ssd.plan(problem(b, L), HOPPER).source for b, L in ((64, 2048), (99, 3001))}
     assert len(sources) == 1
 
 
@@ -98,7 +98,7 @@ def compile_all(launch, device):
     target = compiler.target_for(device.architecture)
     assert target.startswith("sm_")
     logs = []
-    for kernel, _ in launch.passes:
+    for kernel in launch.kernels:
         assert kernel.shared_bytes <= device.shared_bytes
         module, log = compiler.compile_source(kernel.source, target, ("--ptxas-options=-v",))
         assert kernel.name.encode() in module
@@ -118,17 +118,17 @@ def compile_all(launch, device):
     ids=["packed", "float32", "ragged"],
 )
 def test_fused_kernels_compile(device, options):
-    logs = compile_all(ssd.forward(problem(**options), device), device)
+    logs = compile_all(ssd.plan(problem(**options), device), device)
     assert not any("serialized" in log for log in logs)
 
 
 def test_the_usual_layer_does_not_spill():
-    (log,) = compile_all(ssd.forward(problem(4, 8192, 128, G=8, extras="D"), HOPPER), HOPPER)
+    (log,) = compile_all(ssd.plan(problem(4, 8192, 128, G=8, extras="D"), HOPPER), HOPPER)
     assert " 0 bytes spill stores" in log
 
 
 @pytest.mark.parametrize("device", [TURING, AMPERE, HOPPER], ids=["sm_75", "sm_80", "sm_90a"])
 @pytest.mark.parametrize(("dtype", "extras"), [("bfloat16", "state"), ("float64", EVERYTHING)])
 def test_recurrent_kernels_compile(device, dtype, extras):
-    assert compile_all(ssd.forward(problem(N=7, dtype=dtype, extras=extras), device), device)
-    assert compile_all(ssd.step(problem(L=None, dtype=dtype, extras=extras), device), device)
+    assert compile_all(ssd.plan(problem(N=7, dtype=dtype, extras=extras), device), device)
+    assert compile_all(ssd.plan_step(problem(L=None, dtype=dtype, extras=extras), device), device)

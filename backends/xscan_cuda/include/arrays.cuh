@@ -1,4 +1,4 @@
-// Strided arrays of any float type, for the SSD kernels. The type names are xscan's dtypes.
+// Strided arrays of any float type, for the layers' kernels. The type names are xscan's dtypes.
 #pragma once
 #include "include/common.cuh"
 
@@ -21,6 +21,10 @@ struct absent {};
 template <class A, class B> constexpr bool SAME = false;
 template <class A> constexpr bool SAME<A, A> = true;
 template <class T> constexpr bool GIVEN = !SAME<T, absent>;
+
+template <bool FIRST, class A, class B> struct Choice { typedef B Type; };
+template <class A, class B> struct Choice<true, A, B> { typedef A Type; };
+template <bool FIRST, class A, class B> using If = typename Choice<FIRST, A, B>::Type;
 
 template <class T> DEVICE T lesser(T a, T b) { return b < a ? b : a; }
 template <class T> DEVICE T greater(T a, T b) { return a < b ? b : a; }

@@ -1,4 +1,4 @@
-// Products of 64 x 64 matrices by a team of four warps, each of which owns 16 rows of the result.
+// Products of 64 x 64 matrices by a warpgroup, each of whose four warps owns 16 rows of the result.
 //
 // Hopper's `wgmma` and the older `mma.sync` lay registers out alike, so this is the one place that
 // knows which is used. Products are asynchronous: `begin_products`, some `multiply`s,
@@ -8,11 +8,12 @@
 // left of the one before. Three parts of bfloat16 hold a float32 exactly.
 #pragma once
 #include "include/ptx.cuh"
+#include "include/warp.cuh"
 
 constexpr int TILE = 64;
 constexpr int TILE_ROW_BYTES = TILE * 2;
 constexpr int TILE_BYTES = TILE * TILE_ROW_BYTES;
-constexpr int TEAM = 4 * WARP;
+constexpr int WARPGROUP = 4 * WARP;
 constexpr int SLICES = TILE / 16;  // one instruction sums over a slice of 16 columns
 
 extern __shared__ __align__(1024) u8 shared_memory[];
@@ -21,17 +22,13 @@ template <class T> DEVICE T& shared_at(u32 address) {
   return *reinterpret_cast<T*>(shared_memory + (address - shared_address(shared_memory)));
 }
 
-DEVICE int lane_id() { return threadIdx.x % WARP; }
-DEVICE int team_rank() { return threadIdx.x % TEAM; }
-DEVICE int team_warp() { return team_rank() / WARP; }
-
-// Tells the compiler that all lanes hold the same value.
-DEVICE int uniform(int value) { return __shfl_sync(ALL_LANES, value, 0); }
+DEVICE int thread_rank() { return threadIdx.x % WARPGROUP; }
+DEVICE int warp_rank() { return thread_rank() / WARP; }
 
 // Matrices in registers. A thread holds pairs of neighbouring columns: pair `i` of slice `k` is in
 // row `pair_row(i)` and starts at column `pair_column(k, i)`.
 
-DEVICE int pair_row(int i, int warp = team_warp()) {
+DEVICE int pair_row(int i, int warp = warp_rank()) {
   return 16 * warp + lane_id() / 4 + 8 * (i % 2);
 }
 
@@ -45,8 +42,13 @@ DEVICE Pair operator*(Pair a, Pair b) { return {a.first * b.first, a.second * b.
 DEVICE Pair operator*(float a, Pair b) { return {a * b.first, a * b.second}; }
 
 DEVICE Pair fast_exp2(Pair x) { return {fast_exp2(x.first), fast_exp2(x.second)}; }
+DEVICE float total(Pair pair) { return pair.first + pair.second; }
 DEVICE Pair both(float value) { return {value, value}; }
 DEVICE Pair& pair_at(float* values, int index) { return *reinterpret_cast<Pair*>(values + index); }
+
+DEVICE Pair exchange(Pair pair, int distance, u32 lanes) {
+  return {exchange(pair.first, distance, lanes), exchange(pair.second, distance, lanes)};
+}
 
 template <class Half> DEVICE Pair unpack(u32 pair) {
   if constexpr (SAME<Half, float16>) return {from_float16(u16(pair)), from_float16(pair >> 16)};
@@ -69,7 +71,7 @@ template <class Visit> DEVICE void each_pair(Visit visit) {
 }
 
 // The result of a product.
-struct Sums {
+struct Accumulator {
   float value[2 * SLICES][4];
 
   DEVICE Pair get(int k, int i) const {
@@ -80,10 +82,12 @@ struct Sums {
     value[2 * k + i / 2][i % 2 * 2] = pair.first;
     value[2 * k + i / 2][i % 2 * 2 + 1] = pair.second;
   }
+
+  DEVICE void scale(float by) { each_pair([&](int k, int i) { set(k, i, by * get(k, i)); }); }
 };
 
 // The left operand of a product.
-template <class Half, int PARTS = 1> struct Factor {
+template <class Half, int PARTS = 1> struct Fragment {
   u32 word[PARTS][SLICES][4];
 
   DEVICE Pair get(int k, int i) const {
@@ -96,6 +100,10 @@ template <class Half, int PARTS = 1> struct Factor {
   DEVICE void set(int k, int i, Pair pair) {
 #pragma unroll
     for (int part = 0; part < PARTS; ++part) word[part][k][i] = take_part<Half>(pair);
+  }
+
+  DEVICE void set(const Accumulator& sums) {
+    each_pair([&](int k, int i) { set(k, i, sums.get(k, i)); });
   }
 };
 
@@ -118,25 +126,25 @@ template <class Half, int PARTS = 1, bool TRANSPOSED = false> struct Tile {
     else return piece(part, 16 * row + 8 * down + line, 2 * k + right);
   }
 
-  DEVICE void load(Factor<Half, PARTS>& factor) const {
+  DEVICE void load(Fragment<Half, PARTS>& fragment) const {
 #pragma unroll
     for (int part = 0; part < PARTS; ++part)
 #pragma unroll
       for (int k = 0; k < SLICES; ++k)
-        load_matrices<TRANSPOSED>(factor.word[part][k], block(part, team_warp(), k));
+        load_matrices<TRANSPOSED>(fragment.word[part][k], block(part, warp_rank(), k));
   }
 
   // Stores slice `k` of this warp's rows.
-  DEVICE void store(int k, const Factor<Half, PARTS>& factor) const {
+  DEVICE void store(int k, const Fragment<Half, PARTS>& fragment) const {
 #pragma unroll
     for (int part = 0; part < PARTS; ++part) {
-      const u32(&words)[4] = factor.word[part][k];
+      const u32(&words)[4] = fragment.word[part][k];
 #if HOPPER
-      store_matrices<TRANSPOSED>(block(part, team_warp(), k), words);
+      store_matrices<TRANSPOSED>(block(part, warp_rank(), k), words);
 #else
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const int down = 2 * team_warp() + i % 2, right = 2 * k + i / 2, line = lane_id() / 4;
+        const int down = 2 * warp_rank() + i % 2, right = 2 * k + i / 2, line = lane_id() / 4;
         const u32 target = TRANSPOSED ? piece(part, 8 * right + line, down)
                                       : piece(part, 8 * down + line, right);
         const u32 word = TRANSPOSED ? transpose_matrix(words[i]) : words[i];
@@ -144,6 +152,15 @@ template <class Half, int PARTS = 1, bool TRANSPOSED = false> struct Tile {
       }
 #endif
     }
+  }
+
+  // Returns the matrix as it was rounded.
+  DEVICE Fragment<Half, PARTS> store(const Accumulator& sums) const {
+    Fragment<Half, PARTS> rounded;
+    rounded.set(sums);
+#pragma unroll
+    for (int k = 0; k < SLICES; ++k) store(k, rounded);
+    return rounded;
   }
 
   // How `wgmma` names slice `k`: 128-byte swizzling, and 1,024 bytes from eight lines to the next.
@@ -166,14 +183,14 @@ template <int PARTS, class Visit> DEVICE void each_term(bool add, Visit visit) {
 
 #if HOPPER
 
-DEVICE void pin(Sums& sums) {
+DEVICE void pin(Accumulator& sums) {
 #pragma unroll
   for (int i = 0; i < 32; ++i) pin(sums.value[i / 4][i % 4]);
 }
 
-template <class Half, int PARTS> DEVICE void pin(Factor<Half, PARTS>& factor) {
+template <class Half, int PARTS> DEVICE void pin(Fragment<Half, PARTS>& fragment) {
 #pragma unroll
-  for (int i = 0; i < 16 * PARTS; ++i) pin(factor.word[i / 16][i / 4 % 4][i % 4]);
+  for (int i = 0; i < 16 * PARTS; ++i) pin(fragment.word[i / 16][i / 4 % 4][i % 4]);
 }
 
 template <class T, int COUNT> DEVICE void pin(T (&matrices)[COUNT]) {
@@ -200,15 +217,15 @@ template <int PENDING = 0, class... Matrices> DEVICE void await_products(Matrice
 
 // sums = a * transpose(b), plus sums if `add`.
 template <class Half, int PARTS, bool TRANSPOSED>
-DEVICE void multiply(Sums& sums, const Factor<Half, PARTS>& a, Tile<Half, PARTS, TRANSPOSED> b,
-                     bool add) {
+DEVICE void multiply(Accumulator& sums, const Fragment<Half, PARTS>& a,
+                     Tile<Half, PARTS, TRANSPOSED> b, bool add) {
   each_term<PARTS>(add, [&](int i, int j, int k, bool add) {
     wgmma<Half, TRANSPOSED>(sums.value, a.word[i][k], b.descriptor(j, k), add);
   });
 }
 
 template <class Half, int PARTS, bool TRANSPOSED_A, bool TRANSPOSED_B>
-DEVICE void multiply(Sums& sums, Tile<Half, PARTS, TRANSPOSED_A> a,
+DEVICE void multiply(Accumulator& sums, Tile<Half, PARTS, TRANSPOSED_A> a,
                      Tile<Half, PARTS, TRANSPOSED_B> b, bool add) {
   each_term<PARTS>(add, [&](int i, int j, int k, bool add) {
     wgmma<Half, TRANSPOSED_A, TRANSPOSED_B>(sums.value, a.descriptor(i, k), b.descriptor(j, k),
@@ -224,8 +241,8 @@ DEVICE void commit_products() {}
 template <int PENDING = 0, class... Matrices> DEVICE void await_products(Matrices&...) {}
 
 template <class Half, int PARTS, bool TRANSPOSED>
-DEVICE void multiply(Sums& sums, const Factor<Half, PARTS>& a, Tile<Half, PARTS, TRANSPOSED> b,
-                     bool add) {
+DEVICE void multiply(Accumulator& sums, const Fragment<Half, PARTS>& a,
+                     Tile<Half, PARTS, TRANSPOSED> b, bool add) {
   each_term<PARTS>(add, [&](int i, int j, int k, bool add) {
     if (!add) sums = {};
 #pragma unroll
@@ -239,9 +256,9 @@ DEVICE void multiply(Sums& sums, const Factor<Half, PARTS>& a, Tile<Half, PARTS,
 }
 
 template <class Half, int PARTS, bool TRANSPOSED_A, bool TRANSPOSED_B>
-DEVICE void multiply(Sums& sums, Tile<Half, PARTS, TRANSPOSED_A> a,
+DEVICE void multiply(Accumulator& sums, Tile<Half, PARTS, TRANSPOSED_A> a,
                      Tile<Half, PARTS, TRANSPOSED_B> b, bool add) {
-  Factor<Half, PARTS> loaded;
+  Fragment<Half, PARTS> loaded;
   a.load(loaded);
   multiply(sums, loaded, b, add);
 }

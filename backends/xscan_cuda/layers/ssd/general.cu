@@ -3,13 +3,14 @@
 // A warp owns ROWS rows of one head's state, with its lanes across the columns. The state lives in
 // the result array, so it can be of any width; each element is read and written once for a run of
 // TOKENS tokens. Lane `ROWS * t + r` looks after token `t` and row `r` of x and y.
+#include "layers/ssd/layer.cuh"
 
-constexpr int TOKENS = WARP / ROWS;
+constexpr int ROWS = Policy::ROWS, TOKENS = WARP / ROWS;
 
-extern "C" __global__ void __launch_bounds__(THREADS, 16 / sizeof(Real))
+extern "C" __global__ void __launch_bounds__(Policy::THREADS, 16 / sizeof(Real))
 ssd_general(const __grid_constant__ Layer layer) {
-  const int lane = threadIdx.x % WARP;
-  i64 sequence = i64(blockIdx.x) * (THREADS / WARP) + threadIdx.x / WARP;
+  const int lane = lane_id();
+  i64 sequence = i64(blockIdx.x) * (Policy::THREADS / WARP) + threadIdx.x / WARP;
   const i64 first_row = ROWS * take(sequence, (layer.head_size + ROWS - 1) / ROWS);
   const i64 h = take(sequence, layer.heads), group = h / layer.heads_per_group;
   if (sequence >= layer.states) return;
@@ -67,7 +68,7 @@ ssd_general(const __grid_constant__ Layer layer) {
         if (r < rows) column[r * layer.state_size] = state[r];
     }
 
-    const Real sum = sum_over_lanes<LANES>(sums, ALL_LANES);
+    const Real sum = sum_each_over_lanes<WARP>(sums);
     if (mine) *layer.y.at(b, my_time, h, my_row) = output.of(sum);
   }
 }

@@ -1,4 +1,6 @@
 // Sequences that are packed along the length.
+#pragma once
+#include "include/arrays.cuh"
 
 constexpr bool PACKED = GIVEN<Types::indices>;
 

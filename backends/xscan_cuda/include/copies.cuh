@@ -3,34 +3,49 @@
 // An array's `Layout` says whether time is its fast axis (BY_TIME: its tiles are then stored
 // transposed), whether that axis is CONTIGUOUS, whether its lines also start at multiples of 16
 // bytes (ALIGNED), and whether they then hold only WHOLE pieces.
+#pragma once
+#include "include/tiles.cuh"
 
-struct alignas(1024) Matrix {
+// Up to 64 tokens of one sequence.
+struct Chunk { int start, count; };
+
+constexpr int PIECE = 8;                            // the elements of a line that move together
+constexpr int PIECES = TILE * TILE / PIECE / WARPGROUP;  // of a tile, for each thread
+constexpr int PIECE_SPACING = TILE / PIECES;        // in lines
+
+template <class T> using Piece = Vector<T, PIECE>;
+typedef Vector<u32, PIECE / 2> PackedPiece;
+
+DEVICE int piece_index() { return thread_rank() % (TILE / PIECE); }
+DEVICE int piece_line(int j) { return thread_rank() / (TILE / PIECE) + j * PIECE_SPACING; }
+
+// Shared memory for an operand's tile, or for a result on its way out.
+template <class Half, int PARTS> struct alignas(1024) TileBuffer {
   u8 bytes[PARTS * TILE_BYTES];
 
   template <bool TRANSPOSED = false> DEVICE Tile<Half, PARTS, TRANSPOSED> tile() const {
     return {shared_address(this)};
   }
 
-  // The same memory as a matrix of floats, permuted like a tile to avoid bank conflicts.
+  DEVICE u32 piece_address(int part, int j) const {
+    return tile().piece(part, piece_line(0), piece_index()) + j * PIECE_SPACING * TILE_ROW_BYTES;
+  }
+
+  // A result of several parts is kept as floats, permuted like a tile to avoid bank conflicts.
   DEVICE float* number(int row, int column) {
     return reinterpret_cast<float*>(bytes) + row * TILE + (column ^ row / 2 % 4 * 8);
   }
+
+  // One of this thread's pieces of a result.
+  template <class T> DEVICE Piece<T> result(int j) {
+    if constexpr (PARTS == 1) return shared_at<Piece<T>>(piece_address(0, j));
+    const Piece<float>& numbers = vector_at<PIECE>(number(piece_line(j), PIECE * piece_index()));
+    Piece<T> piece;
+#pragma unroll
+    for (int i = 0; i < PIECE; ++i) piece.item[i] = cast<T>(numbers.item[i]);
+    return piece;
+  }
 };
-
-constexpr int PIECE = 8;                            // the elements of a line that move together
-constexpr int PIECES = TILE * TILE / PIECE / TEAM;  // of a tile, for each thread
-constexpr int PIECE_SPACING = TILE / PIECES;        // in lines
-
-template <class T> using Piece = Vector<T, PIECE>;
-typedef Vector<u32, PIECE / 2> PackedPiece;
-
-DEVICE int piece_index() { return team_rank() % (TILE / PIECE); }
-DEVICE int piece_line(int j) { return team_rank() / (TILE / PIECE) + j * PIECE_SPACING; }
-
-DEVICE u32 piece_address(const Matrix& matrix, int part, int j) {
-  const u32 first = matrix.tile().piece(part, piece_line(0), piece_index());
-  return first + j * PIECE_SPACING * TILE_ROW_BYTES;
-}
 
 template <class T> DEVICE Pair pair_of(const Piece<T>& piece, int i) {
   if constexpr (sizeof(T) == 2) return unpack<T>(*reinterpret_cast<const u32*>(piece.item + i));
@@ -66,7 +81,7 @@ struct StraddlingPiece {
 };
 
 // One thread's pieces of up to 64 tokens and 64 columns of an array.
-template <class T, class Layout> struct Window {
+template <class T, class Layout, int PARTS = 1> struct GlobalTile {
   static constexpr bool VECTORS = Layout::WHOLE;
   static constexpr bool STRADDLES = sizeof(T) == 2 && Layout::CONTIGUOUS && !VECTORS;
 
@@ -76,7 +91,8 @@ template <class T, class Layout> struct Window {
   Piece<T> pieces[PIECES];
   StraddlingPiece straddling[PIECES];
 
-  DEVICE Window(const Array<T>& array, int batch, Chunk chunk, int head, int column, int columns)
+  DEVICE GlobalTile(const Array<T>& array, int batch, Chunk chunk, int head, int column,
+                    int columns)
       : line_stride(array.stride[Layout::BY_TIME ? 3 : 1]),
         item_stride(Layout::CONTIGUOUS ? 1 : array.stride[Layout::BY_TIME ? 1 : 3]),
         first(array.at(batch, chunk.start, head, column) + piece_line(0) * line_stride +
@@ -135,7 +151,7 @@ template <class T, class Layout> struct Window {
   // Aligned halves need no registers, and may still be on their way after `end_copy`.
   static constexpr bool DIRECT = PARTS == 1 && Layout::ALIGNED;
 
-  // Asks L2 for a window that will be waited for. The threads name two places in each line.
+  // Asks L2 for a tile that will be waited for. The threads name two places in each line.
   DEVICE void prepare_copy() const {
     const int j = piece_index() % PIECES;
     if (!DIRECT && count(j)) prefetch(start(j));
@@ -145,13 +161,13 @@ template <class T, class Layout> struct Window {
     if constexpr (!DIRECT) fetch();
   }
 
-  DEVICE void end_copy(Matrix& matrix) const {
+  template <class Half> DEVICE void end_copy(TileBuffer<Half, PARTS>& matrix) const {
 #pragma unroll
     for (int j = 0; j < PIECES; ++j) {
       if constexpr (DIRECT) {
-        copy_async(piece_address(matrix, 0, j), start(j), count(j) * sizeof(T));
+        copy_async(matrix.piece_address(0, j), start(j), count(j) * sizeof(T));
       } else if constexpr (PARTS == 1) {
-        shared_at<Piece<T>>(piece_address(matrix, 0, j)) = fetched(j);
+        shared_at<Piece<T>>(matrix.piece_address(0, j)) = fetched(j);
       } else {
         const Piece<T> piece = fetched(j);
         PackedPiece parts[PARTS];
@@ -163,8 +179,13 @@ template <class T, class Layout> struct Window {
         }
 #pragma unroll
         for (int part = 0; part < PARTS; ++part)
-          shared_at<PackedPiece>(piece_address(matrix, part, j)) = parts[part];
+          shared_at<PackedPiece>(matrix.piece_address(part, j)) = parts[part];
       }
     }
+  }
+
+  template <class Half> DEVICE void copy_to(TileBuffer<Half, PARTS>& matrix) {
+    begin_copy();
+    end_copy(matrix);
   }
 };

@@ -1,29 +1,17 @@
-"""Plans for the fused tensor-core kernel. ssd_work.cuh explains the terms."""
+"""Plans for the fused tensor-core kernel. work.cuh explains the terms."""
 
 from typing import NamedTuple
 
 from xscan.contract.rounding import ceil_div
 from xscan.operators.dtypes import HALVES
+from xscan_cuda.layers.launch import TILE, TILE_BYTES, WARPGROUP, LayerLaunch, Pass
+from xscan_cuda.layers.ssd.layer import Layer
 from xscan_cuda.runtime import Device, Kernel
-from xscan_cuda.ssd.layer import Layer, LayerLaunch, constants
 
-_TILE = 64
-_TILE_BYTES = 2 * _TILE * _TILE
-_TEAM = 128
 _SMALLEST_SIZE, _LARGEST_STATE = 16, 256
 _LARGEST_COUNT = 1 << 30
 _MOST_STAGES = 4
 _FLOAT32_PARTS = 3
-_FILES = (
-    "ssd_chunks.cuh",
-    "ssd_window.cuh",
-    "ssd_work.cuh",
-    "ssd_pipeline.cuh",
-    "ssd_mover.cuh",
-    "ssd_mixer.cuh",
-    "ssd_carrier.cuh",
-    "ssd_fused.cu",
-)
 
 # Rough costs, in units of the time that a block of two units takes for one chunk.
 _CHUNK_COST = {1: 0.62, 2: 1.0}
@@ -36,7 +24,7 @@ _SEQUENCE_WORK = 96
 """The tokens that take as long as a sequence's partial last chunk and the store of its state."""
 
 
-class Division(NamedTuple):
+class Partition(NamedTuple):
     """How a layer is divided among blocks."""
 
     units: int
@@ -46,34 +34,48 @@ class Division(NamedTuple):
     """In tokens, with `_SEQUENCE_WORK` more for each packed sequence."""
 
 
-def launch(layer: Layer, device: Device, division: Division) -> LayerLaunch:
+class Policy(NamedTuple):
+    """The tuning constants of `ssd_fused`."""
+
+    units: int
+    stages: int
+    shared_bytes: int
+    threads: int
+    state_registers: int
+    """Of a thread that holds a state. Hopper lets the other warpgroups hand theirs over."""
+    other_registers: int
+    sequence_work: int = _SEQUENCE_WORK
+
+
+def launch(layer: Layer, device: Device, partition: Partition) -> LayerLaunch:
     """Schedule the full pass, after a summary pass if the length is split."""
-    sizes, (units, spans, span_work) = layer.sizes, division
+    sizes, (units, spans, span_work) = layer.sizes, partition
     per_group = _blocks_per_group(layer, units)
     per_span = sizes.batch * sizes.groups * per_group
     halved = _halved(per_span * spans, units, device)
     blocks = per_span * spans + halved
+    layer.layout += "P4q"
+    members = spans, span_work, per_group, blocks - 2 * halved
     passes = [
-        (_kernel(layer, device, units, summary=True), per_span * (spans - 1)),
-        (_kernel(layer, device, units, summary=False), blocks),
+        Pass(_kernel(layer, device, units, summary=True), per_span * (spans - 1), members),
+        Pass(_kernel(layer, device, units, summary=False), blocks, members),
     ]
-    summaries = sizes.batch * (spans - 1) * sizes.heads * ceil_div(sizes.head_size, _TILE)
-    summary_bytes = 4 * _TILE * _TILE * _panels(layer) + 4 * _TEAM + 16
+    summaries = sizes.batch * (spans - 1) * sizes.heads * ceil_div(sizes.head_size, TILE)
+    summary_bytes = 4 * TILE * TILE * _panels(layer) + 4 * WARPGROUP + 16
     half, parts = _operand_type(layer)
     schedule = (
-        f"fused: chunks of {_TILE} on tensor cores "
+        f"fused: chunks of {TILE} on tensor cores "
         f"({'wgmma' if device.architecture == 90 else 'mma.sync'}, "
         f"{half if parts == 1 else f'float32 as {parts} {half} parts'}), "
-        f"{blocks:,} blocks of {units} x {_TILE} state rows"
+        f"{blocks:,} blocks of {units} x {TILE} state rows"
         + (f" (the last {2 * halved} of half that)" if halved else "")
         + (f", length split in {spans}" if spans > 1 else "")
     )
-    division_members = spans, span_work, per_group, blocks - 2 * halved
-    return LayerLaunch(layer, passes, schedule, summaries * summary_bytes, division_members)
+    return LayerLaunch(layer, passes, schedule, [summaries * summary_bytes])
 
 
-def divide(layer: Layer, device: Device) -> Division | None:
-    """Return the cheapest division, or `None` if the layer is not one for this kernel."""
+def partition(layer: Layer, device: Device) -> Partition | None:
+    """Return the cheapest partition, or `None` if the layer is not one for this kernel."""
     sizes = layer.sizes
     if (
         device.architecture < 80
@@ -84,24 +86,24 @@ def divide(layer: Layer, device: Device) -> Division | None:
         or not _stages(layer, device, 1, summary=False)
     ):
         return None
-    # Two carriers have registers enough only if they can take the other teams'.
+    # Two states have registers enough only if they can take those of the other warpgroups.
     paired = device.architecture == 90 and _panels(layer) <= 2
     packed = sizes.states if "indices" in layer.specs else 0
-    chunks = ceil_div(sizes.length + packed * _SEQUENCE_WORK, _TILE)
+    chunks = ceil_div(sizes.length + packed * _SEQUENCE_WORK, TILE)
     candidates = []
     for units in (1, 2) if paired else (1,):
         per_span = sizes.batch * sizes.groups * _blocks_per_group(layer, units)
         for wanted in range(1, min(chunks, ceil_div(2 * device.multiprocessors, per_span)) + 1):
             span_chunks = ceil_div(chunks, wanted)
-            candidates.append(Division(units, ceil_div(chunks, span_chunks), span_chunks * _TILE))
-    return min(candidates, key=lambda division: _cost(layer, device, division))
+            candidates.append(Partition(units, ceil_div(chunks, span_chunks), span_chunks * TILE))
+    return min(candidates, key=lambda partition: _cost(layer, device, partition))
 
 
-def _cost(layer: Layer, device: Device, division: Division) -> float:
+def _cost(layer: Layer, device: Device, partition: Partition) -> float:
     """Estimate the time of a call. A multiprocessor runs one block at a time."""
-    sizes, (units, spans, span_work) = layer.sizes, division
+    sizes, (units, spans, span_work) = layer.sizes, partition
     per_span = sizes.batch * sizes.groups * _blocks_per_group(layer, units)
-    chunks, sequences = span_work / _TILE, sizes.states / sizes.batch / spans
+    chunks, sequences = span_work / TILE, sizes.states / sizes.batch / spans
 
     def full(units: int) -> float:
         return (chunks + 1 / spans) * _CHUNK_COST[units] + (spans - 1) * _CARRY_COST + _BLOCK_COST
@@ -132,27 +134,15 @@ def _kernel(layer: Layer, device: Device, units: int, *, summary: bool) -> Kerne
     shared_bytes = stages * _stage_bytes(layer, units, summary=summary)
     layouts = "".join(layer.describe(name) for name in ("x", "B", "C", "z", "y"))
     layouts += layer.describe("state", may_transpose=False)
-    definitions = (
+    head = (
         f"#define SUMMARY {summary:d}\n"
         f"#define STAGED_GATE {_stages_gate(layer) and not summary:d}\n"
         f"typedef {half} Half;\nstruct Layouts {{\n{layouts}}};\n"
-    ) + constants(
-        HEAD_SIZE=sizes.head_size,
-        STATE_SIZE=sizes.state_size,
-        PARTS=parts,
-        SEQUENCE_WORK=_SEQUENCE_WORK,
-        UNITS=units,
-        STAGES=stages,
-        SHARED_BYTES=shared_bytes,
     )
-    return Kernel(
-        layer.source(definitions, *_FILES),
-        "ssd_fused",
-        device,
-        layout=layer.layout + "P4q",
-        threads=(2 + units) * _TEAM,
-        shared_bytes=shared_bytes,
-    )
+    registers = (248, 128) if units == 1 else (176, 80)
+    policy = Policy(units, stages, shared_bytes, (2 + units) * WARPGROUP, *registers)
+    constants = {"HEAD_SIZE": sizes.head_size, "STATE_SIZE": sizes.state_size, "PARTS": parts}
+    return layer.kernel("ssd_fused", "ssd/forward/fused.cu", device, policy, head, **constants)
 
 
 def _operand_type(layer: Layer) -> tuple[str, int]:
@@ -167,12 +157,12 @@ def _stages_gate(layer: Layer) -> bool:
 
 
 def _panels(layer: Layer) -> int:
-    return ceil_div(layer.sizes.state_size, _TILE)
+    return ceil_div(layer.sizes.state_size, TILE)
 
 
 def _blocks_per_group(layer: Layer, units: int) -> int:
     sizes = layer.sizes
-    return ceil_div(sizes.heads // sizes.groups * ceil_div(sizes.head_size, _TILE), units)
+    return ceil_div(sizes.heads // sizes.groups * ceil_div(sizes.head_size, TILE), units)
 
 
 def _stage_bytes(layer: Layer, units: int, *, summary: bool) -> int:
@@ -180,7 +170,7 @@ def _stage_bytes(layer: Layer, units: int, *, summary: bool) -> int:
     matrices = _panels(layer) + units
     if not summary:
         matrices += _panels(layer) + units * (1 + _stages_gate(layer))
-    return matrices * _operand_type(layer)[1] * _TILE_BYTES + 3072 * units
+    return matrices * _operand_type(layer)[1] * TILE_BYTES + 3072 * units
 
 
 def _stages(layer: Layer, device: Device, units: int, *, summary: bool) -> int:

@@ -1,21 +1,20 @@
-"""SSD's arrays as its kernels take them: their types, their strides and their layouts."""
+"""A layer's arrays as its kernels take them, and the launch of those kernels."""
 
 import struct
 from collections.abc import Mapping, Sequence
-from math import inf
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 from xscan.contract import Spec, element_strides
-from xscan.layers.ssd.problem import SSDOperands, SSDProblem
-from xscan.operators.dtypes import ITEMSIZE, computed_as
+from xscan.operators.dtypes import ITEMSIZE
 from xscan_cuda import compiler
-from xscan_cuda.runtime import Kernel
+from xscan_cuda.runtime import Device, Kernel
 
-_ARRAYS = (*SSDOperands._fields, "y", "result")
-_TIMED = ("x", "dt", "B", "C", "z", "log_decay", "y")
+WARP, WARPGROUP = 32, 128
+TILE = 64
+TILE_BYTES = 2 * TILE * TILE
 _PIECE = 8
 _STRIDES = struct.Struct("4q")
-_SIZES = struct.Struct("9q2d")
 
 
 class Arrays:
@@ -44,6 +43,18 @@ class Arrays:
         members[: 2 * len(buffers) : 2] = [address or 0 for address in buffers]
         return members
 
+    def kernel(
+        self, name: str, file: str, device: Device, policy: Any, head: str = "", **constants: int
+    ) -> Kernel:
+        """Return a kernel, specialised to the arrays' types and by the rest."""
+        head += "".join(f"constexpr int {key} = {value:d};\n" for key, value in constants.items())
+        source = (
+            f'#include "include/arrays.cuh"\n{self.types}{head}'
+            f'{compiler.policy(policy)}#include "layers/{file}"\n'
+        )
+        block = {"threads": policy.threads, "shared_bytes": getattr(policy, "shared_bytes", 0)}
+        return Kernel(source, name, device, layout=self.layout, **block)
+
     def is_aligned(self, name: str, axis: int, elements: int) -> bool:
         """Return whether an array can be moved in vectors of this many elements along `axis`."""
         spec, strides = self.specs[name], self.strides[name]
@@ -57,7 +68,7 @@ class Arrays:
         )
 
     def describe(self, name: str, *, may_transpose: bool = True) -> str:
-        """Return an array's `Layout`, as ssd_window.cuh takes it."""
+        """Return an array's `Layout`, as include/copies.cuh takes it."""
         _, time, _, column = self.strides[name]
         by_time = may_transpose and 0 < abs(time) < abs(column)
         axis, spec = 1 if by_time else 3, self.specs.get(name)
@@ -73,64 +84,35 @@ class Arrays:
         return f"  struct {name} {{ static constexpr bool {values}; }};\n"
 
 
-class Layer(Arrays):
-    """The `Layer` of ssd_layer.cuh. A step is a layer whose length is one."""
+class Pass(NamedTuple):
+    """One launch of a kernel, whose parameter is the arrays, the scratch and `members`."""
 
-    def __init__(self, problem: SSDProblem) -> None:
-        specs = dict(zip(_ARRAYS, (*problem.specs, *problem.results), strict=True))
-        if problem.step:
-            specs |= {name: _with_time(spec) for name in _TIMED if (spec := specs[name])}
-        super().__init__(specs)
-        self.sizes = sizes = problem.sizes
-        self.real = computed_as(self.specs["x"].dtype)
-        self.layout += f"{_SIZES.size}s"
-        limit = problem.limit or (-inf, inf)
-        heads_per_group = sizes.heads // sizes.groups
-        self._members.append(_SIZES.pack(*sizes, heads_per_group, problem.softplus, *limit))
-
-    def source(self, definitions: str, *files: str) -> str:
-        """Return a translation unit that ends with `files`, specialised to the arrays' types."""
-        return "\n".join(
-            (
-                '#include "include/arrays.cuh"',
-                f"{self.types}typedef {self.real} Real;\n{definitions}",
-                compiler.read("ssd_packing.cuh", "ssd_layer.cuh", *files),
-            )
-        )
+    kernel: Kernel
+    blocks: int
+    members: tuple[int, ...] = ()
 
 
 class LayerLaunch:
-    """Kernels that run in order, each on a `Layer` and any further members."""
+    """Passes that run in order. Each gets the address of every region of the scratch."""
 
     def __init__(
-        self,
-        layer: Layer,
-        passes: Sequence[tuple[Kernel, int]],
-        schedule: str,
-        scratch_bytes: int = 0,
-        further: tuple[int, ...] = (),
+        self, arrays: Arrays, passes: Sequence[Pass], schedule: str, regions: Sequence[int] = ()
     ) -> None:
-        """`passes` holds each kernel's blocks. The scratch's address goes before `further`."""
-        self.passes = [(kernel, blocks) for kernel, blocks in passes if blocks]
-        self.source = compiler.listing(*(kernel.source for kernel, _ in self.passes))
-        self.schedule, self.scratch_bytes = schedule, scratch_bytes
-        self._members, self._further = layer.members, further
+        """`regions` holds sizes in bytes."""
+        self.passes = [each for each in passes if each.blocks]
+        self.kernels = list(dict.fromkeys(each.kernel for each in self.passes))
+        self.schedule, self._members = schedule, arrays.members
+        *self._offsets, self.scratch_bytes = accumulate(regions, initial=0)
+
+    @property
+    def source(self) -> str:
+        """The code of the kernels."""
+        return compiler.listing(*(kernel.source for kernel in self.kernels))
 
     def __call__(self, buffers: Sequence[Any], stream: int, scratch: int | None) -> None:
         """Enqueue the kernels."""
         members = self._members(buffers)
-        if self._further:
-            members += (scratch or 0, *self._further)
-        for kernel, blocks in self.passes:
-            kernel.launch(blocks, stream, *members)
-
-
-def constants(**values: int) -> str:
-    """Return C++ definitions of integers."""
-    return "".join(f"constexpr int {name} = {int(value)};\n" for name, value in values.items())
-
-
-def _with_time(spec: Spec) -> Spec:
-    assert spec.strides is not None
-    (batch, *shape), (stride, *strides) = spec.shape, spec.strides
-    return spec._replace(shape=(batch, 1, *shape), strides=(stride, 0, *strides))
+        for offset in self._offsets:
+            members.append((scratch or 0) + offset)
+        for kernel, blocks, own in self.passes:
+            kernel.launch(blocks, stream, *members, *own)

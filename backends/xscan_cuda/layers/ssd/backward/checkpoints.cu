@@ -1,16 +1,17 @@
-// Walks the state forward and the adjoint back, and saves them at every slot: see ssd_backward.cuh.
+// Scans the state forward and the adjoint back, and saves them at every interval.
 //
-// A block is one team. It keeps WALKED panels of one unit in registers through one sequence.
+// A block is one warpgroup. It keeps some panels of one unit in registers through one sequence.
+#include "layers/ssd/backward/pass.cuh"
 
 struct Shared {
-  struct { Matrix rows, columns[WALKED]; } stages[STAGES];
-  Matrix staging;
-  Weights weights[STAGES];
+  struct { Buffer rows, columns[Policy::PANELS]; } stages[Policy::STAGES];
+  Buffer staging;
+  Weights weights[Policy::STAGES];
 };
 
-static_assert(sizeof(Shared) == SHARED_BYTES);
+static_assert(sizeof(Shared) == Policy::SHARED_BYTES);
 
-template <bool FORWARD> struct Walker {
+template <bool FORWARD> struct StateScan {
   typedef Direction<FORWARD> Way;
   const Backward& pass;
   const int number, unit_number, first_panel;
@@ -21,20 +22,20 @@ template <bool FORWARD> struct Walker {
   const Source<typename Way::ColumnLayout> columns =
       Way::column_source(pass, sequence.batch, unit.head / (pass.heads / pass.groups), first_panel);
   Shared& shared = *reinterpret_cast<Shared*>(shared_memory);
-  Sums state[WALKED];
+  Accumulator state[Policy::PANELS];
 
-  // The last slot need not be passed, unless it leads to the gradient of the initial state.
+  // The last interval need not be passed, unless it leads to the gradient of the initial state.
   static constexpr bool TO_THE_END = !FORWARD && GIVEN<Types::state>;
-  const int turns = 2 * (sequence.slots() - !TO_THE_END);
+  const int turns = 2 * (sequence.intervals() - !TO_THE_END);
 
   DEVICE int chunk_number(int turn) const {
-    return 2 * sequence.first_slot + (FORWARD ? turn : 2 * sequence.slots() - 1 - turn);
+    return 2 * sequence.first_interval + (FORWARD ? turn : 2 * sequence.intervals() - 1 - turn);
   }
 
   // Calls `visit(value, row, column)` for each of this thread's elements of the state that exists.
   template <class Visit> DEVICE void each_element(Visit visit) {
 #pragma unroll
-    for (int panel = 0; panel < WALKED; ++panel)
+    for (int panel = 0; panel < Policy::PANELS; ++panel)
       each_pair([&](int k, int i) {
         const int row = unit.first_row + pair_row(i);
         const int column = pass.column_of(first_panel + panel) + pair_column(k, i);
@@ -47,16 +48,16 @@ template <bool FORWARD> struct Walker {
 
   DEVICE void request(int turn) const {
     if (turn < turns) {
-      const int index = u32(turn) % STAGES;
+      const int index = u32(turn) % Policy::STAGES;
       auto& stage = shared.stages[index];
       const Chunk chunk = sequence.chunk(chunk_number(turn));
       rows.copy_to(stage.rows, chunk, 0, 0, unit.rows);
 #pragma unroll
-      for (int panel = 0; panel < WALKED; ++panel)
+      for (int panel = 0; panel < Policy::PANELS; ++panel)
         columns.copy_to(stage.columns[panel], chunk, 0, panel * TILE,
                         pass.columns_of(first_panel + panel));
       const Record& record = pass.record(chunk_number(turn), unit.head);
-      if (team_warp() == 0) copy_struct(shared.weights[index], record.weights[FORWARD]);
+      if (warp_rank() == 0) copy_struct(shared.weights[index], record.weights[FORWARD]);
     }
     commit_copies();
   }
@@ -64,36 +65,35 @@ template <bool FORWARD> struct Walker {
   DEVICE void save(int turn) const {
     Checkpoint* panels = pass.checkpoint(chunk_number(turn) / 2, unit_number, FORWARD);
 #pragma unroll
-    for (int panel = 0; panel < WALKED; ++panel)
+    for (int panel = 0; panel < Policy::PANELS; ++panel)
       panels[first_panel + panel].store(state[panel], shared.staging);
   }
 
   DEVICE void run() {
 #pragma unroll 1
-    for (int turn = 0; turn < STAGES - 1; ++turn) request(turn);
+    for (int turn = 0; turn < Policy::STAGES - 1; ++turn) request(turn);
     each_element([&](float& value, int row, int column) {
       value = FORWARD ? pass.state.get<float>(number, unit.head, row, column)
                       : pass.dstate.get<float>(number, unit.head, row, column);
     });
     for (int turn = 0; turn < turns; ++turn) {
-      const int index = uniform(u32(turn) % STAGES);
+      const int index = uniform(u32(turn) % Policy::STAGES);
       auto& stage = shared.stages[index];
-      await_copies<STAGES - 2>();
+      await_copies<Policy::STAGES - 2>();
       publish_tiles();
       __syncthreads();
-      Factor<Half> gains;
+      Fragment<Half> gains;
       Way::find_gains(gains, stage.rows, shared.weights[index]);
       const float decay = shared.weights[index].of_state;
       if (turn % 2 == 0) save(turn);
 #pragma unroll
-      for (Sums& panel : state)
-        each_pair([&](int k, int i) { panel.set(k, i, decay * panel.get(k, i)); });
+      for (Accumulator& panel : state) panel.scale(decay);
       begin_products(state, gains);
 #pragma unroll
-      for (int panel = 0; panel < WALKED; ++panel)
+      for (int panel = 0; panel < Policy::PANELS; ++panel)
         multiply(state[panel], gains, Way::columns(stage.columns[panel]).transposed(), true);
       commit_products();
-      request(turn + STAGES - 1);
+      request(turn + Policy::STAGES - 1);
       await_products(state, gains);
     }
     if constexpr (TO_THE_END) {
@@ -106,11 +106,11 @@ template <bool FORWARD> struct Walker {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2)
+extern "C" __global__ void __launch_bounds__(Policy::THREADS, 2)
 ssd_checkpoints(const __grid_constant__ Backward pass) {
   i64 index = blockIdx.x;  // Blocks that read the same B or C run together.
-  const int first_panel = WALKED * take(index, PANELS / WALKED);
+  const int first_panel = Policy::PANELS * take(index, PANELS / Policy::PANELS);
   const int unit = take(index, pass.heads * UNITS_PER_HEAD);
-  if (take(index, 2)) Walker<true>{pass, int(index), unit, first_panel}.run();
-  else Walker<false>{pass, int(index), unit, first_panel}.run();
+  if (take(index, 2)) StateScan<true>{pass, int(index), unit, first_panel}.run();
+  else StateScan<false>{pass, int(index), unit, first_panel}.run();
 }

@@ -1,4 +1,4 @@
-// The mixer: turns dt into decays, and B and C into each unit's mixing matrix,
+// Turns dt into decays, and B and C into each unit's mixing matrix,
 //
 //   mixing[t][s] = (C[t] . B[s]) * step[s] * (the decay after s, up to t)   if s <= t, else 0.
 //
@@ -7,34 +7,23 @@
 // The decay between tokens of different slices is a product: to the end of the first slice, over
 // the slices between, and on to t. Each factor is a real decay, so none overflows on its own. Only
 // within a slice does each entry need an exponential, of a difference of running sums.
+#pragma once
+#include "layers/ssd/forward/stage.cuh"
 
 constexpr int SLICE_LANES = WARP / SLICES;
 
 // The largest log2 decay at which a chunk's factors stay well within the range of a half.
 constexpr float FASTEST_GROWTH = (SAME<Half, float16> ? 4.0f : 64.0f) / TILE;
 
-// Returns the sum over the earlier lanes of a slice, or over the later ones.
-template <bool EARLIER, class T> DEVICE T sum_of_others(T own) {
-  const int others = EARLIER ? lane_id() % SLICE_LANES : ~lane_id() & (SLICE_LANES - 1);
-  T sum = 0;
-#pragma unroll
-  for (int distance = 1; distance < SLICE_LANES; distance *= 2) {
-    const T theirs = EARLIER ? __shfl_up_sync(ALL_LANES, own + sum, distance)
-                             : __shfl_down_sync(ALL_LANES, own + sum, distance);
-    if (distance <= others) sum += theirs;
-  }
-  return sum;
-}
-
 // Run by one warp, with two tokens in each lane.
 DEVICE void write_decays(Decays& decays, Token first, Token second) {
   const int t = 2 * lane_id(), slice = lane_id() / SLICE_LANES;
   const Pair step{first.step, second.step};
   const Pair own{log2_decay(first.log_decay), log2_decay(second.log_decay)};
-  const Level early = sum_of_others<true>(Level(own.first) + own.second) + own.first;
-  const Level late = early + own.second;
-  const float later = sum_of_others<false>(own.first + own.second);
-  const Pair level{float(early), float(late)}, from_slice_start = fast_exp2(level);
+  const Cumsum early = exclusive_sum<SLICE_LANES>(Cumsum(own.first) + own.second) + own.first;
+  const Cumsum late = early + own.second;
+  const float later = exclusive_sum<SLICE_LANES, false>(total(own));
+  const Pair cumsum{float(early), float(late)}, from_slice_start = fast_exp2(cumsum);
   const Pair to_slice_end = fast_exp2(Pair{later + own.second, later});
 
   float before = 1, after = 1;
@@ -48,8 +37,8 @@ DEVICE void write_decays(Decays& decays, Token first, Token second) {
     if (lane_id() % SLICE_LANES == SLICE_LANES - 1)
       decays.over_slice[slice] = from_slice_start.second;
     if constexpr (PARTS > 1)
-      pair_at(decays.level_rest, t) = {float(early - level.first), float(late - level.second)};
-    pair_at(decays.level, t) = level;
+      pair_at(decays.cumsum_rest, t) = {float(early - cumsum.first), float(late - cumsum.second)};
+    pair_at(decays.cumsum, t) = cumsum;
     pair_at(decays.step, t) = step;
     pair_at(decays.to_slice_end, t) = STEP_IN_X ? to_slice_end : step * to_slice_end;
   }
@@ -60,20 +49,20 @@ DEVICE void write_decays(Decays& decays, Token first, Token second) {
 }
 
 // Writes the rows of one mixing matrix that belong to warp OWN, up to the diagonal.
-template <int OWN> DEVICE void mix(Matrix& matrix, const Sums& products, Decays& decays) {
-  Factor<Half, PARTS> mixing;
+template <int OWN> DEVICE void mix(Buffer& matrix, const Accumulator& products, Decays& decays) {
+  Operand mixing;
   float reach[2];  // for each of this thread's rows, the decay since the end of slice `k`
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const int t = pair_row(i, OWN), s = pair_column(OWN, i);
-    Pair gap = both(decays.level[t]) - pair_at(decays.level, s);
+    Pair gap = both(decays.cumsum[t]) - pair_at(decays.cumsum, s);
     if constexpr (PARTS > 1)
-      gap = gap + (both(decays.level_rest[t]) - pair_at(decays.level_rest, s));
+      gap = gap + (both(decays.cumsum_rest[t]) - pair_at(decays.cumsum_rest, s));
     Pair pair = products.get(OWN, i) * fast_exp2(gap);
     if constexpr (!STEP_IN_X) pair = pair * pair_at(decays.step, s);
     if (i == 0 || i == 3) pair = {s <= t ? pair.first : 0, s < t ? pair.second : 0};
     mixing.set(OWN, i, i == 2 ? Pair{} : pair);
-    if (i < 2) reach[i] = fast_exp2(decays.level[t]);
+    if (i < 2) reach[i] = fast_exp2(decays.cumsum[t]);
   }
 #pragma unroll
   for (int k = OWN - 1; k >= 0; --k) {
@@ -88,7 +77,7 @@ template <int OWN> DEVICE void mix(Matrix& matrix, const Sums& products, Decays&
   for (int k = 0; k <= OWN; ++k) matrix.tile().store(k, mixing);
 }
 
-struct Mixer {
+struct IntraChunk {
   const Work& work;
   const Layer& layer = work.layer;
 
@@ -104,14 +93,15 @@ struct Mixer {
 #if !SUMMARY
   // What lies above the diagonal is written once, here.
   static DEVICE void clear_mixing() {
-    for (Ring ring; ring.lap == 0; ring.advance())
-      for (Matrix& matrix : ring.stage().mixing)
+    for (Stages pipeline; pipeline.phase == 0; pipeline.advance())
+      for (Buffer& matrix : pipeline.stage().mixing)
 #pragma unroll
         for (int k = 1; k < SLICES; ++k) matrix.tile().store(k, {});
   }
 
   // Each warp has its own number of slices, and its own unrolled code.
-  template <int OWN = 0> DEVICE void mix_units(Stage& stage, const Sums& products, int warp) const {
+  template <int OWN = 0>
+  DEVICE void mix_units(Stage& stage, const Accumulator& products, int warp) const {
     if (warp == OWN || OWN == SLICES - 1) {
 #pragma unroll 1
       for (int number = 0; number < work.units; ++number)
@@ -122,14 +112,14 @@ struct Mixer {
   }
 
   DEVICE void mix_chunk(Stage& stage, int warp) const {
-    Sums products;
+    Accumulator products;
     begin_products();
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel)
       multiply(products, stage.C[panel].tile<Layouts::C::BY_TIME>(),
                stage.B[panel].tile<Layouts::B::BY_TIME>(), panel > 0);
     commit_products();
-    sync_threads(MIXER_BARRIER, TEAM);  // The decays are written.
+    sync_threads(INTRA_CHUNK_BARRIER, WARPGROUP);  // The decays are written.
     await_products(products);
     mix_units(stage, products, warp);
     publish_tiles();
@@ -138,16 +128,16 @@ struct Mixer {
 
   // Warp `number` makes the decays of that unit, since the first warps have the least to mix.
   DEVICE void run() const {
-    const int warp = uniform(team_warp());
-    const int h = work.unit(lesser(warp, UNITS - 1)).head;
+    const int warp = uniform(warp_rank());
+    const int h = work.unit(lesser(warp, Policy::UNITS - 1)).head;
     const Head head = layer.head(h);
-    Ring ring;
+    Stages pipeline;
 #if !SUMMARY
     clear_mixing();
 #endif
     work.each_chunk([&](Chunk chunk) {
-      Stage& stage = ring.stage();
-      stage.loaded.await(ring.lap);
+      Stage& stage = pipeline.stage();
+      stage.loaded.await(pipeline.phase);
       publish_tiles();
       if (warp < work.units) {
         const Entries& entries = stage.entries[warp];
@@ -157,8 +147,8 @@ struct Mixer {
 #if !SUMMARY
       mix_chunk(stage, warp);
 #endif
-      stage.ready.arrive();
-      ring.advance();
+      stage.full.arrive();
+      pipeline.advance();
     });
   }
 };

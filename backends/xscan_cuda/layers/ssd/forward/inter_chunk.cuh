@@ -1,9 +1,11 @@
-// A carrier: takes one unit's state through the chunks. With x and y transposed, for each chunk
+// Takes one unit's state through the chunks. With x and y transposed, for each chunk
 //
 //   y     = (state @ C') * from_start + D * x + x @ mixing'
 //   state = state * from_start[last] + (x * to_end) @ B
 //
 // so the state and x are always left operands, which the tensor cores take from registers.
+#pragma once
+#include "layers/ssd/forward/stage.cuh"
 
 DEVICE float fast_silu(float z) { return z * fast_reciprocal(1 + fast_exp2(-LOG2_E * z)); }
 DEVICE Pair fast_silu(Pair z) { return {fast_silu(z.first), fast_silu(z.second)}; }
@@ -13,11 +15,11 @@ DEVICE float carried(float state, float decay, float gain) {
   return state == 0 ? gain : fma(state, decay, gain);
 }
 
-struct Carrier {
+struct InterChunk {
   const Work& work;
   const int number;
   const Unit unit = work.unit(number);
-  Sums state[PANELS];
+  Accumulator state[PANELS];
 
   // Calls `visit(pair, row, column)` for each pair of the state, which it may change. The row and
   // the column are constants, counted from this thread's first pair.
@@ -29,6 +31,13 @@ struct Carrier {
         visit(pair, 8 * (i % 2), panel * TILE + 16 * k + 8 * (i / 2));
         state[panel].set(k, i, pair);
       });
+  }
+
+  // Calls `visit(values, vector)` for each four numbers of the state, and a summary's of them.
+  template <class Visit> DEVICE void each_vector(Summary& summary, Visit visit) {
+#pragma unroll
+    for (int j = 0; j < PANELS * 2 * SLICES; ++j)
+      visit(state[j / (2 * SLICES)].value[j % (2 * SLICES)], summary.state[j][thread_rank()]);
   }
 
   DEVICE bool exists(int row, int column) const {
@@ -53,40 +62,28 @@ struct Carrier {
       };
       pair = {element(n), element(n + 1)};
     });
-    if (receives) await_flag(work.summary(run.first_span, unit).arrived + team_rank());
-    if constexpr (!SUMMARY) {
-      for (int span = run.first_span; span < work.span; ++span) {
-        const Summary& summary = work.summary(span, unit);
-        const float decay = summary.decay;
+    if (receives) await_flag(work.summary(run.first_span, unit).arrived + thread_rank());
+    for (int span = run.first_span; !SUMMARY && span < work.span; ++span) {
+      Summary& summary = work.summary(span, unit);
+      each_vector(summary, [decay = summary.decay](float* values, Vector<float, 4> gain) {
 #pragma unroll
-        for (int panel = 0; panel < PANELS; ++panel)
-#pragma unroll
-          for (int j = 0; j < 2 * SLICES; ++j) {
-            const Vector<float, 4> gain = summary.state[panel][j][team_rank()];
-#pragma unroll
-            for (int i = 0; i < 4; ++i)
-              state[panel].value[j][i] = carried(state[panel].value[j][i], decay, gain.item[i]);
-          }
-      }
+        for (int i = 0; i < 4; ++i) values[i] = carried(values[i], decay, gain.item[i]);
+      });
     }
   }
 
   // Of a relay, the summary pass says only that it has not arrived.
-  DEVICE void write_summary(Run run, float decay) const {
+  DEVICE void write_summary(Run run, float decay) {
     Summary& summary = work.summary(work.span, unit);
-    if (SUMMARY && team_rank() == 0) summary.decay = decay;
+    if (SUMMARY && thread_rank() == 0) summary.decay = decay;
     if (SUMMARY && run.relayed) {
-      summary.arrived[team_rank()] = false;
+      summary.arrived[thread_rank()] = false;
       return;
     }
-#pragma unroll
-    for (int panel = 0; panel < PANELS; ++panel)
-#pragma unroll
-      for (int j = 0; j < 2 * SLICES; ++j) {
-        const float(&gain)[4] = state[panel].value[j];
-        summary.state[panel][j][team_rank()] = {gain[0], gain[1], gain[2], gain[3]};
-      }
-    if (run.relayed) raise_flag(summary.arrived + team_rank());
+    each_vector(summary, [](float* values, Vector<float, 4>& gain) {
+      gain = {values[0], values[1], values[2], values[3]};
+    });
+    if (run.relayed) raise_flag(summary.arrived + thread_rank());
   }
 
   DEVICE void write_state(Run run) {
@@ -109,16 +106,16 @@ struct Carrier {
     if constexpr (IN_PLACE) each_state_pair([&](Pair& pair, int, int) { pair = decay * pair; });
   }
 
-  static DEVICE Factor<Half, PARTS> weighted(const Factor<Half, PARTS>& x, float* weights) {
-    Factor<Half, PARTS> result;
+  static DEVICE Operand weighted(const Operand& x, float* weights) {
+    Operand result;
     each_pair([&](int k, int i) {
       result.set(k, i, x.get(k, i) * pair_at(weights, pair_column(k, i)));
     });
     return result;
   }
 
-  DEVICE void begin_update(Stage& stage, const Factor<Half, PARTS>& x, float decay) {
-    Factor<Half, PARTS> shares = weighted(x, stage.decays[number].to_end);
+  DEVICE void begin_update(Stage& stage, const Operand& x, float decay) {
+    Operand shares = weighted(x, stage.decays[number].to_end);
     if constexpr (IN_PLACE) begin_products(state, shares);
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel) {
@@ -126,7 +123,7 @@ struct Carrier {
       if constexpr (IN_PLACE) {
         multiply(state[panel], shares, B, true);
       } else {
-        Sums gain;
+        Accumulator gain;
         begin_products(shares);
         multiply(gain, shares, B, false);
         commit_products();
@@ -141,29 +138,29 @@ struct Carrier {
 
 #if !SUMMARY
   // Starts y = state @ C', waiting on the way only as often as it must to free registers.
-  DEVICE void begin_readout(Stage& stage, Sums& y) const {
+  DEVICE void begin_readout(Stage& stage, Accumulator& y) const {
     constexpr int AT_ONCE = PARTS == 1 ? 2 : 1;
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel) {
       if (panel > 0 && panel % AT_ONCE == 0) await_products(y);
-      Factor<Half, PARTS> rounded;
-      each_pair([&](int k, int i) { rounded.set(k, i, state[panel].get(k, i)); });
+      Operand rounded;
+      rounded.set(state[panel]);
       begin_products(rounded);
       multiply(y, rounded, stage.C[panel].tile<Layouts::C::BY_TIME>(), panel > 0);
       commit_products();
     }
   }
 
-  template <class Input> DEVICE void begin_mixing(Stage& stage, Sums& y, Input&& x) const {
+  template <class Input> DEVICE void begin_mixing(Stage& stage, Accumulator& y, Input&& x) const {
     begin_products(y, x);
     multiply(y, x, stage.mixing[number].tile(), true);
     commit_products();
   }
 
   // A z of the tiles' own type comes through shared memory. Any other is read from here.
-  DEVICE Sums gated(Stage& stage, Chunk chunk, Sums y) const {
+  DEVICE Accumulator gated(Stage& stage, Chunk chunk, Accumulator y) const {
 #if STAGED_GATE
-    Factor<Half> z;
+    Fragment<Half> z;
     stage.z[number].tile<Layouts::z::BY_TIME>().transposed().load(z);
     each_pair([&](int k, int i) { y.set(k, i, y.get(k, i) * fast_silu(z.get(k, i))); });
 #else
@@ -183,16 +180,13 @@ struct Carrier {
   }
 
   // Leaves y in place of x, with a row for each token.
-  DEVICE void leave(Stage& stage, const Sums& y) const {
-    Matrix& matrix = stage.x[number];
+  DEVICE void leave(Stage& stage, const Accumulator& y) const {
+    Buffer& matrix = stage.x[number];
     // Only in the plainest case does a warp overwrite just the part of x that it has read itself.
-    if constexpr (PARTS > 1 || Layouts::x::BY_TIME) sync_threads(CARRIER_BARRIERS + number, TEAM);
-    else __syncwarp();
+    if constexpr (PARTS == 1 && !Layouts::x::BY_TIME) __syncwarp();
+    else sync_threads(INTER_CHUNK_BARRIERS + number, WARPGROUP);
     if constexpr (PARTS == 1) {
-      Factor<Half, PARTS> rounded;
-      each_pair([&](int k, int i) { rounded.set(k, i, y.get(k, i)); });
-#pragma unroll
-      for (int k = 0; k < SLICES; ++k) matrix.tile().transposed().store(k, rounded);
+      matrix.tile().transposed().store(y);
     } else {
       each_pair([&](int k, int i) {
         *matrix.number(pair_column(k, i), pair_row(i)) = y.get(k, i).first;
@@ -206,14 +200,14 @@ struct Carrier {
   DEVICE float advance(Stage& stage, Chunk chunk, const float (&skip)[2]) {
     Decays& decays = stage.decays[number];
     const auto x_tile = stage.x[number].tile<Layouts::x::BY_TIME>().transposed();
-    Factor<Half, PARTS> x;
+    Operand x;
 #if SUMMARY
     const float decay = decays.from_start[TILE - 1];
     x_tile.load(x);
     decay_state(decay);
     begin_update(stage, x, decay);
 #else
-    Sums y;
+    Accumulator y;
     begin_readout(stage, y);
     if constexpr (!IN_PLACE) await_products(y);
     const float decay = decays.from_start[TILE - 1];
@@ -267,9 +261,8 @@ struct Carrier {
         value = fma(input, column(layer.B), decayed(value, decay));
         sum = fma(value, column(layer.C), sum);
       }
-      sum += __shfl_xor_sync(ALL_LANES, sum, 1);
-      sum += __shfl_xor_sync(ALL_LANES, sum, 2);
-      Matrix& y = stage.x[number];
+      sum = sum_over_lanes<4>(sum);
+      Buffer& y = stage.x[number];
       auto& piece = shared_at<Piece<Types::y>>(y.tile().piece(0, t, row / PIECE));
       if (!SUMMARY && lane_id() % 4 == 0) {
         if constexpr (PARTS > 1) *y.number(t, row) = cast<float>(output.of(sum));
@@ -288,18 +281,17 @@ struct Carrier {
       const int row = pair_row(i);
       skip[i] = row < unit.rows ? work.layer.D.get<float>(unit.head, unit.first_row + row) : 0;
     }
-    Ring ring;
+    Stages pipeline;
     work.each_run([&](Run run) {
       open(run);
       float decay = 1;
-      for (int start = run.begin; start < run.end; start += TILE, ring.advance()) {
-        Stage& stage = ring.stage();
-        stage.ready.await(ring.lap);
+      for (int start = run.begin; start < run.end; start += TILE, pipeline.advance()) {
+        Stage& stage = pipeline.await_full();
         const Chunk chunk{start, lesser(run.end - start, TILE)};
         const bool grows = __builtin_expect(uniform(stage.decays[number].grows), false);
         const float own = grows ? advance_by_token(stage, chunk) : advance(stage, chunk, skip);
         decay = decayed(decay, own);
-        stage.done.arrive();
+        stage.empty.arrive();
       }
       if (!SUMMARY && run.last) write_state(run);
       else if ((SUMMARY || run.relayed) && unit.rows) write_summary(run, decay);

@@ -1,8 +1,12 @@
 // What the forward and the backward kernels on tensor cores share: how a layer is cut into tiles.
-#include "include/tiles.cuh"
+//
+// The host defines HEAD_SIZE, STATE_SIZE, each array's layout in `Layouts`, and the type `Half`,
+// PARTS of which make up one number.
+#pragma once
+#include "include/copies.cuh"
 
-// Up to 64 tokens of one sequence.
-struct Chunk { int start, count; };
+typedef TileBuffer<Half, PARTS> Buffer;
+typedef Fragment<Half, PARTS> Operand;
 
 // Up to 64 rows of one head's state.
 struct Unit { int head, first_row, rows; };

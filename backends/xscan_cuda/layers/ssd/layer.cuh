@@ -1,6 +1,9 @@
 // The operands of an SSD layer, and its arithmetic for one token.
 //
 // The host defines `Types`, which names each array's element type, and `Real`, in which to compute.
+#pragma once
+#include "include/warp.cuh"
+#include "layers/packing.cuh"
 
 template <class T> DEVICE T softplus(T x) { return greater(x, T(0)) + log1p(exp(-fabs(x))); }
 
@@ -76,21 +79,3 @@ struct Layer {
 
   DEVICE i64 offset(i64 sequence) const { return packed_offset(indices, sequence, states, length); }
 };
-
-// Sums each of COUNT values over LANES lanes. A lane gets that of value `lane * COUNT / LANES`.
-template <int LANES, int COUNT> DEVICE Real sum_over_lanes(Real (&values)[COUNT], u32 lanes) {
-#pragma unroll
-  for (int distance = LANES / 2; distance > 0; distance /= 2) {
-    const int kept = COUNT * distance / LANES;
-    const bool upper = threadIdx.x & distance;
-    if (kept == 0) values[0] += __shfl_xor_sync(lanes, values[0], distance);
-#pragma unroll
-    for (int i = 0; i < COUNT / 2; ++i) {
-      if (i >= kept) continue;
-      const Real mine = upper ? values[i + kept] : values[i];
-      const Real theirs = upper ? values[i] : values[i + kept];
-      values[i] = mine + __shfl_xor_sync(lanes, theirs, distance);
-    }
-  }
-  return values[0];
-}

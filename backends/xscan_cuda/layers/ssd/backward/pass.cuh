@@ -12,12 +12,15 @@
 //   ssd_gradients    takes each chunk on its own, through the heads of a group in their order
 //   ssd_totals       finishes the gradients that are sums, always in the same order
 //
-// Two chunks make a *slot*, which has S at its start and G at its end. A *unit* is up to 64 rows of
-// one head's state, and a *panel* 64 of its columns. The middle kernels take PANELS panels at a
-// time: a wider state takes several *rounds*, whose gradients add up.
+// Two chunks make an *interval*, which has S at its start and G at its end. A *unit* is up to 64
+// rows of one head's state, and a *panel* 64 of its columns. The middle kernels take PANELS panels
+// at a time: a wider state takes several *rounds*, whose gradients add up.
+#pragma once
+#include "layers/ssd/chunks.cuh"
+#include "layers/packing.cuh"
 
-constexpr int SLOT = 2 * TILE;
-constexpr int WARPS = TEAM / WARP;
+constexpr int INTERVAL = 2 * TILE;
+constexpr int WARPS = WARPGROUP / WARP;
 constexpr bool ONE_ROUND = STATE_SIZE <= PANELS * TILE;
 constexpr bool SKIP_BY_ROW = SKIP_ROWS > 1;  // whether D is (H, P)
 
@@ -56,12 +59,12 @@ struct alignas(16) Weights {
   float of_state;
 };
 
-// `level` sums the log2 decays of a chunk, up to and including each token's own.
-struct alignas(16) Levels { float level[TILE], step[TILE]; };
+// `cumsum` sums the log2 decays of a chunk, up to and including each token's own.
+struct alignas(16) Steps { float cumsum[TILE], step[TILE]; };
 
 // The gradient of a token's log decay is the sum of all the terms of the loss that *cross* it: they
 // start at an earlier token's input, and end at its own output or a later one.
-struct alignas(16) Findings {
+struct alignas(16) TokenGradients {
   float dstep[TILE];
   float change[TILE];  // from what crosses a token to what crosses the next
   float entering;      // what crosses the first token
@@ -70,55 +73,46 @@ struct alignas(16) Findings {
 
 // One head's numbers for one chunk. In the caller's arrays they lie a cache line or more apart.
 struct Record {
-  Levels levels;
+  Steps steps;
   Weights weights[2];  // for G, for S
-  Findings findings;
+  TokenGradients gradients;
 };
 
 static_assert(sizeof(Record) == RECORD_BYTES);
-
-// Returns the matrix as it was stored.
-DEVICE Factor<Half> store_rounded(Matrix& matrix, const Sums& sums) {
-  Factor<Half> rounded;
-  each_pair([&](int k, int i) { rounded.set(k, i, sums.get(k, i)); });
-#pragma unroll
-  for (int k = 0; k < SLICES; ++k) matrix.tile().store(k, rounded);
-  return rounded;
-}
 
 // A panel of S or G, byte for byte as it lies in shared memory. Each warp moves its own rows.
 struct Checkpoint {
   u8 bytes[TILE_BYTES];
 
-  static DEVICE u32 place(int j) { return 16 * ((team_warp() * PIECES + j) * WARP + lane_id()); }
+  static DEVICE u32 offset(int j) { return 16 * ((warp_rank() * PIECES + j) * WARP + lane_id()); }
 
-  DEVICE void store(const Sums& panel, Matrix& staging) {
-    store_rounded(staging, panel);
+  DEVICE void store(const Accumulator& panel, Buffer& staging) {
+    staging.tile().store(panel);
     __syncwarp();
     PackedPiece pieces[PIECES];
 #pragma unroll
     for (int j = 0; j < PIECES; ++j)
-      pieces[j] = shared_at<PackedPiece>(shared_address(&staging) + place(j));
+      pieces[j] = shared_at<PackedPiece>(shared_address(&staging) + offset(j));
 #pragma unroll
-    for (int j = 0; j < PIECES; ++j) store_if(true, bytes + place(j), pieces[j].item);
+    for (int j = 0; j < PIECES; ++j) store_if(true, bytes + offset(j), pieces[j].item);
     __syncwarp();
   }
 
-  DEVICE void copy_to(Matrix& matrix) const {
+  DEVICE void copy_to(Buffer& matrix) const {
 #pragma unroll
     for (int j = 0; j < PIECES; ++j)
-      copy_async(shared_address(&matrix) + place(j), bytes + place(j));
+      copy_async(shared_address(&matrix) + offset(j), bytes + offset(j));
   }
 };
 
 struct Sequence {
-  int batch, begin, end, first_slot;
+  int batch, begin, end, first_interval;
 
-  DEVICE int slots() const { return (end - begin + SLOT - 1) / SLOT; }
+  DEVICE int intervals() const { return (end - begin + INTERVAL - 1) / INTERVAL; }
 
-  // Chunks are numbered through all the slots. One that lies outside the sequence is empty.
+  // Chunks are numbered through all the intervals. One that lies outside the sequence is empty.
   DEVICE Chunk chunk(int number) const {
-    const int start = begin + clamp(number - 2 * first_slot, 0, 2 * slots()) * TILE;
+    const int start = begin + clamp(number - 2 * first_interval, 0, 2 * intervals()) * TILE;
     return {start, clamp(end - start, 0, TILE)};
   }
 };
@@ -148,34 +142,34 @@ struct Backward {
   Array<Types::dC> dC;
   Array<Types::dD> dD;
   Array<Types::dinitial> dinitial;
-  Checkpoint* checkpoints;                // slot, unit, direction, panel
+  Checkpoint* checkpoints;                // interval, unit, direction, panel
   Record* records;                        // chunk, head
-  float* shares;                          // of dB, then of dC: split, batch, time, group, column
-  int batch, length, heads, groups, sequences, slots;
+  float* split_sums;                      // of dB, then of dC: split, batch, time, group, column
+  int batch, length, heads, groups, sequences, intervals;
   int splits;                             // how many blocks share a group's heads
   int round;
 
   DEVICE int offset(int number) const { return packed_offset(indices, number, sequences, length); }
 
-  // A packed sequence may need one slot more than its share, so each is given a spare one.
+  // A packed sequence may need one interval more than its share, so each is given a spare one.
   DEVICE Sequence sequence(int number) const {
-    if constexpr (!PACKED) return {number, 0, length, number * (slots / batch)};
+    if constexpr (!PACKED) return {number, 0, length, number * (intervals / batch)};
     const int begin = offset(number);
-    return {0, begin, greater(offset(number + 1), begin), begin / SLOT + number};
+    return {0, begin, greater(offset(number + 1), begin), begin / INTERVAL + number};
   }
 
   DEVICE Sequence sequence_of_chunk(int number) const {
-    if constexpr (!PACKED) return sequence(number / 2 / (slots / batch));
+    if constexpr (!PACKED) return sequence(number / 2 / (intervals / batch));
     int low = 0;
     for (int leap = 1 << (31 - __clz(sequences)); leap > 0; leap /= 2)
-      if (low + leap < sequences && sequence(low + leap).first_slot <= number / 2) low += leap;
+      if (low + leap < sequences && sequence(low + leap).first_interval <= number / 2) low += leap;
     return sequence(low);
   }
 
   DEVICE Record& record(u32 chunk, u32 head) const { return records[chunk * heads + head]; }
 
-  DEVICE Checkpoint* checkpoint(u32 slot, u32 unit, bool forward) const {
-    return checkpoints + u64((slot * heads * UNITS_PER_HEAD + unit) * 2 + forward) * PANELS;
+  DEVICE Checkpoint* checkpoint(u32 interval, u32 unit, bool forward) const {
+    return checkpoints + u64((interval * heads * UNITS_PER_HEAD + unit) * 2 + forward) * PANELS;
   }
 
   DEVICE bool is_first_round() const { return ONE_ROUND || round == 0; }
@@ -196,15 +190,15 @@ template <class Layout> struct Source {
   Half* const origin;
 
   DEVICE Source(const Array<Half>& array, int batch, int time, int head, int column)
-      : array(array), origin(Window<Half, Layout>(array, batch, {time}, head, column, 0).first) {}
+      : array(array),
+        origin(GlobalTile<Half, Layout>(array, batch, {time}, head, column, 0).first) {}
 
-  // The place is relative to the first.
-  DEVICE void copy_to(Matrix& matrix, Chunk chunk, u32 head, u32 column, int columns) const {
-    Window<Half, Layout> window(array, 0, chunk, 0, 0, columns);
-    window.first = origin + u32(chunk.start) * array.stride[1] + head * array.stride[2] +
+  // The position is relative to the first.
+  DEVICE void copy_to(Buffer& matrix, Chunk chunk, u32 head, u32 column, int columns) const {
+    GlobalTile<Half, Layout> tile(array, 0, chunk, 0, 0, columns);
+    tile.first = origin + u32(chunk.start) * array.stride[1] + head * array.stride[2] +
                    column * (Layout::CONTIGUOUS && !Layout::BY_TIME ? 1 : array.stride[3]);
-    window.begin_copy();
-    window.end_copy(matrix);
+    tile.copy_to(matrix);
   }
 };
 
@@ -214,17 +208,14 @@ template <class T> DEVICE void copy_struct(T& target, const T& source) {
   if (offset < sizeof(T)) copy_async(shared_address(&target) + offset, (const u8*)&source + offset);
 }
 
-template <bool FIRST, class A, class B> struct Choice { typedef B Type; };
-template <class A, class B> struct Choice<true, A, B> { typedef A Type; };
-
 // One of the two recurrences. Its *rows* are x or dy, and its *columns* B or C.
 template <bool FORWARD> struct Direction {
-  typedef typename Choice<FORWARD, Layouts::x, Layouts::dy>::Type RowLayout;
-  typedef typename Choice<FORWARD, Layouts::B, Layouts::C>::Type ColumnLayout;
+  typedef If<FORWARD, Layouts::x, Layouts::dy> RowLayout;
+  typedef If<FORWARD, Layouts::B, Layouts::C> ColumnLayout;
 
   // As matrices with a row for each token.
-  static DEVICE auto rows(const Matrix& matrix) { return matrix.tile<RowLayout::BY_TIME>(); }
-  static DEVICE auto columns(const Matrix& matrix) { return matrix.tile<ColumnLayout::BY_TIME>(); }
+  static DEVICE auto rows(const Buffer& matrix) { return matrix.tile<RowLayout::BY_TIME>(); }
+  static DEVICE auto columns(const Buffer& matrix) { return matrix.tile<ColumnLayout::BY_TIME>(); }
 
   static DEVICE auto row_source(const Backward& pass, int batch, int time, int head, int row) {
     return Source<RowLayout>(FORWARD ? pass.x : pass.dy, batch, time, head, row);
@@ -235,7 +226,7 @@ template <bool FORWARD> struct Direction {
   }
 
   // S or G passes a chunk as `of_state * itself + gains @ columns`.
-  static DEVICE void find_gains(Factor<Half>& gains, const Matrix& matrix, const Weights& weights) {
+  static DEVICE void find_gains(Operand& gains, const Buffer& matrix, const Weights& weights) {
     rows(matrix).transposed().load(gains);
     each_pair([&](int k, int i) {
       u32& word = gains.word[0][k][i];
@@ -246,13 +237,3 @@ template <bool FORWARD> struct Direction {
 
 typedef Direction<true> Forward;
 typedef Direction<false> Reverse;
-
-DEVICE float total(Pair pair) { return pair.first + pair.second; }
-
-// Sums over each run of LANES lanes.
-template <int LANES = WARP> DEVICE float sum_over_lanes(float value) {
-#pragma unroll
-  for (int distance = 1; distance < LANES; distance *= 2)
-    value += __shfl_xor_sync(ALL_LANES, value, distance);
-  return value;
-}

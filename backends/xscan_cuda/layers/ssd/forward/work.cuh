@@ -7,13 +7,16 @@
 //   ahead     by a pass of its own (SUMMARY), which makes no y. All spans can then start at once.
 //   by relay  for a packed sequence that is shorter than a span. A block takes its sequences last
 //             to first, so it hands that state on long before the next block needs it.
+#pragma once
+#include "layers/ssd/chunks.cuh"
+#include "layers/ssd/layer.cuh"
 
 constexpr int PANELS = (STATE_SIZE + TILE - 1) / TILE;
 
-// Laid out as a carrier's threads hold it.
+// Laid out as a warpgroup holds it in registers.
 struct Summary {
-  Vector<float, 4> state[PANELS][2 * SLICES][TEAM];
-  u32 arrived[TEAM];  // in a relay, whether each thread's share of the state is there
+  Vector<float, 4> state[PANELS * 2 * SLICES][WARPGROUP];
+  u32 arrived[WARPGROUP];  // in a relay, whether each thread's share of the state is there
   float decay;
   u32 tickets;  // in the first summary alone
 };
@@ -56,16 +59,16 @@ struct Work {
   const Parameters& parameters;
   const Layer& layer;
   int batch, span, group, first_unit;
-  int units = UNITS;  // those that are not spare, but at least one
+  int units = Policy::UNITS;  // those that are not spare, but at least one
   Cut begin, end;
 
   DEVICE Work(const Parameters& parameters) : parameters(parameters), layer(parameters.layer) {
     const u32 number = take_number(parameters);
     const i64 half = number - parameters.whole_blocks;
-    const bool halved = UNITS == 2 && !SUMMARY && half >= 0;
+    const bool halved = Policy::UNITS == 2 && !SUMMARY && half >= 0;
     i64 index = halved ? parameters.whole_blocks + half / 2 : number;
     // Blocks that read the same B and C run together.
-    first_unit = UNITS * take(index, parameters.blocks_per_group) + (halved ? half % 2 : 0);
+    first_unit = Policy::UNITS * take(index, parameters.blocks_per_group) + (halved ? half % 2 : 0);
     if (halved || first_unit + 1 == layer.heads_per_group * UNITS_PER_HEAD) units = 1;
     group = take(index, layer.groups);
     span = take(index, parameters.spans - SUMMARY);
@@ -90,7 +93,7 @@ struct Work {
   // Spans are equal in work. That is counted in tokens, and SEQUENCE_WORK before each packed
   // sequence.
   DEVICE i64 work_before(int sequence) const {
-    return layer.offset(sequence) + i64(SEQUENCE_WORK) * sequence;
+    return layer.offset(sequence) + i64(Policy::SEQUENCE_WORK) * sequence;
   }
 
   // Searches with a lane for each of 32 probes, so a whole warp must call it.
@@ -112,14 +115,14 @@ struct Work {
     if (number == 0) return {};
     if (number == parameters.spans) return {int(layer.states), int(layer.length)};
     const int sequence = sequence_at(work);
-    const i64 tokens = greater(work - work_before(sequence) - SEQUENCE_WORK, i64(0));
+    const i64 tokens = greater(work - work_before(sequence) - Policy::SEQUENCE_WORK, i64(0));
     return {sequence, int(layer.offset(sequence) + tokens / TILE * TILE)};
   }
 
   DEVICE Run packed_run(int sequence) const {
     const int start = layer.offset(sequence), stop = layer.offset(sequence + 1);
     Run run{sequence, start, stop, span, sequence < end.sequence};
-    run.relayed = stop - start + SEQUENCE_WORK <= parameters.span_work;
+    run.relayed = stop - start + Policy::SEQUENCE_WORK <= parameters.span_work;
     if (sequence == begin.sequence) {
       run.begin = begin.time;
       run.first_span = work_before(sequence) / parameters.span_work;

@@ -1,18 +1,16 @@
 // One token of SSD. Its cost is that of reading and writing the state, once.
 //
-// A crew of LANES lanes owns ROWS rows of one head's state. A lane moves WIDTH neighbouring columns
-// at a time, and asks for all its rows before it uses any, which keeps enough bytes in flight.
+// A subwarp of LANES lanes owns ROWS rows of one head's state. A lane moves WIDTH neighbouring
+// columns at a time, and asks for all its rows before it uses any, to keep enough bytes in flight.
+#include "layers/ssd/layer.cuh"
 
-template <int BYTES> struct Word;
-template <> struct Word<2> { typedef u16 type; };
-template <> struct Word<4> { typedef u32 type; };
-template <> struct Word<8> { typedef uint2 type; };
-template <> struct Word<16> { typedef uint4 type; };
+constexpr int ROWS = Policy::ROWS, LANES = Policy::LANES, WIDTH = Policy::WIDTH;
 
 // Neighbouring elements held as plain bits, so that the compiler neither splits their moves nor
 // waits for a load before they are used.
 template <class T, int COUNT> struct Bits {
-  typedef typename Word<sizeof(T) * COUNT>::type Whole;
+  static constexpr int BYTES = sizeof(T) * COUNT;
+  typedef If<(BYTES > 4), If<BYTES == 16, uint4, uint2>, If<BYTES == 4, u32, u16>> Whole;
   Whole whole;
 
   DEVICE T& operator[](int i) { return reinterpret_cast<T*>(&whole)[i]; }
@@ -20,7 +18,7 @@ template <class T, int COUNT> struct Bits {
   DEVICE void write(T* first) const { __stcs(reinterpret_cast<Whole*>(first), whole); }
 };
 
-// A crew's rows of a state.
+// A subwarp's rows of a state.
 template <class T> struct Rows {
   T* first;
   i64 row_stride, column_stride;
@@ -33,11 +31,11 @@ template <class T> struct Rows {
   DEVICE T* at(int r, int n) const { return first + n * column_stride + r * row_stride; }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(Policy::THREADS)
 ssd_step(const __grid_constant__ Layer layer) {
   const int lane = threadIdx.x % LANES;
-  const u32 crew = ALL_LANES >> (WARP - LANES) << (threadIdx.x % WARP - lane);
-  i64 b = i64(blockIdx.x) * (THREADS / LANES) + threadIdx.x / LANES;
+  const u32 subwarp = ALL_LANES >> (WARP - LANES) << (threadIdx.x % WARP - lane);
+  i64 b = i64(blockIdx.x) * (Policy::THREADS / LANES) + threadIdx.x / LANES;
   const int first_row = ROWS * take(b, (HEAD_SIZE + ROWS - 1) / ROWS);
   const i64 h = take(b, layer.heads);
   if (b >= layer.batch) return;
@@ -80,7 +78,7 @@ ssd_step(const __grid_constant__ Layer layer) {
   Real input[ROWS], sums[ROWS] = {};
 #pragma unroll
   for (int r = 0; r < ROWS; ++r)
-    input[r] = __shfl_sync(crew, token.step * output.x, r * SHARERS, LANES);
+    input[r] = __shfl_sync(subwarp, token.step * output.x, r * SHARERS, LANES);
 
 #pragma unroll 1
   for (int n = lane * WIDTH; n < STATE_SIZE; n += LANES * WIDTH) {
@@ -100,6 +98,6 @@ ssd_step(const __grid_constant__ Layer layer) {
     fetch(n + LANES * WIDTH);
   }
 
-  const Real sum = sum_over_lanes<LANES>(sums, crew);
+  const Real sum = sum_each_over_lanes<LANES>(sums, subwarp);
   if (mine) *layer.y.at(b, 0, h, my_row) = output.of(sum);
 }

@@ -1,16 +1,18 @@
-// The gatherer: the gradients that a group's units have in common.
+// The gradients that a group's units have in common.
 //
 //   dB = dscores @ C  + the sum over the units of (step * to_end * x) @ G
 //   dC = dscores' @ B + the sum over the units of (from_start * dy) @ S
+#pragma once
+#include "layers/ssd/backward/stage.cuh"
 
-struct Gatherer {
+struct GroupGradients {
   const Work& work;
   const Backward& pass = work.pass;
-  Sums dB[PANELS], dC[PANELS];
+  Accumulator dB[PANELS], dC[PANELS];
 
   // Starts `sums += (weight * rows) @ state`.
-  static DEVICE void gather(Sums (&sums)[PANELS], Factor<Half>& rows, Pair weight,
-                            const Matrix (&state)[PANELS]) {
+  static DEVICE void add_product(Accumulator (&sums)[PANELS], Fragment<Half>& rows, Pair weight,
+                                 const Buffer (&state)[PANELS]) {
     each_pair([&](int k, int i) {
       u32& word = rows.word[0][k][i];
       word = Scale<Half>::by(both(in_row(weight, i)))(word);
@@ -22,9 +24,9 @@ struct Gatherer {
     commit_products();
   }
 
-  DEVICE void take_unit(Stage& stage, Notes& notes, Unit unit) {
-    Sums readout;
-    Factor<Half> x, dy;
+  DEVICE void take_unit(Stage& stage, Unit unit) {
+    Accumulator readout;
+    Fragment<Half> x, dy;
     begin_products();
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel)
@@ -32,38 +34,38 @@ struct Gatherer {
     commit_products();
     Reverse::rows(stage.dy).load(dy);
     await_products(readout);
-    note_rows(notes.from_state, from_start(notes.levels) * row_dots(readout, dy));
+    store_row_sums(stage.partials.from_state, from_start(stage.steps) * row_dots(readout, dy));
 
     Forward::rows(stage.x).load(x);
-    note_rows(notes.overlap, row_dots(x, dy));
-    gather(dC, dy, from_start(notes.levels), stage.state);
-    gather(dB, x, of_rows(notes.levels.step) * to_end(notes.levels), stage.adjoint);
+    store_row_sums(stage.partials.overlap, row_dots(x, dy));
+    add_product(dC, dy, from_start(stage.steps), stage.state);
+    add_product(dB, x, of_rows(stage.steps.step) * to_end(stage.steps), stage.adjoint);
     await_products(dB, dC, x, dy);
 
     if (SKIP_BY_ROW && pass.is_first_round()) {
       Forward::rows(stage.x).transposed().load(x);
       Reverse::rows(stage.dy).transposed().load(dy);
-      float* const dD = pass.record(work.number, unit.head).findings.dD + unit.first_row;
-      note_rows(dD, row_dots(x, dy), unit.rows);
+      float* const dD = pass.record(work.number, unit.head).gradients.dD + unit.first_row;
+      store_row_sums(dD, row_dots(x, dy), unit.rows);
     }
   }
 
-  DEVICE void write(const Array<Half>& array, const Sums (&sums)[PANELS],
-                    Matrix (&staging)[PANELS]) const {
+  DEVICE void write(const Array<Half>& array, const Accumulator (&sums)[PANELS],
+                    Buffer (&staging)[PANELS]) const {
 #pragma unroll
-    for (int panel = 0; panel < PANELS; ++panel) store_rounded(staging[panel], sums[panel]);
-    sync_threads(GATHERER_BARRIER, TEAM);
+    for (int panel = 0; panel < PANELS; ++panel) staging[panel].tile().store(sums[panel]);
+    sync_threads(GROUP_BARRIER, WARPGROUP);
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel) {
-      Window<Half, Layouts::dB> window(array, work.batch, work.chunk, work.group,
-                                       pass.column_of(panel), pass.columns_of(panel));
-      copy_out(window, staging[panel], false);
+      GlobalTile<Half, Layouts::dB> tile(array, work.batch, work.chunk, work.group,
+                                         pass.column_of(panel), pass.columns_of(panel));
+      copy_out(tile, staging[panel], false);
     }
   }
 
-  DEVICE void write_share(int number, const Sums (&sums)[PANELS]) const {
+  DEVICE void write_split_sum(int number, const Accumulator (&sums)[PANELS]) const {
     const i64 token = (i64(number) * pass.batch + work.batch) * pass.length + work.chunk.start;
-    float* const first = pass.shares + (token * pass.groups + work.group) * STATE_SIZE;
+    float* const first = pass.split_sums + (token * pass.groups + work.group) * STATE_SIZE;
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel)
       each_pair([&](int k, int i) {
@@ -82,13 +84,13 @@ struct Gatherer {
   }
 
   DEVICE void run() {
-    for (u32 number = 0; number < work.units; ++number) {
-      const Turn turn{number};
-      turn.await_ready();
-      take_unit(turn.stage(), turn.notes(), work.unit(turn));
-      turn.notes().done.arrive();
+    Stages pipeline;
+    for (u32 number = 0;; pipeline.advance()) {
+      take_unit(pipeline.await_full(), work.unit(number));
+      pipeline.stage().empty.arrive();
+      if (++number == work.units) break;
     }
-    Turn{work.units - 1}.await_done();
+    pipeline.stage().empty.await(pipeline.phase);
     const auto dscores = shared().neighbour[0].tile();
     begin_products(dB, dC);
 #pragma unroll
@@ -104,8 +106,8 @@ struct Gatherer {
       write(pass.dB, dB, shared().stages[0].adjoint);
       write(pass.dC, dC, shared().stages[0].state);
     } else {
-      write_share(work.split, dB);
-      write_share(pass.splits + work.split, dC);
+      write_split_sum(work.split, dB);
+      write_split_sum(pass.splits + work.split, dC);
     }
   }
 };

@@ -1,4 +1,4 @@
-// The pairer: the terms that lead from a token s to a later token t of the same chunk. With
+// The terms that lead from a token s to a later token t of the same chunk. With
 // fade[s][t] the decay between them, and a row for each s throughout,
 //
 //   mixing  = (B @ C') * fade
@@ -6,21 +6,23 @@
 //   dscores = the sum over the units of step * (x @ dy') * fade       the gradient of B @ C'
 //
 // Masks cost nothing per unit: `scores` is zero unless s < t, and `dscores` is masked in the end.
+#pragma once
+#include "layers/ssd/backward/stage.cuh"
 
-struct Pairer {
+struct InputGradients {
   const Work& work;
   const Backward& pass = work.pass;
-  const int warp = uniform(team_warp());
-  Sums scores, dscores;
+  const int warp = uniform(warp_rank());
+  Accumulator scores, dscores;
 
-  // This thread's parts of the sums that go into `Notes`.
+  // This thread's parts of the sums that go into `Partials`.
   struct Terms {
     Pair leaving[2];                 // by row
     Pair from_earlier[2 * SLICES];   // by column
   };
 
   // Zeroes what lies left of the diagonal that is `shift` columns to the right of the main one.
-  static DEVICE void keep_upper(Sums& sums, int shift) {
+  static DEVICE void keep_upper(Accumulator& sums, int shift) {
     each_pair([&](int k, int i) {
       const int gap = pair_column(k, i) - pair_row(i);
       const Pair pair = sums.get(k, i);
@@ -45,13 +47,13 @@ struct Pairer {
   }
 
   // Takes the tokens t of slice `k`, given x @ dy'.
-  DEVICE void pair_up(int k, const Sums& products, Levels& levels, Factor<Half>& mixing,
+  DEVICE void pair_up(int k, const Accumulator& products, Steps& steps, Fragment<Half>& mixing,
                       Terms& terms) {
-    const Pair own_level = of_rows(levels.level), step = of_rows(levels.step);
+    const Pair own_cumsum = of_rows(steps.cumsum), step = of_rows(steps.step);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       // Where t < s the gap is positive. Its power must stay finite for a score of zero to mask it.
-      const Pair gap = pair_at(levels.level, pair_column(k, i)) - both(in_row(own_level, i));
+      const Pair gap = pair_at(steps.cumsum, pair_column(k, i)) - both(in_row(own_cumsum, i));
       const Pair fade = bounded_exp2(gap);
       const Pair mixed = scores.get(k, i) * fade, stepped = in_row(step, i) * products.get(k, i);
       mixing.word[0][k][i] = pack_saturated<Half>(mixed.first, mixed.second);
@@ -61,28 +63,12 @@ struct Pairer {
     }
   }
 
-  // Sums the columns over this warp's rows. Each exchange halves what a lane holds.
-  static DEVICE void note_columns(float (&note)[TILE], Pair (&parts)[2 * SLICES]) {
-#pragma unroll
-    for (int kept = SLICES; kept > 0; kept /= 2) {
-      const bool upper = lane_id() & 4 * kept;
-#pragma unroll
-      for (int i = 0; i < SLICES; ++i) {
-        if (i >= kept) continue;
-        const Pair low = parts[i], high = parts[i + kept], given = upper ? low : high;
-        parts[i] = (upper ? high : low) + Pair{__shfl_xor_sync(ALL_LANES, given.first, 4 * kept),
-                                               __shfl_xor_sync(ALL_LANES, given.second, 4 * kept)};
-      }
-    }
-    pair_at(note, 2 * lane_id()) = parts[0];
-  }
-
-  DEVICE void write_dx(Matrix& matrix, const Sums& dx, Unit unit) const {
-    store_rounded(matrix, dx);
-    sync_threads(PAIRER_BARRIER, TEAM);
-    Window<Half, Layouts::dx> window(pass.dx, work.batch, work.chunk, 0, 0, unit.rows);
-    window.first += i64(unit.head) * HEAD_SIZE + unit.first_row;
-    copy_out(window, matrix, !pass.is_first_round());
+  DEVICE void write_dx(Buffer& matrix, const Accumulator& dx, Unit unit) const {
+    matrix.tile().store(dx);
+    sync_threads(INPUT_BARRIER, WARPGROUP);
+    GlobalTile<Half, Layouts::dx> tile(pass.dx, work.batch, work.chunk, 0, 0, unit.rows);
+    tile.first += i64(unit.head) * HEAD_SIZE + unit.first_row;
+    copy_out(tile, matrix, !pass.is_first_round());
   }
 
   DEVICE float skip(Unit unit, int row) const {
@@ -90,28 +76,29 @@ struct Pairer {
     return pass.D.get<float>(unit.head, SKIP_BY_ROW ? unit.first_row + row : 0);
   }
 
-  DEVICE void take_unit(Stage& stage, Notes& notes, Unit unit) {
+  DEVICE void take_unit(Stage& stage, Unit unit) {
     const auto dy = Reverse::rows(stage.dy);
     const float head_skip = skip(unit, 0);
-    Sums products, dx;
+    Accumulator products, dx;
     begin_products();
     multiply(products, Forward::rows(stage.x), dy, false);
     commit_products();
     await_products(products);
-    Factor<Half> mixing = {}, rows;
+    Fragment<Half> mixing = {}, rows;
     Terms terms = {};
 #pragma unroll
     for (int k = 0; k < SLICES; ++k)
-      if (k >= warp) pair_up(k, products, notes.levels, mixing, terms);
+      if (k >= warp) pair_up(k, products, stage.steps, mixing, terms);
 
     begin_products();
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel)
       multiply(dx, Forward::columns(shared().B[panel]), stage.adjoint[panel].tile(), panel > 0);
     commit_products();
-    note_columns(notes.from_earlier[team_warp()], terms.from_earlier);
+    const Pair from_earlier = sum_each_over_lanes<8, 4>(terms.from_earlier);
+    pair_at(stage.partials.from_earlier[warp_rank()], 2 * lane_id()) = from_earlier;
     Forward::rows(stage.x).load(rows);
-    const Pair fade = to_end(notes.levels), step = of_rows(notes.levels.step);
+    const Pair fade = to_end(stage.steps), step = of_rows(stage.steps.step);
     await_products(dx);
     each_pair([&](int k, int i) { dx.set(k, i, in_row(fade, i) * dx.get(k, i)); });
     const Pair to_adjoint = row_dots(dx, rows);
@@ -120,7 +107,7 @@ struct Pairer {
     multiply(dx, mixing, dy.transposed(), true);
     commit_products();
     const auto [upper, lower] = terms.leaving;
-    note_rows(notes.leaving, to_adjoint + Pair{total(upper), total(lower)});
+    store_row_sums(stage.partials.leaving, to_adjoint + Pair{total(upper), total(lower)});
     dy.load(rows);
     const Pair own = step * of_rows(shared().own_score);
     await_products(dx, mixing);
@@ -133,17 +120,17 @@ struct Pairer {
   }
 
   DEVICE void run() {
-    Turn{0}.await_ready();
+    Stages pipeline;
+    pipeline.await_full();
     find_scores();
-    for (u32 number = 0; number < work.units; ++number) {
-      const Turn turn{number};
-      turn.await_ready();
-      take_unit(turn.stage(), turn.notes(), work.unit(turn));
-      if (number + 1 < work.units) turn.notes().done.arrive();
+    for (u32 number = 0;; pipeline.advance()) {
+      take_unit(pipeline.await_full(), work.unit(number));
+      if (++number == work.units) break;
+      pipeline.stage().empty.arrive();
     }
     keep_upper(dscores, 0);
-    store_rounded(shared().neighbour[0], dscores);
+    shared().neighbour[0].tile().store(dscores);
     publish_tiles();
-    Turn{work.units - 1}.notes().done.arrive();  // The last turn also hands over `dscores`.
+    pipeline.stage().empty.arrive();  // The last stage also hands over `dscores`.
   }
 };

@@ -1,10 +1,13 @@
-// What the teams of the fused SSD kernel hand to each other.
+// What the warpgroups of the fused SSD kernel hand to each other.
 //
-// A chunk passes through three kinds of team, in one of STAGES slots of shared memory:
+// A chunk passes through three kinds of warpgroup, in one stage of the pipeline:
 //
-//   mover    copies in the operands; later copies out y                     (ssd_mover.cuh)
-//   mixer    makes the decays and the mixing matrix, which need no state    (ssd_mixer.cuh)
-//   carrier  one for each unit: keeps its state in registers, and makes y   (ssd_carrier.cuh)
+//   Producer    copies in the operands; later copies out y
+//   IntraChunk  makes the decays and the mixing matrix, which need no state
+//   InterChunk  one for each unit: keeps its state in registers, and makes y
+#pragma once
+#include "include/pipeline.cuh"
+#include "layers/ssd/forward/work.cuh"
 
 // The step is multiplied into x or into the mixing matrix. The second saves a rounding; the first
 // overflows only if the state does, which matters in float16.
@@ -32,17 +35,15 @@ struct Entries {
 };
 
 // The type of a running sum of log2 decays, whose differences must be as good as the layer's type.
-template <bool WIDE> struct LevelType { typedef float type; };
-template <> struct LevelType<true> { typedef double type; };
-typedef LevelType<(PARTS > 1)>::type Level;
+typedef If<(PARTS > 1), double, float> Cumsum;
 
 // For each token of a chunk. The chunk is cut into slices of 16 tokens.
 struct alignas(16) Decays {
   float from_start[TILE];    // what is left, after this token, of the state that entered the chunk
   float to_end[TILE];        // step * the decay after this token: its share in the next state
   float step[TILE];
-  float level[TILE];         // the sum of the log2 decays of its slice, up to and including its own
-  float level_rest[TILE];    // what a float cannot hold of a wider `Level`
+  float cumsum[TILE];        // the sum of the log2 decays of its slice, up to and including its own
+  float cumsum_rest[TILE];   // what a float cannot hold of a wider `Cumsum`
   float to_slice_end[TILE];  // like `to_end`, for its slice; without the step if STEP_IN_X
   float over_slice[SLICES];  // the decay over each whole slice
   bool grows;                // so fast that a factor may overflow: the chunk goes token by token
@@ -50,35 +51,24 @@ struct alignas(16) Decays {
 
 // Every matrix has a row for each token. Rows past the chunk's count, and spare columns, are zero.
 struct Stage {
-  Matrix B[PANELS];
-  Matrix x[UNITS];  // y, once the carrier is done
+  Buffer B[PANELS];
+  Buffer x[Policy::UNITS];  // y, once it is made
 #if !SUMMARY
-  Matrix C[PANELS];
-  Matrix mixing[UNITS];
+  Buffer C[PANELS];
+  Buffer mixing[Policy::UNITS];
 #endif
 #if STAGED_GATE
-  Matrix z[UNITS];
+  Buffer z[Policy::UNITS];
 #endif
-  Decays decays[UNITS];
-  Entries entries[UNITS];
-  Chunk chunk[TEAM / WARP];  // a note by each warp of the mover to itself
+  Decays decays[Policy::UNITS];
+  Entries entries[Policy::UNITS];
+  Chunk chunk[WARPGROUP / WARP];  // what each warp of the producer has put here
   Barrier loaded;  // B, C and the entries are in
-  Barrier ready;   // so are x and z, and the mixer is done
-  Barrier done;    // the carriers are done
+  Barrier full;    // so are x and z, and the decays and mixing matrices are made
+  Barrier empty;   // y is made
 };
 
-static_assert(STAGES * sizeof(Stage) <= SHARED_BYTES);
+typedef Pipeline<Stage, Policy::STAGES> Stages;
+static_assert(Policy::STAGES * sizeof(Stage) <= Policy::SHARED_BYTES);
 
-enum HardwareBarrier { MOVER_BARRIER = 1, MIXER_BARRIER, CARRIER_BARRIERS };
-
-// A team's place in the cycle of stages.
-struct Ring {
-  int index = 0;
-  u32 lap = 0;  // its parity
-
-  DEVICE Stage& stage() const { return reinterpret_cast<Stage*>(shared_memory)[index]; }
-
-  DEVICE void advance() {
-    if (++index == STAGES) index = 0, lap ^= 1;
-  }
-};
+enum HardwareBarrier { PRODUCER_BARRIER = 1, INTRA_CHUNK_BARRIER, INTER_CHUNK_BARRIERS };

@@ -1,0 +1,174 @@
+"""Plans for the fused backward pass. pass.cuh explains the terms."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from xscan.contract import UnsupportedError
+from xscan.contract.rounding import ceil_div
+from xscan.layers.ssd.problem import BackwardProblem
+from xscan.operators.dtypes import HALVES
+from xscan_cuda.layers.launch import TILE, TILE_BYTES, WARP, WARPGROUP, Arrays, LayerLaunch, Pass
+from xscan_cuda.runtime import Device, Kernel
+
+_INTERVAL = 2 * TILE
+_SMALLEST_SIZE, _LARGEST_COUNT = 16, 1 << 30
+
+# Rough costs, in units of the time that a block takes for one head.
+_BLOCK_COST = 2.5
+_SPLIT_COST = 2.5
+
+
+class RecordsPolicy(NamedTuple):
+    """The tuning constants of `ssd_decays` and `ssd_totals`."""
+
+    threads: int = 256
+
+
+class CheckpointsPolicy(NamedTuple):
+    """The tuning constants of `ssd_checkpoints`."""
+
+    panels: int
+    stages: int
+    shared_bytes: int
+    threads: int = WARPGROUP
+
+
+class GradientsPolicy(NamedTuple):
+    """The tuning constants of `ssd_gradients`. Hopper lets the producer hand registers over."""
+
+    panels: int
+    stages: int
+    shared_bytes: int
+    threads: int = 3 * WARPGROUP
+    producer_registers: int = 112
+    input_registers: int = 192
+    group_registers: int = 200
+
+
+class _Backward(Arrays):
+    """The arrays of `Backward` in pass.cuh."""
+
+    def __init__(self, problem: BackwardProblem) -> None:
+        specs, results = problem.specs, iter(problem.results)
+        gradients = {name: next(results) for name in ("dx", "dstep", "dlog_decay", "dB", "dC")}
+        optional = {"dD": specs.D and next(results), "dinitial": specs.state and next(results)}
+        super().__init__({**specs._asdict(), **gradients, **optional})
+        self.layout += "3P8i"
+
+    def members(self, buffers: Sequence[Any]) -> list[Any]:
+        if "dD" not in self.specs and "dinitial" in self.specs:
+            buffers = [*buffers[:-1], None, buffers[-1]]
+        return super().members(buffers)
+
+
+def launch(problem: BackwardProblem, device: Device) -> LayerLaunch:
+    """Schedule the decays, rounds of checkpoints and gradients, and the totals."""
+    sizes, arrays = problem.sizes, _Backward(problem)
+    checkpoints, gradients = _policies(problem, device)
+    panels, splits = gradients.panels, _splits(problem, device)
+    intervals, units = _intervals(problem), _units(problem)
+    layouts = "".join(arrays.describe(name) for name in ("x", "B", "C", "dy"))
+    layouts += "".join(arrays.describe(name, may_transpose=False) for name in ("dx", "dB"))
+    head = f"typedef Types::x Half;\nstruct Layouts {{\n{layouts}}};\n"
+    constants = {"HEAD_SIZE": sizes.head_size, "STATE_SIZE": sizes.state_size, "PARTS": 1}
+    constants["PANELS"] = panels
+    constants |= {"SKIP_ROWS": _skip_rows(problem), "RECORD_BYTES": _record_bytes(problem)}
+
+    def kernel(name: str, file: str, policy: NamedTuple) -> Kernel:
+        return arrays.kernel(name, f"ssd/backward/{file}", device, policy, head, **constants)
+
+    tiles = 2 * intervals * ceil_div(sizes.heads, WARP)
+    scans = 2 * sizes.states * units * panels // checkpoints.panels
+    blocks = 2 * intervals * sizes.groups * splits
+    skips = 0 if problem.specs.D is None else sizes.heads * _skip_rows(problem)
+    summed = sizes.batch * sizes.length * sizes.groups * sizes.state_size if splits > 1 else 0
+    rounds = ceil_div(sizes.state_size, panels * TILE)
+    counts, records = (*sizes[:3], sizes.groups, sizes.states, intervals, splits), RecordsPolicy()
+    each_round = [
+        (kernel("ssd_checkpoints", "checkpoints.cu", checkpoints), scans),
+        (kernel("ssd_gradients", "gradients.cu", gradients), blocks),
+    ]
+    totals = tiles + skips + ceil_div(summed, records.threads)
+    passes = [
+        Pass(kernel("ssd_decays", "records.cu", records), tiles, (*counts, 0)),
+        *(Pass(*each, (*counts, number)) for number in range(rounds) for each in each_round),
+        Pass(kernel("ssd_totals", "records.cu", records), totals, (*counts, 0)),
+    ]
+    schedule = (
+        f"fused backward: checkpoints every {_INTERVAL} tokens, then {blocks:,} blocks of "
+        f"{TILE} tokens on tensor cores"
+        + (f", heads split in {splits}" if splits > 1 else "")
+        + (f", in {rounds} rounds" if rounds > 1 else "")
+    )
+    checkpoint_bytes = 2 * intervals * units * panels * TILE_BYTES
+    record_bytes = 2 * intervals * sizes.heads * _record_bytes(problem)
+    regions = checkpoint_bytes, record_bytes, 4 * 2 * splits * summed
+    return LayerLaunch(arrays, passes, schedule, regions)
+
+
+def _policies(
+    problem: BackwardProblem, device: Device
+) -> tuple[CheckpointsPolicy, GradientsPolicy]:
+    """Return the fastest that fit, or raise `UnsupportedError`."""
+    sizes, specs = problem.sizes, problem.specs
+    dtype, *others = {spec.dtype for spec in (specs.x, specs.B, specs.C, specs.dy) if spec}
+    if device.architecture < 80 or dtype not in HALVES or others:
+        raise UnsupportedError("the fused backward pass takes one half type, on sm_80 or later")
+    if min(sizes.head_size, sizes.state_size) < _SMALLEST_SIZE or not all(
+        0 < count < _LARGEST_COUNT for count in (*sizes, 2 * _intervals(problem) * _units(problem))
+    ):
+        raise UnsupportedError(f"the fused backward pass does not take {sizes}")
+
+    # There are registers for two panels of dB and dC only where the producer can give its own.
+    most = 2 if device.architecture == 90 and sizes.state_size > TILE else 1
+    gradients = next(
+        GradientsPolicy(*shape, _gradients_bytes(*shape))
+        for shape in ((most, 3), (1, 3), (1, 1))
+        if _gradients_bytes(*shape) <= device.shared_bytes
+    )
+    # Scans that are few are made more and lighter, and each reads further ahead.
+    crowded = 2 * sizes.states * _units(problem) >= device.multiprocessors
+    panels, stages = (gradients.panels, 4) if crowded else (1, 6 if gradients.stages > 1 else 5)
+    shared_bytes = (stages * (1 + panels) + 1) * TILE_BYTES + 2048
+    return CheckpointsPolicy(panels, stages, shared_bytes), gradients
+
+
+def _splits(problem: BackwardProblem, device: Device) -> int:
+    """Return how many blocks of `ssd_gradients` should share a group's heads."""
+    groups, heads = problem.sizes.groups, problem.sizes.heads // problem.sizes.groups
+
+    def cost(splits: int) -> float:
+        waves = ceil_div(2 * _intervals(problem) * groups * splits, device.multiprocessors)
+        return waves * (ceil_div(heads, splits) + _BLOCK_COST + _SPLIT_COST * (splits > 1))
+
+    return min(range(1, heads + 1), key=cost)
+
+
+def _intervals(problem: BackwardProblem) -> int:
+    sizes = problem.sizes
+    if problem.specs.indices is not None:
+        return sizes.length // _INTERVAL + sizes.states
+    return sizes.batch * ceil_div(sizes.length, _INTERVAL)
+
+
+def _units(problem: BackwardProblem) -> int:
+    return problem.sizes.heads * ceil_div(problem.sizes.head_size, TILE)
+
+
+def _skip_rows(problem: BackwardProblem) -> int:
+    """Return how many elements of `D` a head has."""
+    D = problem.specs.D
+    return problem.sizes.head_size if D is not None and len(D.shape) == 2 else 1
+
+
+# The kernels check these two sizes.
+
+
+def _record_bytes(problem: BackwardProblem) -> int:
+    """Return `sizeof(Record)`."""
+    return 6 * 4 * TILE + 32 + 16 * ceil_div(1 + _skip_rows(problem), 4)
+
+
+def _gradients_bytes(panels: int, stages: int) -> int:
+    """Return `sizeof(Shared)` in `ssd_gradients`."""
+    return stages * ((3 + 2 * panels) * TILE_BYTES + 3072) + 3 * panels * TILE_BYTES + 1024

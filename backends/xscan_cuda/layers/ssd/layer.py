@@ -1,0 +1,35 @@
+"""The operands of SSD's forward kernels."""
+
+import struct
+from math import inf
+
+from xscan.contract import Spec
+from xscan.layers.ssd.problem import PER_TOKEN, SSDOperands, SSDProblem
+from xscan.operators.dtypes import computed_as
+from xscan_cuda.layers.launch import Arrays
+
+_ARRAYS = (*SSDOperands._fields, "y", "result")
+_SIZES = struct.Struct("9q2d")
+
+
+class Layer(Arrays):
+    """The `Layer` of layer.cuh. A step is a layer whose length is one."""
+
+    def __init__(self, problem: SSDProblem) -> None:
+        specs = dict(zip(_ARRAYS, (*problem.specs, *problem.results), strict=True))
+        if problem.step:
+            specs |= {name: _with_time(spec) for name in (*PER_TOKEN, "y") if (spec := specs[name])}
+        super().__init__(specs)
+        self.sizes = sizes = problem.sizes
+        self.real = computed_as(self.specs["x"].dtype)
+        self.types += f"typedef {self.real} Real;\n"
+        self.layout += f"{_SIZES.size}s"
+        limit = problem.limit or (-inf, inf)
+        heads_per_group = sizes.heads // sizes.groups
+        self._members.append(_SIZES.pack(*sizes, heads_per_group, problem.softplus, *limit))
+
+
+def _with_time(spec: Spec) -> Spec:
+    assert spec.strides is not None
+    (batch, *shape), (stride, *strides) = spec.shape, spec.strides
+    return spec._replace(shape=(batch, 1, *shape), strides=(stride, 0, *strides))
