@@ -3,10 +3,10 @@
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-from xscan.contract import Geometry, Launch, Loop, ReduceGeometry, ScanGeometry
+from xscan.contract import Geometry, Launch, ReduceGeometry, ScanGeometry
 from xscan.contract.once import lazy_property
-from xscan_numpy import compiler, reduce, scan
-from xscan_numpy.fold.launch import FoldLaunch
+from xscan_numpy import compiler, map, reduce, scan
+from xscan_numpy.launch import FoldLaunch
 
 
 class CPUKernels:
@@ -25,10 +25,9 @@ class CPUKernels:
         return FoldLaunch(passes, geometry.parameters)
 
     def map(self, geometry: Geometry, device: Hashable) -> Launch:
-        """Schedule an elementwise function, as scans of one element."""
-        once = Loop(1, (0,) * len(geometry.accessors))
-        lines = ScanGeometry(**vars(geometry), axis=once, exclusive=False, readable=1)
-        return self.scan(lines, device)
+        """Schedule an elementwise function."""
+        passes = map.schedule(geometry, compiler.target().vector_bytes)
+        return FoldLaunch(passes, geometry.parameters)
 
     @lazy_property
     def layers(self) -> Mapping[str, Callable[[Any], Launch]]:

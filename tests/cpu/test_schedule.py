@@ -71,7 +71,7 @@ def test_scratch_is_bounded_at_any_size():
 
 def test_float64_chains_are_short():
     for each in summing("float64", 1, 1 << 27, 100).passes:
-        assert each.splits[1].step <= 8192 * (1 if each.variant.scans else 8)
+        assert each.splits[1].step <= 8192 * (8 if each.variant.reduces else 1)
 
 
 @pytest.fixture

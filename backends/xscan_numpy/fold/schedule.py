@@ -4,28 +4,26 @@ Where lines are cut into pieces, the pieces' totals go to scratch memory. There 
 problem of the same kind.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
-from xscan.contract import Accessor, Geometry, Loop, ScanGeometry
+from xscan.contract import Accessor, Geometry, Loop, ReduceGeometry, ScanGeometry
 from xscan.contract.rounding import round_up
 from xscan.operators import Operator
 from xscan.operators.dtypes import ITEMSIZE
-from xscan_numpy.fold.tiles import SCRATCH, Pass, Split, Variant
-from xscan_numpy.fold.tiling import Tiling
+from xscan_numpy.fold.tiles import Pass, Split, Tile, Variant
+from xscan_numpy.fold.tiling import Tiling, cost
+from xscan_numpy.launch import SCRATCH
 
 G = TypeVar("G", bound=Geometry)
 
+Body = Callable[[Tile], None]
+
 _CACHE_LINE = 64
-
-
-class Schedule(NamedTuple):
-    """The passes in order, and the scratch memory that they share."""
-
-    passes: tuple[Pass, ...]
-    scratch_bytes: int
+_WORTH_A_KERNEL = 1 << 16
+"""The elements for which a reversed or a broadcast layout is compiled apart from all others."""
 
 
 class Partials:
@@ -51,6 +49,7 @@ class Partials:
 
     def reducing(
         self,
+        body: Body,
         geometry: Geometry,
         tiling: Tiling,
         axis: Loop,
@@ -65,16 +64,17 @@ class Partials:
             return Loop(loop.size, loop.strides[:inputs] + (stride,) * members)
 
         steps = [self.step * prod(self._counts[at + 1 :]) for at in range(len(self._counts))]
-        pieces = Geometry(
+        pieces = ReduceGeometry(
             operator=replace(operator.unfinished(), seed=None, wide=operator.wide),
             accessors=geometry.accessors[:inputs] + self.accessors,
             parameters=geometry.parameters,
             batch=(*map(joined, geometry.batch, self.batch), *map(joined, outer, steps)),
+            axes=(),
         )
         jumps = (self.step, self.step * self._counts[-1])
-        return tiled(pieces, tiling, joined(axis), joined(repeats), members, jumps)
+        return tiled(body, pieces, tiling, joined(axis), joined(repeats), members, jumps)
 
-    def scanning(self, geometry: ScanGeometry, tiling: Tiling) -> Pass:
+    def scanning(self, body: Body, geometry: ScanGeometry, tiling: Tiling) -> Pass:
         """Return the pass that scans each piece, from the total of the pieces before it."""
         members = len(self.accessors)
 
@@ -87,10 +87,12 @@ class Partials:
             accessors=geometry.accessors + carries,
             batch=tuple(map(joined, geometry.batch, self.batch)),
         )
-        return tiled(carried, tiling, joined(geometry.axis), once(carried), members, (self.step, 0))
+        axis = joined(geometry.axis)
+        return tiled(body, carried, tiling, axis, once(carried), members, (self.step, 0))
 
 
 def tiled(
+    body: Body,
     geometry: Geometry,
     tiling: Tiling,
     axis: Loop,
@@ -116,16 +118,27 @@ def tiled(
     # Tiles that are neighbours in memory are consecutive tasks, and so go to one thread.
     arrays = [at for at in range(own) if geometry.accessors[at].slot is not None]
     grid.sort(key=lambda loop: -sum(abs(loop.strides[at]) for at in arrays))
-    positions = tuple(accessor.slot is None for accessor in geometry.accessors)
-    variant = Variant(geometry.operator, False, tiling.across, tiling.lanes, positions, False)
+    variant = Variant(
+        body,
+        geometry.operator,
+        isinstance(geometry, ReduceGeometry),
+        tiling.across,
+        tiling.lanes,
+        positions=tuple([each.slot is None for each in geometry.accessors]),
+        shifts=tuple([each.shift for each in geometry.accessors]),
+    )
     readable = axis.size
     if isinstance(geometry, ScanGeometry):
-        variant = variant._replace(scans=True, exclusive=geometry.exclusive, carried=partials > 0)
+        variant = variant._replace(exclusive=geometry.exclusive, carried=partials > 0)
         readable = geometry.readable
-    vectorised = lines if tiling.across else axis
-    dense = vectorised.size == 1 or all(vectorised.strides[at] == 1 for at in variant.streams)
-    moving = tuple(loop for loop in grid if loop.size > 1)
-    return Pass(variant._replace(dense=dense), geometry.accessors, splits, moving, readable)
+    vector = lines if tiling.across else axis
+    steps = tuple([vector.strides[at] if vector.size > 1 else 1 for at in variant.streams])
+    large = geometry.lines * axis.size * repeats.size >= _WORTH_A_KERNEL
+    if set(steps) <= ({-1, 0, 1} if large else {1}):
+        variant = variant._replace(steps=steps)
+    moving = tuple([loop for loop in grid if loop.size > 1])
+    work = tiling.strip * tiling.piece * tiling.repeats * cost(geometry.operator)
+    return Pass(variant, geometry.accessors, splits, moving, readable, work)
 
 
 def of_states(operator: Operator, finished: bool) -> Operator:

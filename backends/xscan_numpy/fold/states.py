@@ -10,8 +10,8 @@ from typing import TypeAlias
 from xscan.operators import DType, Graph, Operator
 from xscan.operators.dtypes import ITEMSIZE
 from xscan.operators.lowering import lower, real_parts
-from xscan_numpy.fold.tiles import Cursor, Span, Variant
-from xscan_numpy.ir import Function, Type, Value, access, printer
+from xscan_numpy.fold.tiles import Cursor, Span, Tile
+from xscan_numpy.ir import Type, Value, access, printer
 from xscan_numpy.ir.casts import cast
 
 State: TypeAlias = list[Value]
@@ -38,10 +38,11 @@ def lane_of(state: State, number: Value | int) -> State:
 class Fold:
     """Writes an operator's graphs into a function."""
 
-    def __init__(self, f: Function, variant: Variant, parameters: Sequence[Value]) -> None:
+    def __init__(self, tile: Tile) -> None:
+        f, variant = tile.axis.size.function, tile.corner.variant
         operator = variant.operator
         self.f, self.variant, self.operator, self.lanes = f, variant, operator, variant.lanes
-        self._parameters = parameters
+        self._parameters = tile.parameters
         self._wide = operator.wide or operator
         self.total_dtypes = real_parts(self._wide.state)
         self.inputs = range(len(operator.inputs))
@@ -54,10 +55,14 @@ class Fold:
         """Evaluate the operator's graph of that name."""
         return self._evaluate(name, getattr(self.operator, name), arguments, lanes)
 
+    def read(self, here: Cursor, span: Span, count: Value) -> list[Value]:
+        """Read `count` elements of the inputs along a loop."""
+        here.prefetch()
+        return here.read(self.inputs, span, count, self.lanes)
+
     def lifted(self, here: Cursor, span: Span, count: Value) -> State:
         """Read `count` elements along a loop, as a vector of states."""
-        here.prefetch()
-        return self.apply("lift", here.read(self.inputs, span, count, self.lanes), self.lanes)
+        return self.apply("lift", self.read(here, span, count), self.lanes)
 
     def combine(self, earlier: State, later: State) -> State:
         """Join two states."""
@@ -146,7 +151,7 @@ def _needed(operator: Operator) -> set[int]:
         wanted = (own for at, own in enumerate(used) if results is None or at in results)
         return members & set().union(*wanted)
 
-    needed = sources(operator.finish) | (sources(operator.before) if operator.before else set())
+    needed = sources(operator.emit or operator.finish)
     while more := sources((operator.wide or operator).combine, needed) - needed:
         needed |= more
     return needed

@@ -1,12 +1,10 @@
 """How a pass over the data is cut into tiles, as Python states it and as a kernel reads it.
 
 A tile is one task: some lines, a piece of the axis and, in a reduction, some repeats of the axis.
-
-A kernel's arguments are 64-bit words: the address of each accessor's buffer, then the parameters,
-then a table that is the same for every call.
 """
 
 import struct
+from collections.abc import Callable
 from math import prod
 from typing import NamedTuple
 
@@ -17,8 +15,6 @@ from xscan.operators.dtypes import ITEMSIZE
 from xscan.operators.lowering import real_parts
 from xscan_numpy.ir import POINTER, WORD, Function, Type, Value, Variable, access
 
-SCRATCH = -1
-"""The slot of the accessors that lie in scratch memory."""
 RUN = 8
 """The vectors that a reduction combines before the result joins a total."""
 
@@ -27,20 +23,22 @@ _AHEAD_IN_A_STREAM, _AHEAD_IN_A_BLOCK = 32, 128
 
 
 class Variant(NamedTuple):
-    """All that a kernel's code depends on: no size, and of the strides only `dense`.
+    """All that a kernel's code depends on: no size, and of the strides only `steps`.
 
     The accessors are the inputs, the outputs and the seeds, and then the carries if there are any.
     """
 
+    body: Callable[["Tile"], None]
     operator: Operator
-    scans: bool
+    reduces: bool
     across: bool
     """Whether a vector's lanes are different lines, rather than neighbours along the axis."""
     lanes: int
     positions: tuple[bool, ...]
     """For each accessor, whether it is a `Position`."""
-    dense: bool
-    """Whether the lanes of a vector are neighbours in memory, in every array that it moves."""
+    shifts: tuple[int, ...]
+    steps: tuple[int, ...] = ()
+    """For each of the `streams`, the stride between lanes: -1, 0 or 1. Empty if any will do."""
     exclusive: bool = False
     carried: bool = False
     """Whether pieces after the first start from a state that an earlier pass has stored."""
@@ -55,8 +53,15 @@ class Variant(NamedTuple):
     @property
     def streams(self) -> list[int]:
         """The arrays that are read or written at every element."""
-        count = len(self.operator.inputs) + len(self.operator.outputs) * self.scans
+        count = len(self.operator.inputs) + len(self.operator.outputs) * (not self.reduces)
         return [at for at in range(count) if not self.positions[at]]
+
+    def write(self, f: Function) -> None:
+        """Write the kernel."""
+        words, start, stop, _ = f.parameters
+        arguments = _Arguments(f, self, words)
+        with f.loop(start, stop) as task:
+            self.body(arguments.tile(task))
 
 
 class Split(NamedTuple):
@@ -81,6 +86,15 @@ class Pass(NamedTuple):
     grid: tuple[Loop, ...]
     """The loops over tiles, outermost first. Strides are the accessors', then the splits'."""
     readable: int
+    work: int
+
+    def __str__(self) -> str:
+        variant, (lines, axis, repeats) = self.variant, self.splits
+        return (
+            f"{variant.body.__name__} {self.tiles:,} tiles of "
+            f"{lines.step:,} lines by {axis.step * repeats.step:,}, "
+            f"{variant.lanes} lanes {'across the lines' if variant.across else 'along the axis'}"
+        )
 
     @property
     def tiles(self) -> int:
@@ -89,7 +103,7 @@ class Pass(NamedTuple):
 
     def table(self) -> bytes:
         """Return the part of the arguments that never changes."""
-        words = [at.offset for at in self.accessors]
+        words = [each.offset for each in self.accessors]
         for loop, step in self.splits:
             words += [loop.size, step, *loop.strides]
         words += [self.readable, len(self.grid)]
@@ -104,6 +118,7 @@ class Span(NamedTuple):
     start: Value
     size: Value
     strides: list[Value]
+    """For each accessor, and last for the position along the axis."""
 
 
 class Cursor(NamedTuple):
@@ -112,6 +127,10 @@ class Cursor(NamedTuple):
     variant: Variant
     buffers: list[Value]
     offsets: list[Value]
+    """The last is the position along the axis."""
+    axis: Span
+    readable: Value
+    """How many positions of the inputs exist."""
     ahead: list[Value]
     """From there to what the kernel will want soon."""
 
@@ -128,6 +147,8 @@ class Cursor(NamedTuple):
             if self.variant.positions[at]:
                 ramp = count.function.vector("int64", range(lanes)) if lanes else 0
                 values.append(self.offsets[at] + stride * ramp)
+            elif self.variant.shifts[at]:
+                values += self._read_shifted(at, stride, count, lanes)
             elif lanes:
                 values += access.load(self._pointer(at), dtype, stride, count, lanes)
             else:
@@ -145,11 +166,34 @@ class Cursor(NamedTuple):
             else:
                 access.store_one(self._pointer(at), dtype, own)
 
+    @property
+    def left(self) -> Value:
+        """How many positions of the inputs exist from here on."""
+        return self.readable - self.offsets[-1]
+
     def prefetch(self) -> None:
         """Ask for what the kernel will want soon."""
         for at in self.variant.streams:
             element = access.stored(self.variant.dtypes[at])
             access.prefetch(self._pointer(at).offset(self.ahead[at], element))
+
+    def _read_shifted(self, at: int, stride: Value, count: Value, lanes: int) -> list[Value]:
+        """Read the neighbours along the axis, and nothing past its ends."""
+        dtype, shift, position = self.variant.dtypes[at], self.variant.shifts[at], self.offsets[-1]
+        exists = position > 0 if shift < 0 else self.left > 1
+
+        def load(by: Value | int, count: Value) -> list[Value]:
+            pointer = self._pointer(at).offset(self.axis.strides[at] * by, access.stored(dtype))
+            return access.load(pointer, dtype, stride, count, lanes)
+
+        if self.variant.across:
+            return load(exists.where(position.like(shift), 0), count)
+        if shift > 0:
+            return load(1, count.at_most(self.left - 1).at_least(0))
+        moved_up = [0, *range(lanes - 1)]
+        return count.function.either(
+            exists, lambda: load(-1, count), lambda: [x.shuffle(moved_up) for x in load(0, count)]
+        )
 
     def _pointer(self, at: int) -> Value:
         element = access.stored(self.variant.dtypes[at])
@@ -163,26 +207,24 @@ class Tile(NamedTuple):
     lines: Span
     axis: Span
     repeats: Span
-    readable: Value
-    """How many positions of the inputs exist from the tile's start on."""
+    parameters: list[Value]
 
 
-class Arguments:
+class _Arguments:
     """Reads a kernel's arguments."""
 
     def __init__(self, f: Function, variant: Variant, words: Value) -> None:
         self._f, self._variant, self._next = f, variant, words
         accessors = len(variant.dtypes)
         self._buffers = self._take(accessors, POINTER)
-        self.parameters: list[Value] = []
+        self._parameters: list[Value] = []
         for dtype in variant.operator.parameters:
-            self.parameters += access.load_one(self._next, dtype)
+            self._parameters += access.load_one(self._next, dtype)
             self._next = self._next.offset(ceil_div(ITEMSIZE[dtype], 8), WORD)
         self._offsets = self._take(accessors)
         self._splits = [self._take(2 + accessors) for _ in range(3)]
-        if variant.dense:
-            for at in variant.streams:
-                self._splits[0 if variant.across else 1][2 + at] = f.word(1)
+        for at, step in zip(variant.streams, variant.steps, strict=False):
+            self._splits[0 if variant.across else 1][2 + at] = f.word(step)
         self._readable, self._rank = self._take(2)
 
     def tile(self, task: Value) -> Tile:
@@ -198,14 +240,14 @@ class Arguments:
             index = number - quotient * size
             sums.set(*(a + index * b for a, b in zip(sums.get(), strides, strict=True)))
         totals = sums.get()
+        spans = zip(totals[accessors:], self._splits, (0, 1, 0), strict=True)
         lines, axis, repeats = (
-            Span(start, (size - start).at_most(step), strides)
-            for start, (size, step, *strides) in zip(totals[accessors:], self._splits, strict=True)
+            Span(start, (size - start).at_most(step), [*strides, f.word(along)])
+            for start, (size, step, *strides), along in spans
         )
-        corner = Cursor(
-            self._variant, self._buffers, totals[:accessors], self._ahead(lines, axis, repeats)
-        )
-        return Tile(corner, lines, axis, repeats, self._readable - axis.start)
+        offsets, ahead = [*totals[:accessors], axis.start], self._ahead(lines, axis, repeats)
+        corner = Cursor(self._variant, self._buffers, offsets, axis, self._readable, ahead)
+        return Tile(corner, lines, axis, repeats, self._parameters)
 
     def _ahead(self, lines: Span, axis: Span, repeats: Span) -> list[Value]:
         """Look some vectors ahead: down the axis, or to its later turns if it is short."""
@@ -213,7 +255,7 @@ class Arguments:
         near, elements = _AHEAD_IN_A_STREAM * variant.lanes, _AHEAD_IN_A_BLOCK * variant.lanes
         if variant.across:
             rows = ((lines.size + (elements - 1)) / lines.size).at_least(
-                1 if variant.scans else RUN
+                RUN if variant.reduces else 1
             )
             return [rows * stride for stride in axis.strides]
         later = (axis.size + (elements - 1)) / axis.size

@@ -67,7 +67,7 @@ def choose(geometry: Geometry, axis: Loop, repeats: Loop, copies: int, vector_by
         vector_bytes: The width of the processor's registers.
     """
     operator, scans = geometry.operator, isinstance(geometry, ScanGeometry)
-    lanes = _lanes(operator, vector_bytes)
+    lanes = lanes_of(operator, vector_bytes)
     across, line_loop = _direction(geometry, axis, lanes)
     lines, length = geometry.batch[line_loop], axis.size * repeats.size
     work = geometry.lines * copies * length * cost(operator)
@@ -107,7 +107,7 @@ def choose(geometry: Geometry, axis: Loop, repeats: Loop, copies: int, vector_by
     return Tiling(across, lanes, line_loop, strip, piece, turns)
 
 
-def _lanes(operator: Operator, vector_bytes: int) -> int:
+def lanes_of(operator: Operator, vector_bytes: int) -> int:
     """Fill a register with the widest float of the state, or else with its widest member."""
     members = real_parts(operator.state)
     floats = [dtype for dtype in members if dtype in dtypes.FLOATS]

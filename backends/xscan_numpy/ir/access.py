@@ -46,7 +46,12 @@ def load(pointer: Value, dtype: DType, stride: Value, count: Value, lanes: int) 
         name, zeros = f"llvm.masked.load.{kind.suffix}.p0", f.constant(kind, 0)
         return [order(f.external(name, kind, start, _unaligned(f), mask, zeros))]
 
+    def repeated() -> list[Value]:
+        return [pointer.load(element).shuffle([*range(element.lanes)] * lanes)]
+
     def apart() -> list[Value]:
+        if stride.name == "0":
+            return f.either(count > 0, repeated, lambda: [f.constant(kind, 0)])
         gather = functools.partial(_gather, dtype, lanes)
         return f.call(f"gather.{dtype}", gather, pointer, stride, count, inline=False)
 

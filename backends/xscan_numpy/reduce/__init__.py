@@ -4,9 +4,11 @@ from dataclasses import replace
 from math import prod
 
 from xscan.contract import Loop, ReduceGeometry
-from xscan_numpy.fold.schedule import Partials, Schedule, of_states, once, tiled, with_a_batch
+from xscan_numpy.fold.schedule import Partials, of_states, once, tiled, with_a_batch
 from xscan_numpy.fold.tiles import RUN, Split
 from xscan_numpy.fold.tiling import choose
+from xscan_numpy.launch import Schedule
+from xscan_numpy.reduce.kernel import reduce
 
 
 def schedule(geometry: ReduceGeometry, vector_bytes: int, scratch: int = 0) -> Schedule:
@@ -20,10 +22,10 @@ def schedule(geometry: ReduceGeometry, vector_bytes: int, scratch: int = 0) -> S
     counts = [loop.size for loop in outer]
     counts += [Split(repeats, tiling.repeats).pieces, Split(axis, tiling.piece).pieces]
     if prod(counts) == 1:
-        return Schedule((tiled(geometry, tiling, axis, repeats),), scratch)
+        return Schedule((tiled(reduce, geometry, tiling, axis, repeats),), scratch)
 
     partials = Partials(geometry, counts, tiling, scratch)
-    first = partials.reducing(geometry, tiling, axis, repeats, outer)
+    first = partials.reducing(reduce, geometry, tiling, axis, repeats, outer)
     members, outputs = len(partials.accessors), slice(len(operator.inputs), None)
     rest = ReduceGeometry(
         operator=of_states(operator, finished=True),

@@ -11,12 +11,14 @@ _BLOCK = 16
 """The vectors that are joined as one tree, where they must stay in order."""
 
 
-def along(fold: Fold, tile: Tile) -> None:
-    """Take the lines in turn, a vector of neighbours at a time."""
-    (_in_any_order if fold.operator.commutes else _in_order)(fold, tile)
+def reduce(tile: Tile) -> None:
+    """Write what a kernel does with one tile."""
+    fold = Fold(tile)
+    along = _in_any_order if fold.operator.commutes else _in_order
+    (_across if fold.variant.across else along)(fold, tile)
 
 
-def across(fold: Fold, tile: Tile) -> None:
+def _across(fold: Fold, tile: Tile) -> None:
     """Walk down the axis with a line in each lane."""
     f, lanes, buffer = fold.f, fold.lanes, StateBuffer.of_totals(fold)
     with f.loop(0, tile.repeats.size) as repeat, f.loop(0, tile.axis.size, RUN) as at:
@@ -37,10 +39,10 @@ def _in_any_order(fold: Fold, tile: Tile) -> None:
     short = tile.repeats.size.equals(1) & (tile.axis.size <= RUN * lanes)
     with f.loop(0, tile.lines.size, lanes) as first:
         count = (tile.lines.size - first).at_most(lanes)
-        for applies, reduce in (short, _short_line), (~short, _long_line):
+        for applies, fold_line in (short, _short_line), (~short, _long_line):
             with f.when(applies), f.loop(0, count) as line:
                 start = tile.corner.moved(tile.lines, first + line)
-                buffer.put(line * lanes, reduce(fold, tile, start))
+                buffer.put(line * lanes, fold_line(fold, tile, start))
         joined = _tree(
             fold, buffer, count * lanes, f.word(lanes), lambda at: at & lanes - 1 < filled
         )

@@ -1,9 +1,12 @@
 """Scans: one pass, or else reduce the pieces, scan their totals and scan the pieces."""
 
 from xscan.contract import Loop, ScanGeometry
-from xscan_numpy.fold.schedule import Partials, Schedule, of_states, once, tiled, with_a_batch
+from xscan_numpy.fold.schedule import Partials, of_states, once, tiled, with_a_batch
 from xscan_numpy.fold.tiles import Split
 from xscan_numpy.fold.tiling import choose
+from xscan_numpy.launch import Schedule
+from xscan_numpy.reduce.kernel import reduce
+from xscan_numpy.scan.kernel import scan
 
 
 def schedule(geometry: ScanGeometry, vector_bytes: int, scratch: int = 0) -> Schedule:
@@ -13,12 +16,13 @@ def schedule(geometry: ScanGeometry, vector_bytes: int, scratch: int = 0) -> Sch
     tiling = choose(geometry, axis, once(geometry), 1, vector_bytes)
     pieces = Split(axis, tiling.piece).pieces
     if pieces == 1:
-        return Schedule((tiled(geometry, tiling, axis, once(geometry)),), scratch)
+        return Schedule((tiled(scan, geometry, tiling, axis, once(geometry)),), scratch)
 
     # The last piece's total is of no use.
     partials = Partials(geometry, [pieces - 1], tiling, scratch)
     most = axis._replace(size=(pieces - 1) * tiling.piece)
-    first = partials.reducing(geometry, tiling, most, once(geometry))
+    first = partials.reducing(reduce, geometry, tiling, most, once(geometry))
+    first = first._replace(readable=geometry.readable)
     seeds = slice(len(operator.inputs) + len(operator.outputs), None)
     between = ScanGeometry(
         operator=of_states(operator, finished=False),
@@ -34,5 +38,5 @@ def schedule(geometry: ScanGeometry, vector_bytes: int, scratch: int = 0) -> Sch
     )
     middle = schedule(between, vector_bytes, partials.end)
     return Schedule(
-        (first, *middle.passes, partials.scanning(geometry, tiling)), middle.scratch_bytes
+        (first, *middle.passes, partials.scanning(scan, geometry, tiling)), middle.scratch_bytes
     )

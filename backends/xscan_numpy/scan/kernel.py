@@ -5,7 +5,13 @@ from xscan_numpy.fold.tiles import Cursor, Tile
 from xscan_numpy.ir import FLAG, Value, Variable
 
 
-def along(fold: Fold, tile: Tile) -> None:
+def scan(tile: Tile) -> None:
+    """Write what a kernel does with one tile."""
+    fold = Fold(tile)
+    (_across if fold.variant.across else _along)(fold, tile)
+
+
+def _along(fold: Fold, tile: Tile) -> None:
     """Take the lines in turn. Scan each vector in registers, and put the line's total in front."""
     f, lanes = fold.f, fold.lanes
     with f.loop(0, tile.lines.size) as line:
@@ -14,20 +20,22 @@ def along(fold: Fold, tile: Tile) -> None:
         with f.loop(0, tile.axis.size, lanes) as at:
             here, started = start.moved(tile.axis, at), _has_prefix(fold, tile, at)
             count = (tile.axis.size - at).at_most(lanes)
-            readable = count.at_most(tile.readable - at) if fold.variant.exclusive else count
-            own = fold.lifted(here, tile.axis, readable)
-            local = _running(fold, own)
+            readable = count.at_most(here.left) if fold.variant.exclusive else count
+            inputs = fold.read(here, tile.axis, readable)
+            local = _running(fold, fold.apply("lift", inputs, lanes))
             prefix = [member.spread(lanes) for member in fold.narrowed(total.get())]
             state = _after(fold, prefix, started, local)
             if fold.variant.exclusive:
                 shift = [lanes, *range(lanes - 1)]
                 state = [a.shuffle(shift, b) for a, b in zip(state, prefix, strict=True)]
             first = f.vector("bool", (lane == 0 for lane in range(lanes)))
-            here.write(fold.outputs, tile.axis, count, _outputs(fold, state, own, started, first))
+            here.write(
+                fold.outputs, tile.axis, count, _outputs(fold, state, inputs, started, first)
+            )
             total.set(*fold.extended(total.get(), started, lane_of(local, lanes - 1)))
 
 
-def across(fold: Fold, tile: Tile) -> None:
+def _across(fold: Fold, tile: Tile) -> None:
     """Walk down the axis with a line in each lane, so that an element costs one `combine`."""
     f, lanes, buffer = fold.f, fold.lanes, StateBuffer.of_totals(fold)
     with f.loop(0, tile.lines.size, lanes) as line:
@@ -40,11 +48,11 @@ def across(fold: Fold, tile: Tile) -> None:
         total = Variable(*buffer.get(line))
         with f.loop(top, top + block) as at:
             here, started = column.moved(tile.axis, at), _has_prefix(fold, tile, at)
-            readable = (at < tile.readable).where(count, 0) if fold.variant.exclusive else count
-            own, earlier = fold.lifted(here, tile.lines, readable), total.get()
-            total.set(*fold.extended(earlier, started, own))
+            readable = (here.left > 0).where(count, 0) if fold.variant.exclusive else count
+            inputs, earlier = fold.read(here, tile.lines, readable), total.get()
+            total.set(*fold.extended(earlier, started, fold.apply("lift", inputs, lanes)))
             state = fold.narrowed(earlier if fold.variant.exclusive else total.get())
-            outputs = _outputs(fold, state, own, started, f.constant(FLAG, True))
+            outputs = _outputs(fold, state, inputs, started, f.constant(FLAG, True))
             here.write(fold.outputs, tile.lines, count, outputs)
         buffer.put(line, total.get())
 
@@ -85,13 +93,15 @@ def _carried_in(fold: Fold, tile: Tile, start: Cursor, count: Value, lanes: int)
     return seeded()
 
 
-def _outputs(fold: Fold, state: State, own: State, started: Value, first: Value) -> list[Value]:
+def _outputs(
+    fold: Fold, state: State, inputs: list[Value], started: Value, first: Value
+) -> list[Value]:
     """Finish a state. Unless the scan has `started`, nothing precedes the `first` lanes."""
     operator, lanes = fold.operator, fold.lanes
     if not fold.variant.exclusive:
         return fold.apply("finish", state, lanes)
-    if operator.before:
-        outputs = fold.apply("before", state + own, lanes)
+    if operator.emit:
+        outputs = fold.apply("emit", state + inputs, lanes)
     else:
         outputs = fold.apply("finish", state, lanes)
     if operator.empty is None:

@@ -1,21 +1,17 @@
-"""Runs a schedule: writes and compiles each pass's kernel, and hands its tiles to the pool."""
+"""Runs a schedule: compiles each pass's kernel, and hands its tiles to the pool."""
 
 import struct
 from collections.abc import Sequence
-from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+from xscan.contract import Accessor
 from xscan.contract.once import lazy_property
 from xscan.contract.rounding import ceil_div
 from xscan_numpy import pool
-from xscan_numpy.entry import compiled, source
-from xscan_numpy.fold.schedule import Schedule
-from xscan_numpy.fold.states import Fold
-from xscan_numpy.fold.tiles import Arguments, Pass, Variant
-from xscan_numpy.fold.tiling import cost
-from xscan_numpy.ir import Function
-from xscan_numpy.reduce import kernel as reduce
-from xscan_numpy.scan import kernel as scan
+from xscan_numpy.entry import Variant, compiled, source
+
+SCRATCH = -1
+"""The slot of the accessors that lie in scratch memory."""
 
 _LEAST_GRAIN, _MOST_GRAIN = 1 << 19, 1 << 24
 """The work that a thread claims at once, in elements times their cost.
@@ -26,28 +22,48 @@ threads seldom fault on the same one.
 _CLAIMS_PER_THREAD = 8
 
 
-class _Kernel(NamedTuple):
-    variant: Variant
+class Pass(Protocol):
+    """One kernel, run over all its tiles. `str` describes it to a person.
 
-    def write(self, f: Function) -> None:
-        words, start, stop, _ = f.parameters
-        arguments = Arguments(f, self.variant, words)
-        kernel = scan if self.variant.scans else reduce
-        with f.loop(start, stop) as task:
-            body = kernel.across if self.variant.across else kernel.along
-            body(Fold(f, self.variant, arguments.parameters), arguments.tile(task))
+    Its arguments are 64-bit words: each accessor's buffer, the parameters, and then the table.
+    """
+
+    @property
+    def variant(self) -> Variant:
+        """What is compiled."""
+
+    @property
+    def accessors(self) -> Sequence[Accessor]:
+        """What is read and written."""
+
+    @property
+    def tiles(self) -> int:
+        """The number of tasks."""
+
+    @property
+    def work(self) -> int:
+        """A tile's elements times their cost."""
+
+    def table(self) -> bytes:
+        """Return the part of the arguments that is the same for every call."""
+
+
+class Schedule(NamedTuple):
+    """The passes in order, and the scratch memory that they share."""
+
+    passes: tuple[Pass, ...]
+    scratch_bytes: int
 
 
 class _Step:
     """A pass, with all that its calls share."""
 
     def __init__(self, each: Pass) -> None:
-        self.kernel = compiled(_Kernel(each.variant))
+        self.kernel = compiled(each.variant)
         # A position has no buffer, and takes the last slot's word for nothing.
         self.slots = [-2 if accessor.slot is None else accessor.slot for accessor in each.accessors]
         self.pack = struct.Struct(f"{len(self.slots)}Q").pack
-        self.table, self.tiles = each.table(), each.tiles
-        work = prod(split.step for split in each.splits) * cost(each.variant.operator)
+        self.table, self.tiles, work = each.table(), each.tiles, each.work
         self.least, self.most = ceil_div(_LEAST_GRAIN, work), ceil_div(_MOST_GRAIN, work)
 
     def share(self, arguments: bytes) -> None:
@@ -56,7 +72,7 @@ class _Step:
 
 
 class FoldLaunch:
-    """The `Launch` of a scan or a reduction."""
+    """The `Launch` of a scan, a reduction or a map."""
 
     def __init__(self, schedule: Schedule, parameters: Sequence[int]) -> None:
         self._passes, self.scratch_bytes = schedule
@@ -65,12 +81,12 @@ class FoldLaunch:
     @property
     def source(self) -> str:
         """The LLVM IR of each pass."""
-        return "\n".join(source(_Kernel(each.variant)) for each in self._passes)
+        return "\n".join(source(each.variant) for each in self._passes)
 
     @property
     def schedule(self) -> str:
         """The passes, for a person to read."""
-        return "; then ".join(map(_describe, self._passes))
+        return "; then ".join(map(str, self._passes))
 
     def __call__(self, buffers: Sequence[Any], stream: Any, scratch: Any) -> None:
         """Run the passes in turn."""
@@ -88,12 +104,3 @@ class FoldLaunch:
     @lazy_property
     def _steps(self) -> list[_Step]:
         return [_Step(each) for each in self._passes]
-
-
-def _describe(each: Pass) -> str:
-    variant, (lines, axis, repeats) = each.variant, each.splits
-    return (
-        f"{'scan' if variant.scans else 'reduce'} {each.tiles:,} tiles of "
-        f"{lines.step:,} lines by {axis.step * repeats.step:,}, "
-        f"{variant.lanes} lanes {'across the lines' if variant.across else 'along the axis'}"
-    )
