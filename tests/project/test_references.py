@@ -1,5 +1,6 @@
 """The suite's own instruments: its references are right, and its checks can fail."""
 
+from fractions import Fraction
 from itertools import accumulate
 from types import SimpleNamespace
 
@@ -50,6 +51,22 @@ def test_one_wrong_value_is_noticed(function, fault):
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_a_narrow_accumulator_is_noticed(dtype):
     x = np.full(2**17, 0.1, dtype)
+    with pytest.raises(AssertionError):
+        checks.assert_right(TARGET, "cumulative_sum", x.cumsum(), x)
+
+
+@pytest.mark.parametrize(("first", "others"), [(0.1, 0.1), (1, 1e-16), (1 + 0.1j, 1e-16 + 0.1j)])
+def test_sums_are_judged_rightly_where_long_double_is_double(monkeypatch, first, others):
+    monkeypatch.setattr(checks, "WIDER", checks.WIDER | {"float64": "d", "complex128": "D"})
+    x = np.array([first] + [others] * 2**17)
+    assert checks.precise(x).dtype == x.dtype
+    real, imaginary = (
+        np.array([float(total) for total in accumulate(map(Fraction, part))])
+        for part in (x.real, x.imag)
+    )
+    exact = real + 1j * imaginary if x.dtype.kind == "c" else real
+    checks.assert_right(TARGET, "cumulative_sum", exact, x)
+    checks.assert_right(TARGET, "sum", exact[-1, ...], x)
     with pytest.raises(AssertionError):
         checks.assert_right(TARGET, "cumulative_sum", x.cumsum(), x)
 

@@ -16,6 +16,9 @@ _ROUNDING = {"float16": 2.0**-11, "bfloat16": 2.0**-8}
 _PORTABLE_SLACK = 16
 """`portable` promises only its namespace's accuracy."""
 
+WIDER = {"float64": "g", "complex64": "D", "complex128": "G"}
+"""The types of references, other than float64. On Windows and Apple's chips `g` is float64 too."""
+
 _UFUNCS: dict[str, np.ufunc] = {
     "sum": np.add,
     "prod": np.multiply,
@@ -73,8 +76,7 @@ def precise(x: Host) -> Host:
     """Return floats in a wider type, where the machine has one. Integers are exact as they are."""
     if x.dtype.kind in "biu":
         return x
-    wider = {"float64": "g", "complex64": "D", "complex128": "G"}
-    return x.astype(x.dtype if x.dtype.char in "gG" else wider.get(x.dtype.name, "d"), copy=False)
+    return x.astype(x.dtype if x.dtype.char in "gG" else WIDER.get(x.dtype.name, "d"), copy=False)
 
 
 def check(target: Target, function: str, x: Any, **options: Any) -> Host:
@@ -97,9 +99,12 @@ def assert_right(target: Target, function: str, actual: Host, x: Any, **options:
     walk: Callable[..., list[Host]] = reference.reduce if name == function else reference.scan
     x, initial = x.astype(dtype), options.pop("initial", None)
 
+    accumulate, identity = reference.accumulator(_UFUNCS[name]), _identity(name, dtype)
+    if name == "sum" and dtype.name in ("float64", "complex128"):
+        accumulate = reference.compensated_sum
+
     def fold(prepare: Callable[[Host], Host]) -> Host:
         carry = {} if initial is None else {"initial": [prepare(np.asarray(initial).astype(dtype))]}
-        accumulate, identity = reference.accumulator(_UFUNCS[name]), _identity(name, dtype)
         return walk(accumulate, [prepare(x)], [identity], **options, **carry)[0]
 
     expected = fold(precise)

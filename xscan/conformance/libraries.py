@@ -40,6 +40,8 @@ def has_room(like: Array, arrays: int, each: int) -> bool:
     if _library(like) == "pyopencl":
         device = like.queue.device
         return bool(each <= device.max_mem_alloc_size and arrays * each < device.global_mem_size)
+    if not hasattr(os, "sysconf"):
+        return False
     return arrays * each < 0.7 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 

@@ -21,6 +21,19 @@ def accumulator(ufunc: np.ufunc) -> Accumulator:
     return lambda x: [ufunc.accumulate(x, axis=0, dtype=x.dtype)]
 
 
+def compensated_sum(x: Host) -> list[Host]:
+    """Accumulate a sum to twice the precision of its type: many machines have no wider one.
+
+    Knuth's TwoSum finds what each addition lost, and the losses have a running sum of their own.
+    """
+    total = np.add.accumulate(x, axis=0)
+    before, after = total[:-1], total[1:]
+    added = after - before
+    lost = (before - (after - added)) + (x[1:] - added)
+    after += np.add.accumulate(np.where(np.isfinite(lost), lost, 0), axis=0)
+    return [total]
+
+
 def recurrence(a: Host, b: Host) -> list[Host]:
     """Accumulate `h = a * h + b`, in the type of `b`. `a` is passed through."""
     h = b.copy()
