@@ -58,6 +58,8 @@ def _info() -> int:
         try:
             backend = dispatch.load(name)
             lines = [f"device    {device}" for device in backend.devices()]
+            if not lines:
+                raise RuntimeError("it lists no device")
             versions = (f"{library} {number}" for library, number in backend.versions().items())
             lines += [f"arrays    {backend.library}", f"versions  {', '.join(versions)}"]
             status = "available"

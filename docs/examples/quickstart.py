@@ -65,3 +65,8 @@ for backend in xscan.available_backends():
         assert error < 1e-5
 
 print("\nA first call compiles, unless it finds its kernel on disk. Errors are relative, in L2.")
+for backend in ("cuda", "opencl"):
+    try:
+        xscan.asarray([0], backend=backend)
+    except Exception as reason:
+        print(f"Left out {backend}: {str(reason).splitlines()[0]}")

@@ -49,6 +49,13 @@ def test_info_explains_a_plugin_of_another_protocol(monkeypatch, capsys):
     assert "protocol 0" in sections(capsys.readouterr().out)["old"]
 
 
+def test_a_backend_with_no_device_is_missing_for_all(monkeypatch, capsys):
+    monkeypatch.setattr(type(dispatch.load("portable")), "devices", lambda self: [])
+    assert cli.main(["info"]) == 0
+    assert sections(capsys.readouterr().out)["portable"].startswith("portable: missing")
+    assert "portable" not in xscan.available_backends()
+
+
 def test_conformance_says_what_to_install():
     done = without(["pytest"], "conformance", "--backend", "numpy")
     assert done.returncode == 2

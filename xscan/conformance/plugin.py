@@ -1,6 +1,7 @@
-"""The pytest plugin: `--backend`, the `target` fixture, the markers and the closing table."""
+"""The pytest plugin: `--backend`, the `target` fixture, the markers and the closing report."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -34,10 +35,15 @@ def pytest_configure(config: pytest.Config) -> None:
     if asked := list(dict.fromkeys(config.getoption("backend"))):
         config.stash[_BACKENDS] = asked
     for name in asked:
-        try:
-            dispatch.load(name).devices()
-        except Exception as error:
-            raise pytest.UsageError(f"the backend {name!r} cannot run: {error}") from error
+        if reason := _why_missing(name):
+            raise pytest.UsageError(f"the backend {name!r} cannot run: {reason}")
+
+
+def _why_missing(backend: str) -> str | None:
+    try:
+        return None if dispatch.load(backend).devices() else "it lists no device"
+    except Exception as error:  # A driver or a plugin may raise anything.
+        return str(error) or repr(error)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -71,7 +77,7 @@ def target(request: pytest.FixtureRequest) -> Target:
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_terminal_summary(terminalreporter: Any) -> Any:
-    """End with the number of tests that each function passed on each backend."""
+    """End with the number of tests that each function passed, and with what did not run."""
     result = yield
     counts = Counter(
         (outcome, *entry.split())
@@ -84,7 +90,31 @@ def pytest_terminal_summary(terminalreporter: Any) -> Any:
         terminalreporter.section("conformance by function")
         for line in _table(counts):
             terminalreporter.line(line, red="FAILED" in line)
+    if omissions := _backends_left_out(terminalreporter.config) + _skips(terminalreporter.stats):
+        terminalreporter.section("not tested", yellow=True)
+        for line in omissions:
+            terminalreporter.line(line, yellow=True)
     return result
+
+
+def _backends_left_out(config: pytest.Config) -> list[str]:
+    asked = config.getoption("backend")
+    reasons = {
+        name: "no --backend names it" if asked else _why_missing(name)
+        for name in dispatch.names()
+        if name not in asked
+    }
+    return [f"the {name} backend: {why.splitlines()[0]}" for name, why in reasons.items() if why]
+
+
+def _skips(stats: dict[str, Any]) -> list[str]:
+    """Return a line for each reason to skip, with the files that it applied to."""
+    files: dict[str, dict[str, None]] = defaultdict(dict)
+    for report in stats.get("skipped", ()):
+        reason = report.longrepr[2].removeprefix("Skipped: ").partition(": ")[0]
+        name = Path(report.nodeid.partition("::")[0]).stem
+        files[reason][name if "::" in report.nodeid else f"all of {name}"] = None
+    return [f"{reason}: {', '.join(sorted(names))}" for reason, names in sorted(files.items())]
 
 
 def _table(counts: Counter[tuple[str, ...]]) -> list[str]:
