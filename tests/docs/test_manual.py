@@ -40,8 +40,12 @@ def test_it_builds_in_strict_mode(tmp_path):
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
 def test_its_code_runs(page, tmp_path, monkeypatch):
-    """A page's blocks share their names. One under `<!-- needs cuda -->` runs only with that."""
     monkeypatch.chdir(tmp_path)
+    run_blocks(page)
+
+
+def run_blocks(page):
+    """A page's blocks share their names. One under `<!-- needs cuda -->` runs only with that."""
     text, names = page.read_text(), {"__name__": "__main__"}
     for block in BLOCK.finditer(text):
         backend, code = block.groups()
@@ -53,10 +57,14 @@ def test_its_code_runs(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("example", sorted(EXAMPLES), ids=lambda path: path.stem)
 def test_an_example_passes_its_own_check(example, target, monkeypatch, capsys):
+    run_example(example, target.name, monkeypatch, capsys)
+
+
+def run_example(example, backend, monkeypatch, capsys):
     skip_without_its_libraries(example.read_text())
-    monkeypatch.setattr(sys, "argv", [str(example), target.name])
+    monkeypatch.setattr(sys, "argv", [str(example), backend])
     runpy.run_path(str(example), run_name="__main__")
-    assert capsys.readouterr().out.startswith(f"{target.name}: ")
+    assert capsys.readouterr().out.startswith(f"{backend}: ")
 
 
 def test_the_table_of_dtypes_is_true(target):
