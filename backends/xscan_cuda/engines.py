@@ -3,8 +3,8 @@
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-from xscan.contract import Geometry, Launch, Loop, ReduceGeometry, ScanGeometry
-from xscan_cuda import reduce, runtime, scan
+from xscan.contract import Geometry, Launch, ReduceGeometry, ScanGeometry
+from xscan_cuda import map, reduce, runtime, scan
 from xscan_cuda.layers import ssd
 
 
@@ -22,10 +22,8 @@ class CudaKernels:
         return reduce.plan(geometry, runtime.device(device))
 
     def map(self, geometry: Geometry, device: Hashable) -> Launch:
-        """Schedule an elementwise function, as scans of one element."""
-        once = Loop(1, (0,) * len(geometry.accessors))
-        lines = ScanGeometry(**vars(geometry), axis=once, exclusive=False, readable=1)
-        return self.scan(lines, device)
+        """Schedule an elementwise function."""
+        return map.plan(geometry, runtime.device(device))
 
     @property
     def layers(self) -> Mapping[str, Callable[[Any], Launch]]:

@@ -1,9 +1,10 @@
-"""A small call for each schedule of the CUDA scan and reduce engines."""
+"""A small call for each schedule of the CUDA scan, reduce and map engines."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tests.cuda.fold_problems import Products
 from xscan.conformance import checks, reference, samples
 from xscan.conformance.layouts import DENSE, LAYOUTS, Layout, Placed
 
@@ -54,6 +55,7 @@ class Case(NamedTuple):
 
 
 OFFSET, REVERSED, STRIDED = (LAYOUTS[name] for name in ("offset", "reversed", "strided"))
+MANY_AXES, ZIGZAG = (1,) * 23 + (2,) * 17, Layout(steps=(1, -1))
 SEEDED = ("initial", "segment_ids", "exclusive")
 
 CASES = {
@@ -86,4 +88,21 @@ CASES = {
     "reduced short columns": Case("max", (3, 30_000), 0, "4 steps x 4096", "float16"),
     "two reduced axes": Case("argmin", (300, 400), None, "; then", layout=STRIDED),
     "reduced in order": Case("associative_reduce", (40, 7, 300), (0, 2), "; then"),
+    "matrices": Products("scan", 3, (70_002,), (0,), "2048 steps x 1, joined"),
+    "matrices in reverse": Products("scan", 2, (70_000,), (0,), "joined", reverse=True),
+    "columns of matrices": Products("scan", 3, (3000, 24), (0,), "x 8, joined", "uint16"),
+    "reduced matrices": Products("reduce", 4, (2, 40_000), (1,), "; then"),
+    "shifted rows": Products("emit", 1, (3, 24_577), (1,), "joined", reverse=True, shift=1),
+    "shifted columns": Products("emit", 2, (2000, 36), (0,), "joined", shift=-1),
+    "a heavy scan": Products("scan", 6, (3, 1001), (1,), "serial", layout=OFFSET),
+    "a heavy gradient": Products("emit", 6, (700, 5), (0,), "serial", "uint64", shift=1),
+    "one heavy run": Products("emit", 6, (5, 7), (0,), "7 serial", reverse=True, shift=-1),
+    "a heavy reduction": Products("reduce", 6, (37, 3, 11), (0, 2), "serial"),
+    "40 axes, scanned": Products("emit", 1, MANY_AXES, (39,), "serial", layout=ZIGZAG),
+    "40 axes, reduced": Products("reduce", 1, MANY_AXES, tuple(range(0, 40, 2)), "serial"),
+    "40 axes, mapped": Products("map", 1, MANY_AXES, tuple(range(0, 40, 2)), "blocks"),
+    "a small map": Products("map", 2, (30, 7), (0,), "1 x 1 elements", layout=STRIDED),
+    "a ragged map": Products("map", 1, (70_001,), (0,), "2 x 8 elements", "uint16"),
+    "a map of odd rows": Products("map", 1, (700, 101), (0,), "4 x 1 elements"),
+    "a map of matrices": Products("map", 3, (700, 100), (1,), "1 x 4 elements"),
 }

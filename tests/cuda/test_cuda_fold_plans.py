@@ -1,4 +1,4 @@
-"""The schedules of CUDA scans and reductions, and that each compiles. Needs NVRTC, but no GPU."""
+"""The schedules of CUDA scans, reductions and maps, and that each compiles. Needs no GPU."""
 
 import itertools
 import re
@@ -68,6 +68,7 @@ class Describer(Target):
     """Puts arrays nowhere, but lays them out as a device would."""
 
     def __init__(self):
+        self.adapter = dispatch.adapters[StandIn]
         super().__init__(dispatch.load("numpy"), lambda function: None)
         self.host = Target(self.backend, self.note)
 
@@ -102,12 +103,13 @@ def test_each_schedule_compiles_and_fits(planner, name, chip):
     pytest.importorskip("cuda.bindings.nvrtc")
     planner.device = DEVICES[chip]
     CASES[name].explain(Describer())
-    kernel = planner.kernels[0]
-    options = (*kernel.options, "--ptxas-options=-v")
-    module, log = compiler.compile_source(kernel.source, chip, options)
-    assert kernel.name.encode() in module
-    static = sum(map(int, re.findall(r"(\d+) bytes smem", log)))
-    assert static + kernel.shared_bytes <= planner.device.shared_bytes
+    is_serial = "serial" in CASES[name].schedule
+    for kernel in planner.kernels if is_serial and chip == "sm_75" else planner.kernels[:1]:
+        options = (*kernel.options, "--ptxas-options=-v")
+        module, log = compiler.compile_source(kernel.source, chip, options)
+        assert kernel.name.encode() in module
+        static = sum(map(int, re.findall(r"(\d+) bytes smem", log)))
+        assert static + kernel.shared_bytes <= planner.device.shared_bytes
 
 
 @pytest.mark.parametrize("function", [xscan.cumulative_sum, xscan.cumulative_prod, xscan.argmax])

@@ -2,8 +2,11 @@
 // items, and turns a masked access into a branch that recomputes its address.
 #pragma once
 
+constexpr int common_divisor(int a, int b) { return b ? common_divisor(b, a % b) : a; }
+constexpr int power_below(int size) { return size < 2 ? 1 : 2 * power_below(size / 2); }
+
 template <typename T, int COUNT>
-struct alignas(sizeof(T) * COUNT < 16 ? sizeof(T) * COUNT : 16) Pack {
+struct alignas(common_divisor(sizeof(T) * COUNT, 16)) Pack {
   T items[COUNT];
 
   DEVICE Pack reversed() const {

@@ -2,24 +2,6 @@
 #pragma once
 #include "fold/staging.cuh"
 
-// A state or nothing. An operator need not have an identity to stand for nothing.
-struct Prefix {
-  State state;
-  bool exists;
-
-  DEVICE State then(const State& later, const Parameters& parameters) const {
-    return exists ? combine(state, later, parameters) : later;
-  }
-
-  DEVICE void append(const State& later, const Parameters& parameters) {
-    *this = {then(later, parameters), true};
-  }
-
-  DEVICE void prepend(const State& earlier, const Parameters& parameters) {
-    *this = {exists ? combine(earlier, state, parameters) : earlier, true};
-  }
-};
-
 constexpr int STATE_WORDS = (sizeof(State) + 3) / 4;
 
 DEVICE State shuffle_up(const State& state, int distance) {

@@ -1,70 +1,91 @@
-"""Lays a tile out in shared memory, and chooses how wide each accessor's accesses are."""
+"""Lays a tile out in shared memory, and chooses how wide each operand's accesses are."""
 
-from math import gcd
 from typing import NamedTuple
 
 from xscan.contract.rounding import round_up
-from xscan.operators.dtypes import ITEMSIZE
+from xscan_cuda.fold.operands import Operand
 from xscan_cuda.fold.tiling import Lines, Tiling
 
 
 class Staging(NamedTuple):
-    """How one accessor passes through shared memory: see `staging.cuh`."""
+    """How one operand passes through shared memory: see `staging.cuh`."""
 
     offset: int = -1
     """Of its part, in bytes. Negative for a position, which has none."""
     lanes: int = 1
+    steps: int = 1
+    shift: int = 0
     padding: int = 0
-    """Elements after each run."""
-    stride: int = 0
-    """Along the tile's fastest side, if that is 1 or -1."""
+    """Numbers after each run."""
+    direction: int = 0
+    """1 or -1 if its elements touch along the tile's fastest side."""
     width: int = 1
-    """Elements in one access."""
+    """Numbers in one access."""
 
 
 def stage(lines: Lines, tiling: Tiling) -> tuple[list[Staging], int]:
     """Return the staging of each input and output, and the bytes of shared memory they take."""
+    inputs, outputs, _ = lines.operands
     stagings: list[Staging] = []
-    spare: list[tuple[int, Staging]] = []
+    spare: list[tuple[int, int]] = []
     end = 0
-    for number in (*lines.inputs, *lines.outputs):
-        accessor, is_input = lines.accessors[number], number in lines.inputs
-        if accessor.slot is None:
+    for number, operand in enumerate(inputs + outputs):
+        if operand.slot is None:
             stagings.append(Staging())
             continue
-        size = ITEMSIZE[accessor.dtype]
-        lanes = tiling.lanes if tiling.inner.loop.strides[number] or not is_input else 1
-        slots = tiling.slots // tiling.lanes * lanes
-        if lines.reduces and not is_input:
+        is_input = number < len(inputs)
+        lanes = tiling.lanes if operand.stride(tiling.inner.loop) or not is_input else 1
+        slots, padding = tiling.slots // tiling.lanes * lanes, 0
+        per_line = lines.is_constant(operand) if is_input else lines.reduces
+        if per_line:
             staging, slots = Staging(end, lanes), slots // tiling.steps.size
         else:
-            crowded = lanes * size < 128 and tiling.items * lanes * size >= 64
-            padding = max(16 // size, lanes) if crowded else 0
-            staging = Staging(end, lanes, padding, *_access(lines, tiling, number, lanes))
-            slots += slots // (tiling.items * lanes) * padding
-        twin = next((each for each in spare if each[0] == size), None)
+            padding = _padding(operand.size, lanes, tiling.items)
+            access = _access(lines, tiling, operand, lanes, is_input)
+            steps, numbers = tiling.steps.size, padding // operand.itemsize
+            staging = Staging(end, lanes, steps, operand.shift, numbers, *access)
+        twin = next((each for each in spare if each[0] == operand.size), None)
         if twin and not is_input:
             spare.remove(twin)
-            staging = staging._replace(offset=twin[1].offset)
+            staging = staging._replace(offset=twin[1])
         else:
-            end += round_up(slots * size, 16)
-        if is_input and not lines.reduces and lanes == tiling.lanes:
-            spare.append((size, staging))
+            end += round_up(slots * operand.size + slots // (tiling.items * lanes) * padding, 16)
+        if is_input and not lines.reduces and lanes == tiling.lanes and not per_line:
+            spare.append((operand.size, staging.offset))
         stagings.append(staging)
     return stagings, end
 
 
-def _access(lines: Lines, tiling: Tiling, number: int, lanes: int) -> tuple[int, int]:
-    """Return an accessor's `Staging.stride` and `Staging.width`."""
-    fastest = tiling.inner if lanes > 1 else tiling.steps
-    accessor, stride = lines.accessors[number], fastest.loop.strides[number]
-    if tiling.general or abs(stride) != 1:
+def start(lines: Lines, operand: Operand) -> int:
+    """Return the offset of what is read at the first position."""
+    return operand.offset + operand.shift * operand.stride(lines.axis)
+
+
+def _padding(size: int, lanes: int, items: int) -> int:
+    """Return the bytes after each run that spread a warp's runs over the banks."""
+    row, run = lanes * size, items * lanes * size
+    if run < 64 or run % 32:
+        return 0
+    return 16 if lanes == 1 else max(16, row) if row < 128 else 0
+
+
+def _access(
+    lines: Lines, tiling: Tiling, operand: Operand, lanes: int, is_input: bool
+) -> tuple[int, int]:
+    """Return an operand's `Staging.direction` and `Staging.width`."""
+    if tiling.general:
         return 0, 1
-    size = ITEMSIZE[accessor.dtype]
-    others = [side.loop for side in tiling[:3] if side is not fastest]
-    multiples = [accessor.alignment // size, accessor.offset + (stride < 0), 16 // size]
-    multiples += [loop.strides[number] for loop in (*others, *tiling.rest)]
-    if fastest.tiles == 1:  # Otherwise only the last tile has to fall back on single elements.
-        is_read = fastest is tiling.steps and number in lines.inputs
-        multiples.append(lines.readable if is_read else fastest.loop.size)
-    return stride, gcd(fastest.size, *multiples)
+    fastest, numbers = tiling.inner if lanes > 1 else tiling.steps, operand.numbers
+    stride = operand.stride(fastest.loop)
+    direction = stride // numbers if abs(stride) == numbers else 0
+    others = [side.loop for side in tiling[:3] if side is not fastest] + [*tiling.rest]
+    multiples = [operand.stride(loop) for loop in others]
+    along = fastest is tiling.steps
+    in_order = direction == 1 or (direction, numbers) == (-1, 1)
+    if not in_order or (along and operand.shift):
+        return direction, operand.width(start(lines, operand), numbers, stride, *multiples)
+    # An access may span several elements. Only the last tile falls back on single ones.
+    multiples.append(numbers * fastest.size)
+    if fastest.tiles == 1:
+        multiples.append(numbers * (lines.readable if along and is_input else fastest.loop.size))
+    return direction, operand.width(start(lines, operand) + (direction < 0), *multiples)

@@ -3,8 +3,6 @@
 // A tile is OUTER x STEPS x INNER. STEPS runs along the scanned axis, INNER across the lines that
 // lie side by side in memory, and OUTER across further lines. Long rows are 1 x 8192 x 1, short
 // ones 256 x 32 x 1, columns 1 x 256 x 32. The sizes are powers of two; the edges are masked.
-//
-// launch.py defines the operator and the `Policy`. SPLIT says that a line is longer than a tile.
 #pragma once
 
 constexpr int OUTER = Policy::OUTER, STEPS = Policy::STEPS, INNER = Policy::INNER;
@@ -43,16 +41,16 @@ DEVICE int own_lane() { return threadIdx.x % LANES; }
 DEVICE int own_run() { return threadIdx.x / LANES; }
 DEVICE Coord own_coord() { return coord_of(own_run() * ITEMS * LANES + own_lane()); }
 
-// In elements. RANK counts the batch loops that the tile does not span.
+// In numbers. RANK counts the batch loops that the tile does not span.
 struct Strides {
   i64 start, outer, step, inner, rest[RANK + 1];
 };
 
 struct Arguments {
-  u8* buffers[Policy::ACCESSORS];  // the inputs, the outputs, the seeds
+  u8* buffers[OPERANDS];  // the inputs, the outputs, the seeds
   u8* scratch;
   Parameters parameters;
-  Strides strides[Policy::ACCESSORS];
+  Strides strides[OPERANDS];
   i64 outer, steps, readable, inner;
   u32 inner_tiles, step_tiles, outer_tiles, rest[RANK + 1];
 };
@@ -77,9 +75,9 @@ struct Tile {
             clip(args.inner, across, INNER)};
   }
 
-  // The tile's offset in an accessor that moves `steps` along the axis from one tile to the next.
-  DEVICE i64 origin(int accessor, int steps) const {
-    const Strides& strides = args.strides[accessor];
+  // The tile's offset in an operand that moves `steps` along the axis from one tile to the next.
+  DEVICE i64 origin(int operand, int steps) const {
+    const Strides& strides = args.strides[operand];
     i64 offset = strides.start + i64(over) * OUTER * strides.outer +
                  i64(along) * steps * strides.step + i64(across) * INNER * strides.inner;
 #pragma unroll
@@ -87,8 +85,8 @@ struct Tile {
     return offset;
   }
 
-  DEVICE i64 offset(int accessor, Coord coord) const {
-    const Strides& strides = args.strides[accessor];
+  DEVICE i64 offset(int operand, Coord coord) const {
+    const Strides& strides = args.strides[operand];
     return coord.outer * strides.outer + coord.step * strides.step + coord.inner * strides.inner;
   }
 

@@ -2,30 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
 from xscan.contract import Accessor, Loop
-from xscan.contract.rounding import ceil_div, power_above, power_below, round_up
+from xscan.contract.rounding import ceil_div, power_above, power_below
 from xscan.operators import Operator
-from xscan.operators.dtypes import ITEMSIZE
+from xscan_cuda.fold import cost
+from xscan_cuda.fold.operands import Operand, Operands, join
 
 THREADS = 256
 TILE_BYTES = 36 * 1024
 """Of shared memory for a tile, before padding: six blocks then fit a multiprocessor of an H100."""
 MOST_ITEMS = 64
-MOST_UNROLLED = 2560
-"""Operations in a thread's unrolled walk, which bounds the compile time."""
 COLUMN_BYTES, UNALIGNED_COLUMN_BYTES = 128, 512
 """The width of a tile of long columns. An edge inside a cache line costs that line twice."""
 SCRATCH_RATIO = 64
 """What a tile hands on should be no more than this part of what it reads."""
+BROADCAST_SIDE = 16
+"""An input that is broadcast along a side this long takes next to no room."""
 SMALL = 1 << 16
 """Up to this many elements the launch is all the cost, so a few general kernels serve."""
 SMALL_SLOTS, SMALL_STEPS = 4096, 32
-
-_SLOW = {"decay", "exp", "expm1", "log", "log1p", "logaddexp", "pow", "floor_divide", "remainder"}
-"""Operations that take dozens of instructions."""
 
 
 @dataclass(frozen=True)
@@ -41,29 +40,19 @@ class Lines:
     """If so, the outputs' stride along the axis is from one tile to the next."""
     exclusive: bool = False
 
-    @property
-    def inputs(self) -> range:
-        """The numbers of the input accessors."""
-        return range(len(self.operator.inputs))
+    @cached_property
+    def operands(self) -> Operands:
+        """The accessors, joined."""
+        return join(self.operator, self.accessors, (self.axis, *self.batch))
 
-    @property
-    def outputs(self) -> range:
-        """The numbers of the output accessors."""
-        return range(self.inputs.stop, self.inputs.stop + len(self.operator.outputs))
-
-    @property
-    def slow_operations(self) -> int:
-        """How many of the operations in `combine` are long sequences of instructions."""
-        return sum(node.op in _SLOW for node in self.operator.combine.nodes)
-
-    @property
+    @cached_property
     def state_words(self) -> int:
-        """The size of the C struct `State`, in 32-bit words."""
-        size = widest = 0
-        for dtype in self.operator.state:
-            alignment = min(ITEMSIZE[dtype], 8)
-            size, widest = round_up(size, alignment) + ITEMSIZE[dtype], max(widest, alignment)
-        return ceil_div(round_up(size, widest), 4)
+        """The size of the state, in 32-bit words."""
+        return cost.state_words(self.operator)
+
+    def is_constant(self, operand: Operand) -> bool:
+        """Return whether an input is the same all along lines that are long enough to care."""
+        return not operand.stride(self.axis) and self.axis.size >= BROADCAST_SIDE
 
     @property
     def handed_on(self) -> int:
@@ -130,7 +119,8 @@ def choose_tiling(lines: Lines, shared_bytes: int = 0) -> Tiling:
     tiling = _fit(lines, TILE_BYTES)
     split = tiling.steps.tiles > 1
     pays = split or tiling.items < 32 if lines.state_words > 1 else split and tiling.lanes > 1
-    if pays and not lines.slow_operations and shared_bytes >= 6 * TILE_BYTES:
+    slow = cost.slow_operations(lines.operator.combine)
+    if pays and not slow and shared_bytes >= 6 * TILE_BYTES:
         return _fit(lines, 2 * TILE_BYTES)
     return tiling
 
@@ -143,9 +133,12 @@ def _fit(lines: Lines, tile_bytes: int) -> Tiling:
     general = lines.axis.size * prod(loop.size for loop in batch) <= SMALL
     across = not general and batch and _distance(batch[0], leader) < _distance(lines.axis, leader)
     inner = batch.pop(0) if across else once
-    # An input that is broadcast across many lanes takes next to no room.
-    room = [n for n in lines.inputs if inner.strides[n] or inner.size < 16]
-    read = [ITEMSIZE[lines.accessors[n].dtype] for n in room if lines.accessors[n].slot is not None]
+    read = [
+        each.size
+        for each in lines.operands.inputs
+        if each.slot is not None and not lines.is_constant(each)
+        if each.stride(inner) or inner.size < BROADCAST_SIDE
+    ]
     slots = _slots(lines, read, tile_bytes)
     if general:
         slots = min(slots, SMALL_SLOTS)
@@ -161,47 +154,46 @@ def _fit(lines: Lines, tile_bytes: int) -> Tiling:
     return Tiling(Side(height, outer), Side(steps, lines.axis), Side(width, inner), rest, general)
 
 
-def _column_width(lines: Lines, leader: int, slots: int, bytes_read: int) -> int:
+def _column_width(lines: Lines, leader: Operand, slots: int, bytes_read: int) -> int:
     """Return how many long columns a tile should span."""
-    accessor = lines.accessors[leader]
-    size = max(ITEMSIZE[accessor.dtype], 2)
-    width = COLUMN_BYTES // size
-    if lines.axis.strides[leader] % width or accessor.alignment < 16:
+    size = max(power_below(leader.size), 2)
+    width = max(COLUMN_BYTES // size, 1)
+    if leader.stride(lines.axis) % (width * leader.numbers) or leader.alignment < 16:
         shortest = power_above(SCRATCH_RATIO * lines.handed_on // max(bytes_read, 1))
         width = max(width, min(UNALIGNED_COLUMN_BYTES // size, slots // shortest))
     return min(width, slots // 64)
 
 
-def _distance(loop: Loop, accessor: int) -> float:
+def _distance(loop: Loop, operand: Operand) -> float:
     """Return how far apart a loop's elements lie. One that stays put is no use for coalescing."""
-    return abs(loop.strides[accessor]) if loop.strides[accessor] and loop.size > 1 else float("inf")
+    return abs(operand.stride(loop)) if operand.stride(loop) and loop.size > 1 else float("inf")
 
 
-def _leader(lines: Lines) -> int:
-    """Return the accessor whose layout the tile follows: the one that moves the most bytes."""
+def _leader(lines: Lines) -> Operand:
+    """Return the operand whose layout the tile follows: the one that moves the most bytes."""
 
-    def traffic(number: int) -> int:
-        accessor = lines.accessors[number]
-        moving = (loop.size for loop in (lines.axis, *lines.batch) if loop.strides[number])
-        return 0 if accessor.slot is None else ITEMSIZE[accessor.dtype] * prod(moving)
+    def traffic(operand: Operand) -> int:
+        moving = (loop.size for loop in (lines.axis, *lines.batch) if operand.stride(loop))
+        return 0 if operand.slot is None else operand.size * prod(moving)
 
     # Scattered writes cost more than scattered reads, so an output wins a tie.
-    return max(lines.inputs if lines.reduces else (*lines.outputs, *lines.inputs), key=traffic)
+    inputs, outputs, _ = lines.operands
+    return max(inputs if lines.reduces else outputs + inputs, key=traffic)
 
 
 def _slots(lines: Lines, read: Sequence[int], tile_bytes: int) -> int:
     """Return the size of the largest tile that shared memory and the compiler's patience allow."""
     operator = lines.operator
-    written = [ITEMSIZE[dtype] for dtype in operator.outputs]
+    written = [each.size for each in lines.operands.outputs]
     if lines.reduces:
         bytes_each = sum(read) + sum(written) // lines.axis.size
     else:
         bytes_each = _shared_by(read, written)
-    cost = sum(len(graph.nodes) for graph in (operator.lift, operator.combine, operator.finish))
-    items = max(min(MOST_ITEMS, MOST_UNROLLED // cost), 1)
+    graphs = operator.lift, operator.combine, operator.emit or operator.finish
+    items = max(min(MOST_ITEMS, cost.MOST_UNROLLED // sum(len(each.nodes) for each in graphs)), 1)
     return power_below(max(min(tile_bytes // max(bytes_each, 1), THREADS * items), 64))
 
 
 def _shared_by(inputs: Sequence[int], outputs: Sequence[int]) -> int:
-    """Add up item sizes, where an output may take the place of an input of its size."""
+    """Add up elements' sizes, where an output may take the place of an input of its size."""
     return sum(size * max(inputs.count(size), outputs.count(size)) for size in {*inputs, *outputs})

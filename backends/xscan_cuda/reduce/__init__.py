@@ -6,14 +6,29 @@ from xscan.contract import Accessor, Loop, ReduceGeometry
 from xscan.contract.geometry import merged
 from xscan.contract.rounding import round_up
 from xscan.operators.dtypes import ITEMSIZE
-from xscan_cuda.fold.launch import SCRATCH, Fold, Pass
+from xscan_cuda import serial
+from xscan_cuda.fold.launch import SCRATCH, Fold
+from xscan_cuda.fold.tiled import Tiled
 from xscan_cuda.fold.tiling import Lines, Tiling, choose_tiling
 from xscan_cuda.runtime import Device
 
+_MOST_PASSES = 6
+"""Each is a kernel to compile, where serial runs take any number of axes at once."""
+
 
 def plan(geometry: ReduceGeometry, device: Device) -> Fold:
-    """Schedule a reduction. Scratch memory holds the states between its passes."""
-    passes: list[Pass] = []
+    """Schedule a reduction."""
+    planned, scratch_bytes = _split(geometry)
+    passes = [Tiled(lines, tiling, device) for lines, tiling in planned]
+    if len(passes) > _MOST_PASSES or not all(each.fits for each in passes):
+        return serial.reduce(geometry, device)
+    launches = [each.launch("reduce/reduce.cu") for each in passes]
+    return Fold(launches, "; then ".join(map(str, passes)), geometry.parameters, scratch_bytes)
+
+
+def _split(geometry: ReduceGeometry) -> tuple[list[tuple[Lines, Tiling]], int]:
+    """Return the passes, and the bytes of scratch memory that hold the states between them."""
+    passes: list[tuple[Lines, Tiling]] = []
     used = 0
     while True:
         axes, operator = list(geometry.axes), geometry.operator
@@ -22,9 +37,9 @@ def plan(geometry: ReduceGeometry, device: Device) -> Fold:
         axis = axes.pop(sizes.index(max(sizes)) if operator.commutes else -1)
         lines = Lines(operator, geometry.accessors, axis, geometry.batch, axis.size, reduces=True)
         if not axes and (tiling := choose_tiling(lines)).steps.tiles == 1:
-            return Fold([*passes, Pass(lines, tiling, device)], geometry.parameters, used)
+            return [*passes, (lines, tiling)], used
         lines, tiling, geometry, used = _early_pass(geometry, axis, axes, used)
-        passes.append(Pass(lines, tiling, device))
+        passes.append((lines, tiling))
 
 
 def _early_pass(

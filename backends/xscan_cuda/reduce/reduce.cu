@@ -5,9 +5,9 @@
 #include "fold/runs.cuh"
 
 DEVICE void write_result(int item, const Outputs& outputs) {
-  const u32 slot = (own_run() * ITEMS + item) / STEPS * LANES + own_lane();
-#define WRITE(n, T) *OutputTile<T, n, 1>::at(slot) = outputs.m##n;
-  EACH_OUTPUT(WRITE)
+#define WRITE(n, member, T, NUMBERS) \
+  *SharedTile<n, T, NUMBERS>::own_item(item) = gather<NUMBERS>(outputs.member);
+  EACH_OUTPUT_OPERAND(WRITE)
 #undef WRITE
 }
 
@@ -15,7 +15,7 @@ DEVICE void write_result(int item, const Outputs& outputs) {
 DEVICE State fold_run(const Tile& tile, int count) {
   const Parameters& parameters = tile.args.parameters;
   State total;
-  const auto visit = [&](int item, const State& own) {
+  const auto visit = [&](int item, const Inputs&, const State& own) {
     if (item % SPAN == 0) total = own;
     else if (item % SPAN < count) total = combine(total, own, parameters);
     if (RUNS == 1 && item % SPAN == SPAN - 1) write_result(item, finish(total, parameters));
@@ -39,5 +39,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, Policy::MIN_BLOCKS) reduce
     if (0 < left && left <= SPAN)
       write_result(0, finish(prefix.then(total, parameters), parameters));
   }
-  store_outputs<1>(tile, {extent.outer, 1, extent.inner});
+  store_outputs(tile, extent);
 }

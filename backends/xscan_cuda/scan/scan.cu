@@ -7,7 +7,7 @@
 
 DEVICE State total_of_run(const Tile& tile) {
   State total;
-  const auto visit = [&](int item, const State& own) {
+  const auto visit = [&](int item, const Inputs&, const State& own) {
     total = item ? combine(total, own, tile.args.parameters) : own;
   };
   walk_run(tile, visit, [](int) {});
@@ -35,11 +35,11 @@ DEVICE Prefix seeded(const Tile& tile, int item, Prefix prefix) {
   line.step = 0;
   Seeds seeds = {};
   if (line < tile.extent(tile.args.steps)) {
-    constexpr int FIRST = Policy::FIRST_SEED;
-#define READ(n, T)                                                       \
-  seeds.m##n = reinterpret_cast<const T*>(tile.args.buffers[FIRST + n])[ \
-      tile.origin(FIRST + n, 0) + tile.offset(FIRST + n, line)];
-    EACH_SEED(READ)
+#define READ(n, member, T, NUMBERS)                                              \
+  _Pragma("unroll") for (int number = 0; number < NUMBERS; ++number)             \
+    (&seeds.member)[number] = reinterpret_cast<const T*>(tile.args.buffers[n])[  \
+        tile.origin(n, 0) + tile.offset(n, line) + number];
+    EACH_SEED_OPERAND(READ)
 #undef READ
   }
   prefix.prepend(seed(seeds, tile.args.parameters), tile.args.parameters);
@@ -47,39 +47,29 @@ DEVICE Prefix seeded(const Tile& tile, int item, Prefix prefix) {
   return prefix;
 }
 
-DEVICE Outputs exclusive_output(const Prefix& earlier, const State& own, const Parameters& p) {
-#if HAS_EMPTY
-  if (!earlier.exists) return empty(p);
-#endif
-#if HAS_BEFORE
-  return before(earlier.state, own, p);
-#else
-  return finish(earlier.state, p);
-#endif
-}
-
 DEVICE void write_group(int first, const Outputs (&group)[GROUP]) {
-#define WRITE(n, T)                                          \
-  Pack<T, GROUP> pack##n;                                    \
-  _Pragma("unroll") for (int item = 0; item < GROUP; ++item) \
-    pack##n.items[item] = group[item].m##n;                  \
-  OutputTile<T, n>::write(first, pack##n);
-  EACH_OUTPUT(WRITE)
+#define WRITE(n, member, T, NUMBERS)                           \
+  Pack<Pack<T, NUMBERS>, GROUP> pack##n;                       \
+  _Pragma("unroll") for (int item = 0; item < GROUP; ++item)   \
+    pack##n.items[item] = gather<NUMBERS>(group[item].member); \
+  SharedTile<n, T, NUMBERS>::write(first, pack##n);
+  EACH_OUTPUT_OPERAND(WRITE)
 #undef WRITE
 }
 
-// The prefix joins each local result rather than starting the fold, where a large one would
-// swallow small elements one by one.
+// Unless CHAINED, the prefix joins each local result rather than starting the fold, where a large
+// one would swallow small elements one by one.
 DEVICE void scan_run(const Tile& tile, const Prefix& before) {
   const Parameters& parameters = tile.args.parameters;
   Prefix prefix, earlier;
   State local;
   Outputs group[GROUP];
-  const auto visit = [&](int item, const State& own) {
+  const auto visit = [&](int item, const Inputs& inputs, const State& own) {
     if (item % SPAN == 0) earlier = prefix = seeded(tile, item, before);
     local = item % SPAN ? combine(local, own, parameters) : own;
-    const State so_far = prefix.then(local, parameters);
-    group[item % GROUP] = Policy::EXCLUSIVE ? exclusive_output(earlier, own, parameters)
+    const State so_far =
+        Policy::CHAINED ? earlier.then(own, parameters) : prefix.then(local, parameters);
+    group[item % GROUP] = Policy::EXCLUSIVE ? exclusive_output(earlier, inputs, parameters)
                                             : finish(so_far, parameters);
     earlier = {so_far, true};
   };
@@ -94,5 +84,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, Policy::MIN_BLOCKS) scan(A
   const bool inside = own_coord() < extent;
   const Prefix before = before_run(tile, inside);
   if (inside) scan_run(tile, before);
-  store_outputs<STEPS>(tile, extent);
+  store_outputs(tile, extent);
 }

@@ -1,0 +1,131 @@
+"""The launch of a kernel whose blocks each own a tile."""
+
+import struct
+from math import prod
+from typing import NamedTuple
+
+from xscan_cuda.fold import cost
+from xscan_cuda.fold.launch import Pass, Program
+from xscan_cuda.fold.staging import stage, start
+from xscan_cuda.fold.tiling import Lines, Tiling
+from xscan_cuda.runtime import Device
+
+MOST_STATE_WORDS, MOST_INSTRUCTIONS = 32, 256
+"""`combine` is copied into a few dozen places, and several states are alive at once."""
+MOST_OPERANDS = 64
+LEAST_FILL, FEW_TILES = 1 / 16, 1024
+"""Many short loops that do not merge leave a tile nearly empty, which only a few tiles may be."""
+_REGISTERS, _STATIC_SHARED_BYTES = 65536, 48 * 1024
+_PREFETCHED_PART = 8
+"""Of the L2 cache. Much more, and data is evicted before its block starts."""
+
+
+class Policy(NamedTuple):
+    """The constants of `scan.cu` and `reduce.cu`. `tiling.cuh` explains the tile's sides."""
+
+    outer: int
+    steps: int
+    inner: int
+    rank: int
+    """The batch loops that a tile does not span."""
+    threads: int
+    min_blocks: int
+    """How many blocks should share a multiprocessor, which caps their registers."""
+    group: int
+    """The items of a run that are read or written at once."""
+    split: bool
+    """Whether a line is longer than a tile."""
+    radix_bits: int
+    lookahead: int
+    """How many tiles further on a block prefetches."""
+    exclusive: bool
+    chained: bool
+    """Whether a run is folded onto its prefix, for one `combine` an element less."""
+
+
+class Tiled:
+    """One pass over tiles."""
+
+    def __init__(self, lines: Lines, tiling: Tiling, device: Device) -> None:
+        self.lines, self.tiling, self.device = lines, tiling, device
+        self.stagings, self.shared_bytes = stage(lines, tiling)
+        self.split = tiling.steps.tiles > 1
+
+    def __str__(self) -> str:
+        outer, steps, inner = self.tiling[:3]
+        return f"{self.tiling.blocks:,} tiles of {outer.size} x {steps.size} steps x {inner.size}"
+
+    @property
+    def fits(self) -> bool:
+        """Whether tiles suit the operator and the loops, and the device has room for them."""
+        lines, tiling = self.lines, self.tiling
+        # The totals of `earlier_runs`, and of the levels in `earlier_tiles`.
+        totals = tiling.threads * min(tiling.lanes, 32) // 32 * (tiling.steps.size > tiling.items)
+        totals += (30 // self._radix_bits + 1) * tiling.lanes * (self.split and not lines.reduces)
+        static = 4 * lines.state_words * totals + 64
+        elements = prod(loop.size for loop in (lines.axis, *lines.batch))
+        return (
+            lines.state_words <= MOST_STATE_WORDS
+            and cost.instructions(lines.operator.combine) <= MOST_INSTRUCTIONS
+            and len(lines.operands.all) <= MOST_OPERANDS
+            and (tiling.blocks - FEW_TILES) * tiling.slots * LEAST_FILL <= elements
+            and static <= min(_STATIC_SHARED_BYTES, self.device.shared_bytes - self.shared_bytes)
+        )
+
+    def launch(self, file: str, zeroed: int = 0) -> Pass:
+        """Return the launch of the kernel in a file."""
+        lines, shape = self.lines, self._shape()
+        program = Program(lines.operator, lines.operands, self.stagings, self.device)
+        kernel = program.kernel(file, self._policy(), len(shape), self.shared_bytes)
+        return Pass(kernel, lines.operands, self.tiling.blocks, shape, zeroed)
+
+    def _shape(self) -> bytes:
+        """Return the `Arguments` from `strides` on. Each `rest` has a spare member at its end."""
+        lines, (outer, steps, inner, rest, _) = self.lines, self.tiling
+        loops = (outer.loop, lines.axis, inner.loop, *rest)
+        wide: list[int] = []
+        for operand in lines.operands.all:
+            wide += start(lines, operand), *map(operand.stride, loops), 0
+        wide += outer.loop.size, lines.axis.size, lines.readable, inner.loop.size
+        counts = inner.tiles, steps.tiles, outer.tiles, *(loop.size for loop in rest), 0
+        return struct.pack(f"{len(wide)}q{len(counts)}I0q", *wide, *counts)
+
+    def _policy(self) -> Policy:
+        lines, tiling, device = self.lines, self.tiling, self.device
+        inputs, outputs, _ = lines.operands
+        by_registers = _REGISTERS // (self._registers() * tiling.threads)
+        by_memory = device.shared_bytes // (self.shared_bytes + 1024)
+        prefetched = device.cache_bytes // _PREFETCHED_PART // max(self.shared_bytes, 1)
+        # A sum that needs care (it has a wide form) keeps the more accurate grouping.
+        wide_state = len(lines.operator.state) >= 4 and lines.operator.wide is None
+        return Policy(
+            outer=tiling.outer.size,
+            steps=tiling.steps.size,
+            inner=tiling.inner.size,
+            rank=len(tiling.rest),
+            threads=tiling.threads,
+            min_blocks=max(min(by_registers, by_memory, 6), 1),
+            group=min(tiling.items, 8, max(2, *(each.unit for each in inputs + outputs))),
+            split=self.split,
+            radix_bits=self._radix_bits,
+            lookahead=prefetched if (self.split or lines.reduces) and not tiling.general else 0,
+            exclusive=lines.exclusive,
+            chained=wide_state and tiling.items <= 16,
+        )
+
+    @property
+    def _radix_bits(self) -> int:
+        """A thread reads up to four nodes of a level, or seven where it has a lane to itself."""
+        return 5 if self.tiling.lanes <= 4 else 4 if self.tiling.lanes == 8 else 3
+
+    def _registers(self) -> int:
+        """Return about how many registers a thread needs."""
+        words = self.lines.state_words
+        registers = 28 + 4 * words if self.lines.reduces else min(28 + 12 * words, 64 + 4 * words)
+        for operand, staging in zip(self.lines.operands.inputs, self.stagings, strict=False):
+            size = staging.width * operand.itemsize
+            mirrored = staging.direction < 0 and staging.width > operand.numbers
+            if size < 4 or mirrored:  # Such a tile passes through registers.
+                accesses = self.tiling.items * operand.numbers // staging.width
+                registers = max(registers, 16 + accesses * max(size // 4, 1))
+        return registers

@@ -1,0 +1,92 @@
+// Scans and reductions in which each thread walks one run of a line, element by element.
+//
+//   scan:      totals.cu, then prefixes.cu for each level of a tree, then rescan.cu
+//   reduction: totals.cu, then pairs.cu for each level of a tree, then results.cu
+//
+// So `combine` runs about twice an element in a scan and stands once in a kernel, and nothing needs
+// shared memory: an operator of any size compiles, in time about linear in its size.
+#pragma once
+#include "fold/direct.cuh"
+
+struct Arguments {
+  Grid grid;
+  i64 lines, length, readable, steps;
+  i64 totals;  // in the scratch memory, where each member of the state has an array
+  i64 threads, level;
+};
+
+// What one thread does: it has a line, and a number among that line's threads.
+struct Work {
+  const Arguments& args;
+  i64 line, number;
+  bool exists;
+  Index index = {};
+
+  DEVICE Work(const Arguments& args) : args(args) {
+    const i64 thread = i64(blockIdx.x) * THREADS + threadIdx.x;
+    line = thread % args.lines, number = thread / args.lines, exists = thread < args.threads;
+    args.grid.unravel<Policy::AXES, RANK>(line, index);
+  }
+
+  DEVICE State total(i64 run) const {
+    State state;
+#define LOAD(n, T) state.m##n = stored(run, state, state.m##n);
+    EACH_MEMBER(LOAD)
+#undef LOAD
+    return state;
+  }
+
+  DEVICE void set_total(i64 run, const State& state) const {
+#define STORE(n, T) stored(run, state, state.m##n) = state.m##n;
+    EACH_MEMBER(STORE)
+#undef STORE
+  }
+
+  DEVICE Prefix first_prefix() const {
+#if HAS_SEED
+    Seeds seeds = {};
+#define READ(n, member, T, NUMBERS) \
+  scatter(seeds.member, Elements<n, T, NUMBERS>().load(args.grid, index).elements[0]);
+    EACH_SEED_OPERAND(READ)
+#undef READ
+    return {seed(seeds, args.grid.parameters), true};
+#else
+    return {};
+#endif
+  }
+
+  // Calls `visit(index, inputs)` for each element of the run that has this thread's number.
+  template <typename Visit>
+  DEVICE void walk(Visit visit) const {
+    const i64 first = number * args.steps, end = min(first + args.steps, args.length);
+#pragma unroll 1
+    for (i64 position = first; position < end; ++position) {
+      Inputs inputs = {};
+#define READ(n, member, T, NUMBERS) scatter(inputs.member, read<n, T, NUMBERS>(position));
+      EACH_INPUT_OPERAND(READ)
+#undef READ
+      visit(at(position), inputs);
+    }
+  }
+
+ private:
+  DEVICE Index at(i64 position) const {
+    Index result = index;
+    args.grid.unravel<0, Policy::AXES>(position, result);
+    return result;
+  }
+
+  template <int OPERAND, typename T, int NUMBERS>
+  DEVICE Pack<T, NUMBERS> read(i64 position) const {
+    constexpr int shift = ACCESS[OPERAND].shift;
+    const bool inside = u64(position + shift) < u64(args.readable);
+    const Index from = at(position + shift);
+    return Elements<OPERAND, T, NUMBERS>().load(args.grid, from, inside).elements[0];
+  }
+
+  template <typename T>
+  DEVICE T& stored(i64 run, const State& state, const T& member) const {
+    const int offset = reinterpret_cast<const u8*>(&member) - reinterpret_cast<const u8*>(&state);
+    return reinterpret_cast<T*>(args.grid.scratch + offset * args.totals)[run * args.lines + line];
+  }
+};
