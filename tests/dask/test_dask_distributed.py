@@ -13,6 +13,8 @@ from xscan.conformance import layer, reference, samples
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
 
+from tests.dask.streams import JOBS, take_peak  # noqa: E402
+
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
@@ -43,6 +45,19 @@ def test_a_user_operator_and_a_layer(client):
     results = client.compute([*scanned, *xscan.ssd(*operands, **options)], sync=True)
     np.testing.assert_array_equal(results[:2], reference.scan(reference.affine, maps, (1, 0)))
     layer.assert_right(results[2:], arguments)
+
+
+@pytest.mark.parametrize("job", ["reverse", "ssd"])
+def test_workers_hold_a_few_chunks_at_any_length(client, job):
+    def peak(chunks):
+        client.run(take_peak)
+        client.compute(JOBS[job](chunks).sum(), sync=True)
+        return sum(client.run(take_peak).values())
+
+    peak(16)  # While one worker compiles, another would run ahead.
+    for chunks in (16, 160):
+        # So it does if the system holds one up, which is why a try may be repeated.
+        assert any(0 < peak(chunks) <= 28 for _ in range(5))
 
 
 def test_a_worker_killed_midway_changes_no_bit(client, tmp_path):

@@ -44,7 +44,7 @@ def test_nothing_is_computed_until_asked_and_the_chunks_are_kept():
 
 
 @pytest.mark.parametrize("function", ["cumulative_sum", "sum", "ssd"])
-def test_carries_move_in_a_tree_not_a_chain(function):
+def test_carries_do_not_move_one_chunk_at_a_time(function):
     if function == "ssd":
         operands, options = lazy_layer(1)
         result = xscan.ssd(*operands, **options).y
@@ -66,7 +66,7 @@ def test_only_carries_pass_between_chunks():
 
     def record(key, result, *_):
         if "_total" in key[0] or "_join" in key[0]:
-            sizes[key] = sum(member.nbytes for member in result)
+            sizes[key] = sum(member.nbytes for state in result for member in state)
 
     with dask.callbacks.Callback(posttask=record):
         xscan.cumulative_sum(da.ones((3, 8000), chunks=1000), axis=1).compute(optimize_graph=False)
@@ -89,13 +89,6 @@ def test_a_lambda_leaves_nothing_that_plain_pickle_refuses():
     result = xscan.associative_scan(lambda a, b: a ^ b, x)
     copy = pickle.loads(pickle.dumps(result))
     np.testing.assert_array_equal(copy.compute(), np.bitwise_xor.accumulate(np.arange(9)))
-
-
-def test_unknown_chunk_sizes_name_the_remedy():
-    x = da.arange(10, chunks=3)
-    with pytest.raises(ValueError, match="compute_chunk_sizes"):
-        xscan.cumulative_sum(x[x > 6])
-    assert xscan.cumulative_sum(x[x > 6].compute_chunk_sizes()).compute().tolist() == [7, 15, 24]
 
 
 def test_what_a_lazy_array_cannot_do():

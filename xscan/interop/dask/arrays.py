@@ -23,7 +23,8 @@ from xscan.contract import (
 )
 from xscan.contract.strided import dense
 from xscan.frontend.devices import asarray
-from xscan.interop.dask import folds, ssd
+from xscan.interop.dask import reductions, scans, ssd
+from xscan.interop.dask.chunks import UNKNOWN
 from xscan.interop.dask.tasks import Tasks
 from xscan.layers.ssd.problem import SSDProblem
 
@@ -40,18 +41,14 @@ class DaskAdapter:
                 "Dask's experimental array expressions are not supported: "
                 "turn its setting array.query-planning off"
             )
-        if any(map(isnan, x.shape)):
-            raise ValueError(
-                f"a Dask array has shape {x.shape}, but its chunk sizes must be known: "
-                "call its compute_chunk_sizes() first"
-            )
         backend = getattr(dispatch.adapter_for(x._meta), "name", None)
         if backend not in ("numpy", "cuda"):
             raise TypeError(
                 f"a Dask array has chunks of {type(x._meta).__name__}, "
                 "but they must be NumPy's arrays or CuPy's on an NVIDIA GPU"
             )
-        return Spec(tuple(map(int, x.shape)), x.dtype.name, backend)
+        shape = tuple(UNKNOWN if isnan(size) else int(size) for size in x.shape)
+        return Spec(shape, x.dtype.name, backend)
 
     def traits(self, device: Hashable) -> Traits:
         """Both kinds of chunk have every type."""
@@ -107,9 +104,9 @@ class _LazyPlan:
         tasks = Tasks(problem, operands)
         match problem:
             case ScanProblem():
-                folds.scan(tasks, problem, operands)
+                scans.scan(tasks, problem, operands)
             case ReduceProblem():
-                folds.reduce(tasks, problem, operands)
+                reductions.reduce(tasks, problem, operands)
             case SSDProblem():
                 ssd.layer(tasks, problem, operands)
             case _:

@@ -1,15 +1,33 @@
 """What a worker runs for a scan or a reduction: one operator, or a part of it, on one block."""
 
+import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from xscan.contract import Adapter, Array, FoldProblem, Plan, Problem, ScanProblem, Spec, View
+from xscan.contract import (
+    Adapter,
+    Array,
+    Described,
+    FoldProblem,
+    Plan,
+    Position,
+    ReduceProblem,
+    ScanProblem,
+    Shape,
+    Spec,
+    View,
+)
 from xscan.frontend.operands import describe
+from xscan.interop.dask.chunks import Block, Span, unknown_size
 from xscan.operators import DType, Graph, Operator
 from xscan.operators.tracer import Trace
+
+State: TypeAlias = Sequence[Array]
+"""The members of an operator's state, at the problem's rank. Over no element they are empty."""
 
 
 def precise(operator: Operator) -> Operator:
@@ -42,33 +60,89 @@ def _casts(sources: Sequence[DType], targets: Sequence[DType]) -> Graph:
 
 @dataclass(frozen=True)
 class Pass:
-    """A problem that is complete but for its arrays. It holds only numbers, so it pickles."""
+    """A problem that takes its sizes from the arrays that it is called with.
 
-    problem: FoldProblem
-    """Each `View` among its inputs stands for the next array. Its operands are not read."""
+    Its views number those arrays, and their shapes only say where they broadcast.
+    """
+
+    pickled: bytes
+    """The problem, in a form that is quick to send and to look up however large its operator."""
     scalars: tuple[np.generic, ...]
 
-    def __call__(self, inputs: Sequence[Array], seeds: Sequence[Array] = ()) -> tuple[Array, ...]:
-        """Run on arrays of the problem's rank, with their own backend."""
-        arrays = [*inputs, *seeds]
+    def __call__(self, arrays: Sequence[Array], block: Sequence[Span] = ()) -> State:
+        """Run on arrays of the problem's rank. `block` is needed if an input is a position."""
         adapter, operands, described = describe([*arrays, *self.scalars])
-        views = (View(slot, x.shape) for slot, x in enumerate(arrays))
-        problem = replace(
-            self.problem,
-            operands=described,
-            inputs=tuple(next(views) if type(x) is View else x for x in self.problem.inputs),
-            parameters=tuple(range(len(arrays), len(operands))),
-        )
-        if isinstance(problem, ScanProblem):
-            problem = replace(problem, seeds=tuple(views))
-        return tuple(_plan(adapter, problem)(operands, ()))
+        return _plan(self.pickled, adapter, described, tuple(block))(operands, ())
 
-    def join(self, earlier: Sequence[Array], later: Sequence[Array]) -> tuple[Array, ...]:
-        """Run with `earlier` as the seeds. On a scan of length one, that combines two states."""
-        return self(later, earlier)
+    def total(self, arrays: Sequence[Array], block: Sequence[Span] = ()) -> State:
+        """Reduce to a state, which is empty along the first of the axes if there is no element."""
+        if not all(x.size for x in arrays):
+            problem = _problem(self.pickled)
+            shape = list(_shape(problem, [x.shape for x in arrays], block))
+            if not all(shape[axis] for axis in problem.axes):
+                for axis in problem.axes:
+                    shape[axis] = int(axis != problem.axes[0])
+                return [np.zeros_like(arrays[0], t, shape=shape) for t in problem.operator.outputs]
+        return self(arrays, block)
+
+    def join(self, *states: State) -> State:
+        """Reduce states that follow each other along the first of the axes."""
+        axis = _problem(self.pickled).axes[0]
+        return self.total([np.concatenate(members, axis) for members in zip(*states, strict=True)])
+
+
+_problem = lru_cache(maxsize=256)(pickle.loads)
 
 
 @lru_cache(maxsize=256)
-def _plan(adapter: Adapter, problem: Problem) -> Plan:
-    results = tuple(Spec(result.shape, result.dtype, problem.device) for result in problem.results)
+def _plan(pickled: bytes, adapter: Adapter, described: tuple[Described, ...], block: Block) -> Plan:
+    problem: FoldProblem = _problem(pickled)
+    rank = len(problem.shape)
+    shapes = [each.shape for each in described if isinstance(each, Spec)]
+    shape = _shape(problem, shapes, block)
+
+    def placed(source: Any) -> Any:
+        if isinstance(source, View):
+            return source._replace(shape=shapes[source.slot][:rank])
+        return _placed(source, block)
+
+    problem = replace(
+        problem,
+        operands=described,
+        shape=shape,
+        inputs=tuple(map(placed, problem.inputs)),
+        parameters=tuple(range(len(shapes), len(described))),
+    )
+    sizes = list(shape)
+    match problem:
+        case ScanProblem():
+            problem = replace(problem, seeds=tuple(map(placed, problem.seeds)))
+            sizes[problem.axis] += problem.include_initial
+        case ReduceProblem():
+            if problem.operator.empty is None and not all(shape[axis] for axis in problem.axes):
+                raise ValueError(
+                    f"the input is empty along axis {problem.axes}, "
+                    f"but {problem.function} needs an element"
+                )
+            kept = (axis for axis in range(rank) if problem.keepdims or axis not in problem.axes)
+            sizes = [1 if axis in problem.axes else shape[axis] for axis in kept]
+    results = tuple(Spec(tuple(sizes), spec.dtype, problem.device) for spec in problem.results)
     return adapter.plan(replace(problem, results=results))
+
+
+def _shape(problem: FoldProblem, shapes: Sequence[Shape], block: Sequence[Span]) -> Shape:
+    """Return the shape of the block that arrays of these shapes are the operands of."""
+    sources = problem.inputs + (problem.seeds if isinstance(problem, ScanProblem) else ())
+    views = [view for view in sources if isinstance(view, View)]
+    shape = []
+    for axis in range(len(problem.shape)):
+        sizes = {shapes[view.slot][axis] for view in views if view.shape[axis] != 1}
+        if len(sizes) > 1:
+            raise unknown_size(f"matching chunks of sizes {sorted(sizes)}")
+        shape.append(sizes.pop() if sizes else (block[axis].size or 0) if block else 1)
+    return tuple(shape)
+
+
+def _placed(position: Position, block: Block) -> Position:
+    offset = sum(weight * span.start for weight, span in zip(position.weights, block, strict=True))
+    return position._replace(start=position.start + offset)

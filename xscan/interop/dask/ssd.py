@@ -6,6 +6,7 @@ map, the maps are composed in a tree, and each block then runs from the state th
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from xscan.contract import Array
 from xscan.frontend.devices import asarray
-from xscan.interop.dask.chunks import Argument, Box, Index, piece, spans
+from xscan.interop.dask.chunks import Argument, Block, Index, Operand, spans, unknown_size
 from xscan.interop.dask.tasks import Key, Tasks
 from xscan.layers.axes import check_offsets
 from xscan.layers.layer import LayerResult
@@ -35,29 +36,32 @@ def layer(tasks: Tasks, problem: SSDProblem, operands: Sequence[Any]) -> None:
             arrays = arrays._replace(**{name: tasks.merged(x, range(keeps_rows, x.ndim))})
     tokens = list(_per_token(arrays).values())
     by_row = tokens if packed or arrays.state is None else [*tokens, arrays.state]
-    rows = spans(problem.sizes.batch, (x.chunks[0] for x in by_row))
-    times = spans(problem.sizes.length, () if step else (x.chunks[1] for x in tokens))
-    blocks = [_Block(problem.softplus, problem.limit, problem.sizes, time) for time in times]
+    rows = spans(problem.sizes.batch, [x.chunks[0] for x in by_row])
+    times = spans(problem.sizes.length, () if step else [x.chunks[1] for x in tokens])
+    blocks = [
+        _Block(problem.softplus, problem.limit, problem.sizes, range(t, t + (n or 0)))
+        for t, n in times
+    ]
 
     ys: dict[Index, Key] = {}
     states: dict[Index, Key] = {}
     for row, span in enumerate(rows):
         pieces = [_pieces(arrays, (span, time)[:leading]) for time in times]
         if step:
-            ys[row, 0, 0] = states[row, 0, 0, 0] = tasks.add("step", blocks[0].step, pieces[0])
+            ys[row, 0, 0] = states[row, 0, 0, 0] = tasks.read("step", blocks[0].step, pieces[0])
             continue
         line = list(zip(blocks, pieces, strict=True))
-        maps = [tasks.add("total", block.summarise, own) for block, own in line[:-1]]
-        carries = [None, *tasks.prefixes(_compose, maps)]
+        maps = [tasks.read("total", block.summarise, own) for block, own in line[:-1]]
+        carries = [[], *tasks.prefixes(_joined, maps)]
         runs = [
-            tasks.add("layer", block.run, own, carry)
+            tasks.read("layer", block.run, own, *carry)
             for (block, own), carry in zip(line, carries, strict=True)
         ]
         ys |= {(row, number, 0, 0): key for number, key in enumerate(runs)}
         states[row, 0, 0, 0] = _gathered(tasks, runs) if packed else runs[-1]
 
     y, state = ([[size] for size in result.shape] for result in problem.results)
-    y[:leading] = [list(map(len, cuts)) for cuts in (rows, times)[:leading]]
+    y[:leading] = [[span.size or 0 for span in cuts] for cuts in (rows, times)[:leading]]
     tasks.result(y, ys)
     tasks.result(state if packed else [y[0], *state[1:]], states)
 
@@ -67,6 +71,8 @@ def _per_token(arrays: Chunks) -> dict[str, Array]:
 
 
 def _check_chunks(arrays: Chunks, leading: int) -> None:
+    if any(x is not None and np.isnan(x.size) for x in arrays):
+        raise unknown_size("ssd")
     for name, x in _per_token(arrays).items():
         if cut := [axis for axis in range(leading, x.ndim) if max(x.chunks[axis]) < x.shape[axis]]:
             allowed = "the batch" if leading == 1 else "the batch and the length"
@@ -76,7 +82,7 @@ def _check_chunks(arrays: Chunks, leading: int) -> None:
             )
 
 
-def _pieces(arrays: Chunks, box: Box) -> Argument:
+def _pieces(arrays: Chunks, box: Block) -> Argument:
     """Return a block's operands. The states go only where a sequence can start."""
     boxes = dict.fromkeys(PER_TOKEN, box)
     if arrays.indices is None:
@@ -84,16 +90,20 @@ def _pieces(arrays: Chunks, box: Box) -> Argument:
         if len(box) > 1 and box[1].start:
             arrays = arrays._replace(state=None)
     named = arrays._asdict().items()
-    return SSDOperands._make, [x if x is None else piece(x, boxes.get(n, ())) for n, x in named]
+    return [x if x is None else _piece(x, boxes.get(n, ())) for n, x in named]
+
+
+def _piece(x: Array, block: Block) -> Argument:
+    return Operand(x, [axis if axis < len(block) else None for axis in range(x.ndim)]).piece(block)
 
 
 def _gathered(tasks: Tasks, runs: Sequence[Key]) -> Key:
     """Put together the states of the packed sequences that ended in each block."""
     ended = [tasks.add("state", attrgetter("state"), key) for key in runs]
-    return tasks.add("gather", _concatenated, ended)
+    return tasks.add("gather", _concatenated, *ended)
 
 
-def _concatenated(states: Sequence[Array]) -> LayerResult[Any]:
+def _concatenated(*states: Array) -> LayerResult[Any]:
     return LayerResult(None, np.concatenate(states))
 
 
@@ -103,6 +113,10 @@ class _Map(NamedTuple):
     log_decay: Array
     """(b, H, 1, 1), in float64."""
     state: Array
+
+
+def _joined(*maps: _Map) -> _Map:
+    return reduce(_compose, maps)
 
 
 def _compose(earlier: _Map, later: _Map) -> _Map:
@@ -122,13 +136,14 @@ class _Block:
     sizes: SSDSizes
     time: range
 
-    def step(self, chunks: Chunks) -> LayerResult[Any]:
+    def step(self, arrays: Sequence[Array]) -> LayerResult[Any]:
         """Advance by one token."""
+        chunks = SSDOperands[Array]._make(arrays)
         return ssd_step(*chunks[:5], state=chunks.state, **self._options(chunks))
 
-    def summarise(self, chunks: Chunks) -> _Map:
+    def summarise(self, arrays: Sequence[Array]) -> _Map:
         """Return the map from the state before this block to that of its last sequence."""
-        restarts = False
+        chunks, restarts = SSDOperands[Array]._make(arrays), False
         if chunks.indices is not None:
             offsets, sequences = self._sequences(chunks)
             restarts, last = offsets[-2] >= 0, slice(sequences.stop - 1, sequences.stop)
@@ -141,8 +156,9 @@ class _Block:
             total[...] = -np.inf
         return _Map(total, self._layer(chunks, chunks.state).state)
 
-    def run(self, chunks: Chunks, carry: _Map | None) -> LayerResult[Any]:
+    def run(self, arrays: Sequence[Array], *maps: _Map) -> LayerResult[Any]:
         """Return `y`, and the state at the end: if packed, of each sequence that ends here."""
+        chunks, carry = SSDOperands[Array]._make(arrays), _joined(*maps) if maps else None
         if chunks.indices is None:
             return self._layer(chunks, chunks.state if carry is None else carry.state)
         offsets, sequences = self._sequences(chunks)
