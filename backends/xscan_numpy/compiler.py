@@ -9,7 +9,7 @@ import ctypes
 import functools
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeAlias
 
@@ -33,7 +33,7 @@ _PASSES = (
     "global_dead_code_eliminate",
 )
 
-_unused: SimpleQueue[tuple[Any, bytes]] = SimpleQueue()
+_unused: SimpleQueue[tuple[Any, list[bytes]]] = SimpleQueue()
 """Engines whose functions nothing refers to any more. The next load frees them."""
 
 
@@ -72,21 +72,27 @@ def target() -> Target:
     return Target(llvm.get_process_triple(), cpu, features)
 
 
-def load(source: str, name: str = "kernel", prototype: Any = PROTOTYPE) -> Any:
-    """Compile a module, and return one of its functions. The code lives as long as that does."""
+def load(sources: Sequence[str], name: str = "kernel", prototype: Any = PROTOTYPE) -> Any:
+    """Compile and link modules, and return a function. The code lives as long as that does."""
     with delaying_fork():
         llvm = _llvm()
         with contextlib.suppress(Empty):
             while True:
                 _unused.get_nowait()[0].close()
-        key = f"{llvm.llvm_version_info} {target()} {_PASSES} {source}"
-        code = cache.cached("o", key, lambda: object_code(source))
+        objects = [_cached_object(source, target()) for source in sources]
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
-        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        for code in objects:
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
         function = prototype(engine.get_function_address(name))
-    weakref.finalize(function, _unused.put, (engine, code))  # LLVM reads `code` where it lies.
+    weakref.finalize(function, _unused.put, (engine, objects))  # LLVM reads them where they lie.
     return function
+
+
+@built_once(8)
+def _cached_object(source: str, target: Target) -> bytes:
+    key = f"{_llvm().llvm_version_info} {target} {_PASSES} {source}"
+    return cache.cached("o", key, lambda: object_code(source))
 
 
 def object_code(source: str) -> bytes:

@@ -5,8 +5,9 @@ from typing import Any
 
 from xscan.contract import Geometry, Launch, ReduceGeometry, ScanGeometry
 from xscan.contract.once import lazy_property
-from xscan_numpy import compiler, map, reduce, scan
-from xscan_numpy.launch import FoldLaunch
+from xscan_numpy import compiler, map, reduce, runs, scan
+from xscan_numpy.fold.schedule import G
+from xscan_numpy.launch import FoldLaunch, Schedule
 
 
 class CPUKernels:
@@ -16,18 +17,15 @@ class CPUKernels:
 
     def scan(self, geometry: ScanGeometry, device: Hashable) -> Launch:
         """Schedule a scan."""
-        passes = scan.schedule(geometry, compiler.target().vector_bytes)
-        return FoldLaunch(passes, geometry.parameters)
+        return _launch(geometry, scan.schedule, runs.scan)
 
     def reduce(self, geometry: ReduceGeometry, device: Hashable) -> Launch:
         """Schedule a reduction."""
-        passes = reduce.schedule(geometry, compiler.target().vector_bytes)
-        return FoldLaunch(passes, geometry.parameters)
+        return _launch(geometry, reduce.schedule, runs.reduce)
 
     def map(self, geometry: Geometry, device: Hashable) -> Launch:
         """Schedule an elementwise function."""
-        passes = map.schedule(geometry, compiler.target().vector_bytes)
-        return FoldLaunch(passes, geometry.parameters)
+        return _launch(geometry, map.schedule, runs.elementwise)
 
     @lazy_property
     def layers(self) -> Mapping[str, Callable[[Any], Launch]]:
@@ -35,3 +33,10 @@ class CPUKernels:
         from xscan_numpy.layers import ssd
 
         return ssd.PLANNERS
+
+
+def _launch(
+    geometry: G, in_tiles: Callable[[G, int], Schedule], in_runs: Callable[[G, int], Schedule]
+) -> Launch:
+    schedule = in_runs if runs.is_for(geometry) else in_tiles
+    return FoldLaunch(schedule(geometry, compiler.target().vector_bytes), geometry.parameters)

@@ -20,17 +20,21 @@ class Variant(Protocol):
 
 def source(variant: Variant) -> str:
     """Return a kernel's LLVM IR."""
-    f = Function(Module(), (POINTER, WORD, WORD, WORD))
-    with _default_float_mode(f):  # No arithmetic can move out of a call.
-        f.call("tasks", lambda body, *_: variant.write(body), *f.parameters, inline=False)
-    f.close("kernel")
-    return str(f.module)
+    return "\n".join(_modules(variant))
 
 
 @built_once(512)  # Each takes a few of the 65,530 mappings that Linux allows.
 def compiled(variant: Variant) -> Any:
     """Return a `compiler.Kernel`."""
-    return compiler.load(source(variant))
+    return compiler.load(_modules(variant))
+
+
+def _modules(variant: Variant) -> list[str]:
+    f = Function(Module(), (POINTER, WORD, WORD, WORD))
+    with _default_float_mode(f):  # No arithmetic can move out of a call.
+        f.call("tasks", lambda body, *_: variant.write(body), *f.parameters, inline=False)
+    f.close("kernel")
+    return [str(f.module), *f.module.libraries.values()]
 
 
 @contextmanager

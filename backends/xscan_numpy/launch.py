@@ -12,6 +12,8 @@ from xscan_numpy.entry import Variant, compiled, source
 
 SCRATCH = -1
 """The slot of the accessors that lie in scratch memory."""
+_NOWHERE = -2
+"""That of a position, whose address is zero."""
 
 _LEAST_GRAIN, _MOST_GRAIN = 1 << 19, 1 << 24
 """The work that a thread claims at once, in elements times their cost.
@@ -60,8 +62,7 @@ class _Step:
 
     def __init__(self, each: Pass) -> None:
         self.kernel = compiled(each.variant)
-        # A position has no buffer, and takes the last slot's word for nothing.
-        self.slots = [-2 if accessor.slot is None else accessor.slot for accessor in each.accessors]
+        self.slots = [_NOWHERE if accessor.slot is None else accessor.slot for accessor in each.accessors]
         self.pack = struct.Struct(f"{len(self.slots)}Q").pack
         self.table, self.tiles, work = each.table(), each.tiles, each.work
         self.least, self.most = ceil_div(_LEAST_GRAIN, work), ceil_div(_MOST_GRAIN, work)
@@ -93,7 +94,7 @@ class FoldLaunch:
         scalars = b""
         for slot in self._parameters:
             scalars += buffers[slot].tobytes().ljust(8, b"\0")
-        address = [*buffers, scratch].__getitem__
+        address = [*buffers, 0, scratch].__getitem__
         for step in self._steps:
             arguments = step.pack(*map(address, step.slots)) + scalars + step.table
             if step.tiles <= step.least:

@@ -119,4 +119,4 @@ def _native(name: str) -> Any:
         source = source.replace("@sched_yield", "@SwitchToThread")
     job, word = ctypes.POINTER(_Job), ctypes.c_int64
     signature = (None, job) if name == "dismiss" else (word, job, word, word)
-    return compiler.load(source, name, ctypes.CFUNCTYPE(*signature))
+    return compiler.load([source], name, ctypes.CFUNCTYPE(*signature))

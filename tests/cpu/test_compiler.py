@@ -36,6 +36,7 @@ def test_code_is_freed_once_nothing_can_run_it(monkeypatch, forget_plans):
 def test_a_loaded_kernel_does_not_wait_for_a_compile(monkeypatch, tmp_path, forget_plans):
     compiling, done, llvm = threading.Event(), threading.Event(), compiler._llvm()
     monkeypatch.setenv("XSCAN_CACHE_DIR", str(tmp_path))
+    compiler._cached_object.cache_clear()
 
     def slowly(source, object_code=compiler.object_code):
         with llvm.ffi.lib._lock:
@@ -71,9 +72,9 @@ def test_no_thread_keeps_a_float_mode(monkeypatch, forget_plans):
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
 def test_a_plain_processor_calls_no_library(plain_processor, monkeypatch, dtype):
-    def checking(source, load=compiler.load):
-        assert not re.search(rb"\0(fmaf?|floorf?|__\w+[hb]f\w*)\0", compiler.object_code(source))
-        return load(source)
+    def checking(sources, load=compiler.load):
+        assert not re.search(rb"\0(fmaf?|floorf?|__\w+[hb]f\w*)\0", compiler.object_code(*sources))
+        return load(sources)
 
     monkeypatch.setattr(compiler, "load", checking)
     x = np.array([1.5, 2, -0.5, 4], dtype)

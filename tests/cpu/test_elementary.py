@@ -28,7 +28,7 @@ def mapped(function, x, dtype):
         target.offset(at, y.type).store(y)
     f.close("kernel")
     arguments = struct.pack("2Q", padded.ctypes.data, result.ctypes.data)
-    compiler.load(str(module))(arguments, 0, padded.size // LANES, 0)
+    compiler.load([str(module)])(arguments, 0, padded.size // LANES, 0)
     return result[: x.size]
 
 

@@ -21,7 +21,7 @@ def tally():
         runs.store(runs.load(WORD) + 1)
         runs.offset(1, WORD).store(worker)
     f.close("kernel")
-    kernel = compiler.load(str(module))
+    kernel = compiler.load([str(module)])
 
     def run(tasks, *options):
         table = np.zeros((tasks + 1, 2), "int64")

@@ -77,7 +77,7 @@ def test_float64_chains_are_short():
 @pytest.fixture
 def small_tiles(each_processor, forget_plans, monkeypatch):
     """Have small arrays take as many passes as huge ones do."""
-    for name, value in {"_TILE": 1, "_WORTH_SHARING": 0, "_SHORTEST_PIECE": 2}.items():
+    for name, value in {"_TILE": 1, "WORTH_SHARING": 0, "_SHORTEST_PIECE": 2}.items():
         monkeypatch.setattr(tiling, name, value)
 
 

@@ -116,7 +116,7 @@ class StateBuffer:
         product of a recurrence's factors, say, which would linger among the slow subnormals.
         """
         lines = buffered_lines(fold.operator, fold.lanes)
-        return cls(fold, fold.total_dtypes, lines, _needed(fold.operator))
+        return cls(fold, fold.total_dtypes, lines, needed_members(fold.operator))
 
     @classmethod
     def of_states(cls, fold: Fold, vectors: int) -> "StateBuffer":
@@ -138,20 +138,17 @@ class StateBuffer:
             row.offset(place, Type(dtype)).store(cast(state[member], dtype))
 
 
-def _needed(operator: Operator) -> set[int]:
+def needed_members(operator: Operator) -> frozenset[int]:
     """Return the real members of an earlier state that can reach an output."""
-    members = set(range(len(real_parts(operator.state))))
+    members = len(real_parts(operator.state))
 
-    def sources(graph: Graph, results: set[int] | None = None) -> set[int]:
+    def sources(graph: Graph, results: Iterable[int] | None = None) -> set[int]:
         graph = lower(graph, operator.parameters)
-        used = graph.evaluate(
-            [{number} for number in range(len(graph.arguments))],
-            lambda _, operands: set().union(*operands),
-        )
-        wanted = (own for at, own in enumerate(used) if results is None or at in results)
-        return members & set().union(*wanted)
+        ends = graph.results if results is None else [graph.results[at] for at in results]
+        nodes = (graph.nodes[at] for at in printer.reaching(graph, ends))
+        return {int(node.payload) for node in nodes if node.op == "argument"} & {*range(members)}
 
     needed = sources(operator.emit or operator.finish)
     while more := sources((operator.wide or operator).combine, needed) - needed:
         needed |= more
-    return needed
+    return frozenset(needed)

@@ -20,7 +20,7 @@ _TILE = 1 << 16
 """Elements in a tile, where there is a choice."""
 _SMALLEST_TILE = 32
 """A reduction with smaller ones spends longer finding them than it would gathering."""
-_WORTH_SHARING = 1 << 20
+WORTH_SHARING = 1 << 20
 """The work, in elements times their cost, below which a second pass costs more than it gains."""
 _LONGEST_TASK = 1 << 29
 """In the same unit: some tens of milliseconds."""
@@ -28,7 +28,7 @@ _FEWEST_TILES = {True: 8, False: 64}
 """By whether the problem is a scan, for which pieces mean reading the input twice."""
 _FEWEST_LANES = 4
 _SHORTEST_PIECE = 256
-_LONGEST_CHAIN = 8192
+LONGEST_CHAIN = 8192
 """Roundings in a row: in float64 they add up to less than 1e-12."""
 _NEAR_BYTES, _CACHED_BYTES = 1 << 14, 1 << 17
 """What a tile may span if it is to stay in the first cache, or in the second."""
@@ -50,9 +50,9 @@ class Tiling(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def cost(operator: Operator) -> int:
+def cost(operator: Operator, *names: str) -> int:
     """Estimate the work of one element, in vector instructions with their loads and stores."""
-    graphs = operator.lift, operator.combine
+    graphs = filter(None, (getattr(operator, name) for name in names or ("lift", "combine")))
     return 4 + sum(printer.cost(lower(graph, operator.parameters)) for graph in graphs)
 
 
@@ -71,7 +71,7 @@ def choose(geometry: Geometry, axis: Loop, repeats: Loop, copies: int, vector_by
     across, line_loop = _direction(geometry, axis, lanes)
     lines, length = geometry.batch[line_loop], axis.size * repeats.size
     work = geometry.lines * copies * length * cost(operator)
-    while across and work > _WORTH_SHARING and lanes // 2 >= max(lines.size, _FEWEST_LANES):
+    while across and work > WORTH_SHARING and lanes // 2 >= max(lines.size, _FEWEST_LANES):
         lanes //= 2
     pitch, axis_pitch = _pitch(geometry, lines), _pitch(geometry, axis)
     densest = min(_pitch(geometry, loop) for loop in (axis, repeats, *geometry.batch))
@@ -88,12 +88,12 @@ def choose(geometry: Geometry, axis: Loop, repeats: Loop, copies: int, vector_by
     at_once = strip if across or axis_pitch > pitch else 1
 
     tiles = geometry.lines // lines.size * copies * ceil_div(lines.size, at_once)
-    if work > _WORTH_SHARING and tiles < _FEWEST_TILES[scans]:
+    if work > WORTH_SHARING and tiles < _FEWEST_TILES[scans]:
         longest = min(longest, _TILE // at_once)
     longest = min(longest, _LONGEST_TASK // (at_once * cost(operator)))
     if _rounds(operator):
         in_runs = not scans and (across or operator.commutes)
-        longest = min(longest, _LONGEST_CHAIN * (1 if across else lanes) * (RUN if in_runs else 1))
+        longest = min(longest, LONGEST_CHAIN * (1 if across else lanes) * (RUN if in_runs else 1))
     state_bytes = sum(ITEMSIZE[dtype] for dtype in operator.state)
     shortest = geometry.lines * copies * length * state_bytes // _MOST_SCRATCH
     longest = max(longest, shortest, _SHORTEST_PIECE)

@@ -5,6 +5,17 @@ wider than the processor's, so the same kernel serves any target.
 """
 
 from xscan_numpy.ir.functions import Function, Module
-from xscan_numpy.ir.values import FLAG, POINTER, WORD, Type, Value, Variable, mad
+from xscan_numpy.ir.values import BYTE, FLAG, POINTER, WORD, Type, Value, Variable, mad
 
-__all__ = ["FLAG", "POINTER", "WORD", "Function", "Module", "Type", "Value", "Variable", "mad"]
+__all__ = [
+    "BYTE",
+    "FLAG",
+    "POINTER",
+    "WORD",
+    "Function",
+    "Module",
+    "Type",
+    "Value",
+    "Variable",
+    "mad",
+]

@@ -11,7 +11,7 @@ from typing import TypeAlias
 from xscan.operators import DType, dtypes
 from xscan.operators.lowering import real_parts
 from xscan_numpy import compiler
-from xscan_numpy.ir import FLAG, Function, Type, Value
+from xscan_numpy.ir import BYTE, FLAG, Function, Type, Value
 from xscan_numpy.ir.casts import cast
 
 _Order: TypeAlias = Callable[[Value], Value]
@@ -88,6 +88,22 @@ def prefetch(pointer: Value) -> None:
     """Start to bring a line into the second cache. Any address will do."""
     reading, level, data = (pointer.function.constant(Type("int32"), n) for n in (0, 2, 1))
     pointer.function.external("llvm.prefetch.p0", None, pointer, reading, level, data)
+
+
+def clear(pointer: Value, size: Value) -> None:
+    """Set some bytes to zero."""
+    f = pointer.function
+    zero, volatile = f.constant(BYTE, 0), f.constant(FLAG, False)
+    f.external("llvm.memset.p0.i64", None, pointer, zero, size, volatile)
+
+
+def interleaved(vectors: list[Value]) -> list[Value]:
+    """Return the first lane of each of 2 ** n vectors, then the second, and so on, as vectors."""
+    lanes, half = vectors[0].lanes, len(vectors) // 2
+    riffles = [[at + k // 2 + k % 2 * lanes for k in range(lanes)] for at in (0, lanes // 2)]
+    for _ in range(half.bit_length()):
+        vectors = [vectors[k].shuffle(x, vectors[k + half]) for k in range(half) for x in riffles]
+    return vectors
 
 
 def first_lanes(count: Value, lanes: int) -> Value:

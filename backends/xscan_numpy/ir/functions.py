@@ -16,6 +16,8 @@ class Module:
     def __init__(self) -> None:
         self.texts: dict[str, str] = {}
         self.results: dict[str, list[Type]] = {}
+        self.libraries: dict[str, str] = {}
+        """The source of each function that is compiled apart, and linked in."""
 
     def __str__(self) -> str:
         """Return the IR."""

@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from xscan.operators import Graph, Node, dtypes
 from xscan_numpy.ir import Function, Type, Value, Variable, elementary
@@ -11,8 +11,6 @@ from xscan_numpy.ir.casts import cast
 
 _INLINE_COST = 160
 """A graph that costs more is compiled once and called, which bounds the time to compile it."""
-_STAGE_NODES = 400
-"""The most nodes in one function. LLVM's time grows faster than a function's length."""
 
 _POLYNOMIALS: dict[str, Callable[[Value], Value]] = {
     "exp": elementary.exp,
@@ -98,52 +96,29 @@ def apply(
         lanes: Of the results. Zero for scalars.
     """
     inline = cost(graph) <= _INLINE_COST
-    last_use = {used: at for at, node in enumerate(graph.nodes) for used in node.operands}
-    last_use.update(dict.fromkeys(graph.results, len(graph.nodes)))
 
-    def body(callee: Function, *values: Value) -> list[Value]:
-        known = {
-            at: values[int(node.payload) + len(arguments) * (node.op == "parameter")].spread(lanes)
-            for at, node in enumerate(graph.nodes)
-            if node.op in ("argument", "parameter")
-        }
-        work = [at for at, node in enumerate(graph.nodes) if node.operands]
-        for first in range(0, len(work), _STAGE_NODES):
-            places = work[first : first + _STAGE_NODES]
-            needs = sorted({used for at in places for used in graph.nodes[at].operands} & {*known})
-            gives = [at for at in places if last_use.get(at, 0) > places[-1]]
-            stage = functools.partial(_stage, graph, lanes, inline, needs, places, gives)
-            given = (known[at] for at in needs)
-            alone = len(places) == len(work)
-            results = callee.call(f"{name}.{lanes}.{first}", stage, *given, inline=alone)
-            known.update(zip(gives, results, strict=True))
-        return [_value(callee, graph, lanes, known, at) for at in graph.results]
+    def body(callee: Function, *values: Value) -> Sequence[Value]:
+        def visit(node: Node, operands: list[Value]) -> Value:
+            if node.op == "parameter":
+                return values[len(arguments) + int(node.payload)].spread(lanes)
+            return operation(node, operands, inline) if operands else constant(callee, node, lanes)
+
+        return graph.evaluate(values, visit)
 
     return f.call(f"{name}.{lanes}", body, *arguments, *parameters, inline=inline)
 
 
-def _stage(
-    graph: Graph,
-    lanes: int,
-    inline: bool,
-    needs: list[int],
-    places: list[int],
-    gives: list[int],
-    f: Function,
-    *given: Value,
-) -> list[Value]:
-    """Evaluate the nodes at `places`, from the values at `needs`, and return those at `gives`."""
-    known = dict(zip(needs, given, strict=True))
-    for at in places:
-        operands = [_value(f, graph, lanes, known, used) for used in graph.nodes[at].operands]
-        known[at] = _operation(graph.nodes[at], operands, inline)
-    return [known[at] for at in gives]
+def reaching(graph: Graph, nodes: Iterable[int]) -> set[int]:
+    """Return some nodes, and all those that they depend on."""
+    found = set(nodes)
+    for at in reversed(range(len(graph.nodes))):
+        if at in found:
+            found.update(graph.nodes[at].operands)
+    return found
 
 
-def _value(f: Function, graph: Graph, lanes: int, known: dict[int, Value], at: int) -> Value:
-    node = graph.nodes[at]
-    if node.op != "constant":
-        return known[at]
+def constant(f: Function, node: Node, lanes: int) -> Value:
+    """Return a constant node's value."""
     if node.dtype != "float32":
         return f.constant(Type(node.dtype, lanes), node.value)
     # By its bits: a thread that flushes subnormals would lose one on the way to a Python float.
@@ -151,7 +126,8 @@ def _value(f: Function, graph: Graph, lanes: int, known: dict[int, Value], at: i
     return f.constant(bits, node._replace(dtype=bits.dtype).value).view("float32")
 
 
-def _operation(node: Node, operands: list[Value], inline: bool) -> Value:
+def operation(node: Node, operands: list[Value], inline: bool) -> Value:
+    """Evaluate a node that has operands. A polynomial is called, unless `inline`."""
     first, op = operands[0], node.op
     if op == "cast":
         return cast(first, node.dtype)

@@ -32,7 +32,7 @@ class Type(NamedTuple):
         return f"v{self.lanes}{element}" if self.lanes else element
 
 
-WORD, FLAG, POINTER = Type("int64"), Type("bool"), Type("pointer")
+BYTE, WORD, FLAG, POINTER = Type("uint8"), Type("int64"), Type("bool"), Type("pointer")
 
 Operand: TypeAlias = "Value | float"
 
@@ -150,9 +150,10 @@ class Value:
         index = self.function.word(count)
         return self.function.assign(POINTER, f"getelementptr {element}, {self}, {index}")
 
-    def load(self, kind: Type) -> "Value":
-        """Read through a pointer, however it is aligned."""
-        return self.function.assign(kind, f"load {kind}, {self}, align 1")
+    def load(self, kind: Type, invariant: bool = False) -> "Value":
+        """Read through a pointer, however it is aligned. What is `invariant` is never spilled."""
+        promise = ", !invariant.load !{}" if invariant else ""
+        return self.function.assign(kind, f"load {kind}, {self}, align 1{promise}")
 
     def store(self, value: "Value") -> None:
         """Write through a pointer, however it is aligned."""

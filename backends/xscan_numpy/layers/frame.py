@@ -15,11 +15,10 @@ from xscan.operators import DType
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_numpy import compiler, pool
 from xscan_numpy.entry import compiled, source
-from xscan_numpy.ir import POINTER, WORD, Function, Type, Value
+from xscan_numpy.ir import BYTE, POINTER, WORD, Function, Type, Value, access
 from xscan_numpy.layers.views import SPARE_ROWS, View, panel
 
 _LINE = 64
-_BYTE = Type("uint8")
 
 
 class _Entry(NamedTuple):
@@ -55,13 +54,12 @@ class Scope:
         self._words, _, _, worker = function.parameters
         self.window = self._read(0, WORD)
         scratch = self._read(1 + variant.buffers, POINTER)
-        size, used = self.number("tile bytes"), scratch.offset(worker, _BYTE)
-        self._tiles = scratch.offset(self.number("first tile") + worker * size, _BYTE)
-        with function.when(used.load(_BYTE).equals(0)):
+        size, used = self.number("tile bytes"), scratch.offset(worker, BYTE)
+        self._tiles = scratch.offset(self.number("first tile") + worker * size, BYTE)
+        with function.when(used.load(BYTE).equals(0)):
             # Stray subnormals in a tile's padding would slow some processors a hundredfold.
-            zero, volatile = function.constant(_BYTE, 0), function.constant(Type("bool"), 0)
-            function.external("llvm.memset.p0.i64", None, self._tiles, zero, size, volatile)
-            used.store(zero.like(1))
+            access.clear(self._tiles, size)
+            used.store(function.constant(BYTE, 1))
 
     def __contains__(self, name: str) -> bool:
         return name in self._entries
@@ -83,7 +81,7 @@ class Scope:
 
     def _view(self, base: Value, entry: _Entry) -> View:
         offset, *strides = (self._read(entry.word + k, WORD) for k in range(1 + entry.rank))
-        return View(base.offset(offset, _BYTE), entry.dtype, strides)
+        return View(base.offset(offset, BYTE), entry.dtype, strides)
 
     def _read(self, word: int, kind: Type) -> Value:
         return self._words.offset(word, WORD).load(kind)

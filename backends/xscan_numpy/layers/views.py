@@ -13,6 +13,7 @@ from xscan.operators import DType
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_numpy import compiler
 from xscan_numpy.ir import Function, Type, Value, Variable, mad
+from xscan_numpy.ir.access import interleaved
 from xscan_numpy.ir.casts import cast
 
 Index: TypeAlias = Value | int
@@ -140,22 +141,13 @@ def _copy(target: View, source: View, rows: Value, columns: Value) -> None:
         target[i, j].store(source.contiguous()[i, j].load(_SQUARE))
     with f.when(turned), f.loop(0, fast_columns, _SQUARE) as j, f.loop(0, fast_rows, _SQUARE) as i:
         lines = [source[i, j + k].load(_SQUARE, target.dtype) for k in range(_SQUARE)]
-        for k, line in enumerate(_transposed(lines)):
+        for k, line in enumerate(interleaved(lines)):
             target[i + k, j].store(line)
     with (
         f.loop((fast_columns < columns).where(f.word(0), fast_rows), rows) as i,
         f.loop((i < fast_rows).where(fast_columns, 0), columns) as j,
     ):
         target[i, j].store(source[i, j].load())
-
-
-def _transposed(lines: list[Value]) -> list[Value]:
-    """Transpose a square of vectors by riffling its halves, once for each bit of its side."""
-    side, half = len(lines), len(lines) // 2
-    riffles = [[at + k // 2 + k % 2 * side for k in range(side)] for at in (0, half)]
-    for _ in range(half.bit_length()):
-        lines = [lines[k].shuffle(picks, lines[k + half]) for k in range(half) for picks in riffles]
-    return lines
 
 
 @contextmanager

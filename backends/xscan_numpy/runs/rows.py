@@ -1,0 +1,105 @@
+"""Vectors that lie on the stack, and their way to and from elements that lie anywhere."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby
+
+from xscan.contract.rounding import power_below
+from xscan.operators import DType
+from xscan.operators.dtypes import ITEMSIZE
+from xscan_numpy.ir import BYTE, POINTER, WORD, Function, Type, Value, access
+
+_CACHE_LINE = 64
+
+
+def row_offsets(dtypes: Sequence[DType], lanes: int) -> list[int]:
+    """Return where each vector of a row starts, and where the row ends."""
+    return [0, *accumulate(lanes * max(ITEMSIZE[dtype], 4) for dtype in dtypes)]
+
+
+class Row:
+    """A vector for each of some real numbers, as stored."""
+
+    def __init__(self, pointer: Value, dtypes: Sequence[DType], lanes: int) -> None:
+        self.pointer, self.dtypes, self.lanes = pointer, dtypes, lanes
+        self._offsets = row_offsets(dtypes, lanes)
+
+    @classmethod
+    def of_zeros(cls, f: Function, dtypes: Sequence[DType], lanes: int) -> "Row":
+        """Make a row on the stack."""
+        size = row_offsets(dtypes, lanes)[-1]
+        pointer = f.stack(Type("uint8", _CACHE_LINE), size // _CACHE_LINE + 1)
+        access.clear(pointer, f.word(size))
+        return cls(pointer, dtypes, lanes)
+
+    def __getitem__(self, member: int) -> Value:
+        """Return a pointer to one vector."""
+        return self.pointer.offset(self._offsets[member], BYTE)
+
+    def take(self, other: "Row", mask: Value) -> None:
+        """Replace some lanes with another row's."""
+        f, first = mask.function, 0
+        for dtype, alike in groupby(self.dtypes):
+            kind, last = access.stored(dtype, self.lanes), first + len(list(alike))
+            pitch = self._offsets[first + 1] - self._offsets[first]
+            with f.loop(self._offsets[first], self._offsets[last], pitch) as at:
+                ours, theirs = self.pointer.offset(at, BYTE), other.pointer.offset(at, BYTE)
+                ours.store(mask.where(theirs.load(kind), ours.load(kind)))
+            first = last
+
+    def move(self, members: Sequence[int], addresses: Value, storing: bool) -> None:
+        """Load or store a block of each lane, given a vector of their addresses."""
+        f, dtype = addresses.function, access.stored(self.dtypes[members[0]]).dtype
+        table = f.stack(addresses.type)
+        table.store(addresses)
+        for first, count in _pieces(len(members), self.lanes):
+            body = functools.partial(_store if storing else _load, dtype, self.lanes)
+            name = f"{body.func.__name__}.{dtype}.{count}"
+            vectors = (self[member] for member in members[first : first + count])
+            f.call(name, body, table, f.word(first), *vectors, inline=False)
+
+
+def prefetch(addresses: Value, size: int) -> None:
+    """Ask for `size` bytes at each of a vector of addresses."""
+
+    def body(f: Function, table: Value, size: Value) -> None:
+        with f.loop(0, size, _CACHE_LINE) as at:
+            for pointer in _pointers(table, addresses.lanes, at, BYTE):
+                access.prefetch(pointer)
+
+    f = addresses.function
+    table = f.stack(addresses.type)
+    table.store(addresses)
+    f.call("prefetch", body, table, f.word(size), inline=False)
+
+
+def _pieces(size: int, lanes: int) -> Iterator[tuple[int, int]]:
+    """Cut a block into powers of two, each transposed at once."""
+    first = 0
+    while first < size:
+        yield first, (count := min(power_below(size - first), lanes))
+        first += count
+
+
+def _pointers(table: Value, lanes: int, by: Value, element: Type) -> list[Value]:
+    return [table.offset(lane, WORD).load(POINTER).offset(by, element) for lane in range(lanes)]
+
+
+def _load(dtype: DType, lanes: int, f: Function, table: Value, first: Value, *to: Value) -> None:
+    pointers = _pointers(table, lanes, first, Type(dtype))
+    vectors = [pointer.load(Type(dtype, len(to))) for pointer in pointers]
+    while len(vectors) > len(to):
+        pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
+        vectors = [a.shuffle(range(2 * a.lanes), b) for a, b in pairs]
+    for _ in range(len(to).bit_length() - 1):
+        pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
+        vectors = [a.shuffle(range(odd, 2 * lanes, 2), b) for odd in (0, 1) for a, b in pairs]
+    for pointer, vector in zip(to, vectors, strict=True):
+        pointer.store(vector)
+
+
+def _store(dtype: DType, lanes: int, f: Function, table: Value, first: Value, *of: Value) -> None:
+    vectors, count = access.interleaved([x.load(Type(dtype, lanes)) for x in of]), len(of)
+    for lane, pointer in enumerate(_pointers(table, lanes, first, Type(dtype))):
+        vector, start = divmod(lane * count, lanes)
+        pointer.store(vectors[vector].shuffle(range(start, start + count)))
