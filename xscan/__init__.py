@@ -19,7 +19,7 @@ Examples:
 from xscan import math
 from xscan.frontend.devices import asarray, available_backends, backend_of
 from xscan.frontend.explain import explain
-from xscan.functions.associative import associative_reduce, associative_scan
+from xscan.functions.associative import associative_reduce, associative_scan, map
 from xscan.functions.extremes import argmax, argmin, cumulative_max, cumulative_min, max, min
 from xscan.functions.logsumexp import cumulative_logsumexp, logsumexp
 from xscan.functions.products import cumulative_prod, prod
@@ -52,6 +52,7 @@ __all__ = [
     "explain",
     "linear_recurrence",
     "logsumexp",
+    "map",
     "math",
     "max",
     "min",

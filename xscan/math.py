@@ -1,33 +1,70 @@
-"""Elementwise functions for the operators of `associative_scan` and `associative_reduce`.
+"""Functions for the operators of `associative_scan`, `associative_reduce` and `map`.
 
 Each means what NumPy's function of the same name does. They take ordinary arrays and numbers too,
-so an operator can be tried out by calling it.
+so an operator can be tried out by calling it. On PyOpenCL arrays the elementwise ones run through
+`map`.
+
+Examples:
+    >>> xscan.math.clip(np.array([-2.0, 0.5, 3.0]), 0, 1)
+    array([0. , 0.5, 1. ])
 """
 
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from xscan.operators import tracer
+from xscan.functions.anywhere import call as _call
 
 __all__ = [
+    "astype",
+    "ceil",
+    "clip",
+    "conj",
+    "cos",
     "exp",
     "expm1",
+    "floor",
+    "fmax",
+    "fmin",
+    "imag",
+    "isfinite",
     "isinf",
     "isnan",
     "log",
     "log1p",
     "logaddexp",
+    "logsumexp",
+    "max",
     "maximum",
+    "min",
     "minimum",
+    "real",
+    "sign",
+    "sin",
+    "solve",
     "sqrt",
+    "stack",
+    "sum",
+    "tanh",
     "where",
 ]
+
+_Axes = int | tuple[int, ...] | None
 
 
 def where(condition: Any, x: Any, y: Any, /) -> Any:
     """Return `x` where `condition` holds and `y` elsewhere. This is an operator's `if`."""
     return _call("where", condition, x, y)
+
+
+def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
+    """Return `x`, raised to at least `min` and then lowered to at most `max`."""
+    x = x if min is None else maximum(x, min)
+    return x if max is None else minimum(x, max)
+
+
+def astype(x: Any, dtype: Any, /) -> Any:
+    """Cast to a dtype of any library, or to the one of that name."""
+    return _call("astype", x, dtype=dtype)
 
 
 def maximum(x: Any, y: Any, /) -> Any:
@@ -38,6 +75,16 @@ def maximum(x: Any, y: Any, /) -> Any:
 def minimum(x: Any, y: Any, /) -> Any:
     """Return the smaller operand, or NaN if either is NaN."""
     return _call("minimum", x, y)
+
+
+def fmax(x: Any, y: Any, /) -> Any:
+    """Return the larger operand, or the other if one is NaN."""
+    return _call("fmax", x, y)
+
+
+def fmin(x: Any, y: Any, /) -> Any:
+    """Return the smaller operand, or the other if one is NaN."""
+    return _call("fmin", x, y)
 
 
 def exp(x: Any, /) -> Any:
@@ -70,6 +117,51 @@ def sqrt(x: Any, /) -> Any:
     return _call("sqrt", x)
 
 
+def sin(x: Any, /) -> Any:
+    """Return the sine."""
+    return _call("sin", x)
+
+
+def cos(x: Any, /) -> Any:
+    """Return the cosine."""
+    return _call("cos", x)
+
+
+def tanh(x: Any, /) -> Any:
+    """Return the hyperbolic tangent."""
+    return _call("tanh", x)
+
+
+def sign(x: Any, /) -> Any:
+    """Return -1, 0 or 1, or NaN for NaN. For a complex number it is `x / abs(x)`."""
+    return _call("sign", x)
+
+
+def floor(x: Any, /) -> Any:
+    """Round down."""
+    return _call("floor", x)
+
+
+def ceil(x: Any, /) -> Any:
+    """Round up."""
+    return _call("ceil", x)
+
+
+def conj(x: Any, /) -> Any:
+    """Return the complex conjugate."""
+    return _call("conj", x)
+
+
+def real(x: Any, /) -> Any:
+    """Return the real part."""
+    return _call("real", x)
+
+
+def imag(x: Any, /) -> Any:
+    """Return the imaginary part."""
+    return _call("imag", x)
+
+
 def isnan(x: Any, /) -> Any:
     """Return whether `x` is NaN."""
     return _call("isnan", x)
@@ -80,11 +172,57 @@ def isinf(x: Any, /) -> Any:
     return _call("isinf", x)
 
 
-def _call(name: str, *operands: Any) -> Any:
-    if any(isinstance(operand, tracer.Traced) for operand in operands):
-        return tracer.where(*operands) if name == "where" else tracer.apply(name, *operands)
-    import array_api_compat
+def isfinite(x: Any, /) -> Any:
+    """Return whether `x` is neither infinite nor NaN."""
+    return _call("isfinite", x)
 
-    arrays = [operand for operand in operands if array_api_compat.is_array_api_obj(operand)]
-    namespace = array_api_compat.array_namespace(*arrays) if arrays else np
-    return getattr(namespace, name)(*operands)
+
+def sum(x: Any, /, axis: _Axes = None, *, keepdims: bool = False) -> Any:
+    """Add up an element's numbers over some of its axes, by default all."""
+    return _call("sum", x, axis=axis, keepdims=keepdims)
+
+
+def max(x: Any, /, axis: _Axes = None, *, keepdims: bool = False) -> Any:
+    """Return the largest number over some axes, or NaN if there is one."""
+    return _call("max", x, axis=axis, keepdims=keepdims)
+
+
+def min(x: Any, /, axis: _Axes = None, *, keepdims: bool = False) -> Any:
+    """Return the smallest number over some axes, or NaN if there is one."""
+    return _call("min", x, axis=axis, keepdims=keepdims)
+
+
+def logsumexp(x: Any, /, axis: _Axes = None, *, keepdims: bool = False) -> Any:
+    """Return `log(sum(exp(x)))` over some axes, without overflow.
+
+    Examples:
+        The product of matrices of log probabilities:
+
+        >>> def log_matmul(a, b):
+        ...     return xscan.math.logsumexp(a[..., :, :, None] + b[..., None, :, :], axis=-2)
+        >>> np.exp(log_matmul(np.zeros((2, 2)), np.zeros((2, 2))))
+        array([[2., 2.],
+               [2., 2.]])
+    """
+    x = _call("inexact", x)
+    peak = max(x, axis, keepdims=True)
+    # An infinite peak is the result. Keeping it out of the rest leaves every gradient finite.
+    stuck = isinf(peak)
+    total = sum(exp(where(stuck, 0, x) - where(stuck, 0, peak)), axis, keepdims=True)
+    return sum(peak + log(total), axis, keepdims=keepdims)
+
+
+def stack(elements: Sequence[Any], /, axis: int = 0) -> Any:
+    """Join elements of one shape along a new axis. A number is repeated to fit."""
+    if not elements:
+        raise ValueError("stack got no elements, but needs at least one")
+    return _call("stack", *elements, axis=axis)
+
+
+def solve(a: Any, b: Any, /) -> Any:
+    """Return `x` such that `a @ x` is `b`, by elimination with partial pivoting.
+
+    `b` is a vector if it has one axis, and a matrix otherwise. In a kernel, a singular `a` gives
+    infinities or NaNs.
+    """
+    return _call("solve", a, b)

@@ -9,6 +9,7 @@ import numpy as np
 from xscan.arrayapi.space import Place, Space
 from xscan.contract import (
     Array,
+    ArrayProblem,
     Explanation,
     FoldProblem,
     LayerProblem,
@@ -36,6 +37,8 @@ class PortablePlan:
         self._problem = problem
         if isinstance(problem, LayerProblem) and problem.form:
             self._solve, self._schedule = problem.form, "the layer's Array API form"
+        elif isinstance(problem, ArrayProblem):
+            self._solve, self._schedule = problem.form, problem.schedule
         elif type(problem) in _SOLVERS:
             self._solve, self._schedule = _SOLVERS[type(problem)]
         else:
@@ -68,6 +71,8 @@ class PortablePlan:
             operator = self._problem.operator
             names = ("lift", "combine", "emit" if operator.emit else "finish")
             source = "\n".join(_listing(name, getattr(operator, name)) for name in names)
+        elif isinstance(self._problem, ArrayProblem):
+            source = self._problem.source
         else:
             source = inspect.getsource(getattr(self._solve, "func", self._solve))
         schedule = f"Array API calls: {self._schedule}"

@@ -5,6 +5,8 @@ import contextlib
 import numpy as np
 import pytest
 
+from xscan.elements import errors
+from xscan.elements.numpy_names import OPERATORS
 from xscan.operators import dtypes, tracer
 from xscan.operators.graph import COMPOSITES, LEAVES, PRIMITIVES
 from xscan.operators.lowering import lower
@@ -14,9 +16,9 @@ from xscan.operators.lowering import lower
 def test_lowering_leaves_only_primitives_on_real_types(dtype):
     trace, results = tracer.Trace(), []
     operands = trace.argument(dtype), trace.argument(dtype)
-    for ufunc in (getattr(np, name) for name in tracer._UFUNCS):
+    for op in (*OPERATORS, *errors.ELEMENTWISE[1:]):
         with contextlib.suppress(TypeError):  # Not every function takes every type.
-            results.append(ufunc(*operands[: ufunc.nin]))
+            results.append(tracer.apply(op, *operands[: getattr(np, op).nin]))
     assert len(results) > 20
     graph = trace.graph(results)
     assert {node.op for node in graph.nodes} <= LEAVES | PRIMITIVES | COMPOSITES

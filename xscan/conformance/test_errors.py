@@ -44,7 +44,7 @@ def cases(*rows):
     ("associative_scan", [operator.add, ROW], {"exclusive": True}, "identity"),
     ("associative_reduce", [operator.add, zeros(0)], {}, "identity"),
     ("associative_scan", [lambda a, b: a, (ROW, ROW[:5])], {}, "broadcast"),
-    ("associative_scan", [lambda a, b: a, (ROW,) * 17], {}, "16"),
+    ("associative_scan", [lambda a, b: a, ()], {}, "xs"),
     ("segsum", [zeros()], {}, "x"),
 )
 def test_shapes_axes_and_options(target, function, arguments, options, word):
@@ -77,7 +77,7 @@ def test_types(target, function, arguments, options, word):
     ("associative_scan", [lambda a, b: a[0], (ROW, ROW)], {}, "fn"),
     ("associative_scan", [lambda a, b: (a, b), ROW], {}, "fn"),
     ("associative_scan", [lambda a, b: a[0] + b[0], ROW], {}, "tuple"),
-    ("associative_scan", [lambda a, b: sum([a, b] * 5000), ROW], {}, "4,?096"),
+    ("associative_scan", [lambda a, b: sum([a, b] * 500_000), ROW], {}, "100,000"),
 )
 def test_misuse(target, function, arguments, options, word):
     with pytest.raises((TypeError, ValueError), match=word):

@@ -20,6 +20,7 @@ from xscan.contract.geometry import (
 )
 from xscan.contract.kernels import Kernels, Launch, Memory
 from xscan.contract.problems import (
+    ArrayProblem,
     Described,
     FoldProblem,
     LayerProblem,
@@ -40,6 +41,7 @@ __all__ = [
     "Accessor",
     "Adapter",
     "Array",
+    "ArrayProblem",
     "Backend",
     "Described",
     "Explanation",

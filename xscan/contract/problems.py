@@ -145,6 +145,15 @@ class MapProblem(FoldProblem):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ArrayProblem(Problem):
+    """A problem that only `portable` solves, by calling `form(space, problem, operands)`."""
+
+    form: Any = field(repr=False, compare=False)
+    schedule: str
+    source: str = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True, kw_only=True)
 class LayerProblem(Problem):
     """A recurrent layer, whose results are `y` and the state, or its backward pass.
 

@@ -1,10 +1,16 @@
 """States the problem of any scan or reduction, once its recipe and types are settled."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import prod
 from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from xscan.contract import (
     Described,
+    MapProblem,
     Position,
     ReduceProblem,
     Scalar,
@@ -14,8 +20,9 @@ from xscan.contract import (
     View,
 )
 from xscan.frontend.arguments import broadcasts_to, padded, shape_of
+from xscan.frontend.operands import cast_scalar
 from xscan.operators import DType, dtypes
-from xscan.operators.recipe import Feed, Recipe, build
+from xscan.operators.recipe import Feed, Recipe, build, with_blanks
 
 
 class ScanOptions(NamedTuple):
@@ -43,17 +50,62 @@ def reduced_shape(shape: Shape, options: ReduceOptions) -> Shape:
     return tuple(1 if axis in axes else shape[axis] for axis in kept)
 
 
-class Fold:
-    """Collects what feeds an operator: arrays become views, and scalars parameters."""
+def scanned_shape(shape: Shape, options: ScanOptions, ids: Described) -> Shape:
+    """Return the shape of a scan's result."""
+    if options.include_initial and (options.exclusive or ids):
+        other = "exclusive=True" if options.exclusive else "segment_ids"
+        raise ValueError(f"include_initial=True cannot be combined with {other}: drop one")
+    longer = bool(options.include_initial)
+    return tuple(size + (longer and axis == options.axis) for axis, size in enumerate(shape))
 
-    def __init__(self, function: str, described: Sequence[Described], shape: Shape) -> None:
+
+def check_initial(
+    initial: Spec | Scalar, shape: Shape, axis: int, element: Shape, dtype: DType
+) -> None:
+    """Refuse a carry that does not fit a member of the state."""
+    if initial.dtype in dtypes.COMPLEX and dtype not in dtypes.COMPLEX:
+        raise TypeError(f"initial is complex, but must be real for a scan in {dtype}")
+    wanted = shape[:axis] + shape[axis + 1 :] + element
+    if not broadcasts_to(shape_of(initial), wanted):
+        raise ValueError(
+            f"initial has shape {shape_of(initial)}, but must broadcast to {wanted}: "
+            f"the {'state' if element else 'input'}'s shape without the axis"
+        )
+
+
+def segment_shape(ids: Spec | Scalar, shape: Shape, axis: int) -> Shape:
+    """Return the shape of `segment_ids` at the rank of the input."""
+    if ids.dtype != "bool" and ids.dtype not in dtypes.INTEGERS:
+        raise TypeError(f"segment_ids has dtype {ids.dtype}, but must be integers or bool")
+    own, length = shape_of(ids), shape[axis]
+    if own == (length,):
+        return tuple(length if other == axis else 1 for other in range(len(shape)))
+    if len(own) != len(shape) or not broadcasts_to(own, shape):
+        raise ValueError(
+            f"segment_ids has shape {own}, but must have shape {(length,)}, "
+            f"or the input's rank and broadcast to {shape}"
+        )
+    return own
+
+
+class Fold:
+    """Collects what feeds an operator: arrays become views, and scalars parameters.
+
+    Each number of an element with axes is fed by itself, in row-major order.
+    """
+
+    def __init__(
+        self,
+        function: str,
+        described: Sequence[Described],
+        shape: Shape,
+        elements: Sequence[Shape] = ((),),
+    ) -> None:
+        """`shape` is what the leading axes broadcast to. `elements` are those of the results."""
         self._function, self._described, self.shape = function, described, shape
-        # A scalar that nothing reads is left out, so that it is not converted at every call.
-        self._operands = [None if isinstance(each, Scalar) else each for each in described]
+        self._elements = elements
         self._parameters: dict[int, DType] = {}
-        self._inputs: list[View | Position] = []
-        self._feeds: list[Feed] = []
-        self._identity: list[Feed] = []
+        self._inputs, self._identity = _Feeds(), _Feeds()
 
     def parameter(self, slot: int, dtype: DType) -> Feed:
         """Pass a scalar operand to the kernel, in the type that `dtype` is computed in."""
@@ -61,24 +113,26 @@ class Fold:
         self._parameters[slot] = dtype
         return Feed(dtype, dtype, len(self._parameters) - 1)
 
-    def read(self, slot: int, dtype: DType, shape: Shape | None = None) -> None:
+    def read(
+        self, slot: int, dtype: DType, shape: Shape | None = None, element: Shape = ()
+    ) -> None:
         """Make an operand the next input, cast to `dtype` and seen with `shape`."""
-        operand = self._described[slot]
-        if isinstance(operand, Spec):
-            self._inputs.append(View(slot, padded(shape or operand.shape, len(self.shape))))
-            self._feeds.append(Feed(operand.dtype, dtype))
-        else:
-            self._feeds.append(self.parameter(slot, dtype))
+        self._feed(self._inputs, slot, element, dtype, shape)
 
     def count(self, weights: Sequence[int]) -> None:
         """Make a weighted sum of the element's indices the next input."""
         reach = sum(abs(weight) * size for weight, size in zip(weights, self.shape, strict=True))
-        self._inputs.append(Position(tuple(weights)))
-        self._feeds.append(Feed("int64", "int32" if reach < 2**30 else "int64"))
+        self._inputs.views.append(Position(tuple(weights)))
+        self._inputs.feeds.append(Feed("int64", "int32" if reach < 2**30 else "int64"))
 
-    def identity(self, slot: int, dtype: DType) -> None:
-        """Make a scalar operand the next member of the identity."""
-        self._identity.append(self.parameter(slot, dtype))
+    def identity(self, source: int | NDArray[Any], element: Shape, dtype: DType) -> None:
+        """Make an operand or a constant the next member of the identity."""
+        dtype = dtypes.computed_as(dtype)
+        if isinstance(source, int):
+            self._feed(self._identity, source, element, dtype)
+        else:
+            numbers = (cast_scalar(x, dtype) for x in np.broadcast_to(source, element).flat)
+            self._identity.feeds += (Feed(dtype, dtype, constant=x.tobytes()) for x in numbers)
 
     def scan(
         self,
@@ -86,33 +140,38 @@ class Fold:
         outputs: tuple[DType, ...],
         options: ScanOptions,
         initial: int | None = None,
+        state: Sequence[tuple[Shape, DType]] = (),
     ) -> ScanProblem:
-        """State a scan. From the slot `initial` come a carry for each output, then segment ids."""
+        """State a scan.
+
+        From the slot `initial` come a carry for each member of `state`, which by default are like
+        the outputs, and then segment ids.
+        """
         axis, _, include_initial, exclusive, reverse = options
-        seeds: list[View] = []
-        seed_feeds: list[Feed] = []
-        ids = None
+        state = state or [((), dtype) for dtype in outputs]
+        seeds, identity, ids = _Feeds(), self._identity, None
         if initial is not None:
-            for slot, dtype in enumerate(outputs, start=initial):
-                if self._described[slot] is not None:
-                    seed_feeds.append(self._carry(slot, dtypes.computed_as(dtype), axis, seeds))
-            if (segments := self._described[initial + len(outputs)]) is not None:
-                view = View(initial + len(outputs), self._segment_shape(segments, axis))
-                self._inputs.append(view)
-                seeds += [view] if seed_feeds else []
-                ids = segments.dtype
-        if include_initial and (exclusive or ids):
-            other = "exclusive=True" if exclusive else "segment_ids"
-            raise ValueError(f"include_initial=True cannot be combined with {other}: drop one")
-        shape = list(self.shape)
-        shape[axis] += bool(include_initial)
+            for slot, (element, dtype) in enumerate(state, start=initial):
+                self._carry(seeds, slot, element, dtypes.computed_as(dtype), axis)
+            ids = self._described[initial + len(state)]
+        shape = scanned_shape(self.shape, options, ids)
+        if identity.views and not seeds.feeds:
+            recipe = with_blanks(recipe)
+            identity.feeds.append(Feed("bool", "bool", constant=bytes([True])))
+            seeds = _Feeds(list(identity.views), identity.feeds)
+        if ids and initial is not None:
+            view = View(initial + len(state), segment_shape(ids, self.shape, axis))
+            self._inputs.views += [*identity.views, view]
+            seeds.views += [view] if seeds.feeds else []
+        elif identity.views:
+            self._identity = _Feeds()
         return ScanProblem(
-            **self._common(recipe, outputs, tuple(shape), tuple(seed_feeds), ids),
+            **self._common(recipe, outputs, shape, tuple(seeds.feeds), ids.dtype if ids else None),
             axis=axis,
             reverse=bool(reverse),
             exclusive=bool(exclusive),
             include_initial=bool(include_initial),
-            seeds=tuple(seeds),
+            seeds=tuple(seeds.views),
         )
 
     def reduce(
@@ -120,66 +179,81 @@ class Fold:
     ) -> ReduceProblem:
         """State a reduction."""
         axes, _, keepdims = options
-        shape = reduced_shape(self.shape, options)
-        common = self._common(recipe, outputs, shape, (), None)
+        common = self._common(recipe, outputs, reduced_shape(self.shape, options))
         return ReduceProblem(**common, axes=axes, keepdims=bool(keepdims))
+
+    def map(self, recipe: Recipe, outputs: tuple[DType, ...]) -> MapProblem:
+        """State an elementwise function."""
+        return MapProblem(**self._common(recipe, outputs, self.shape))
+
+    def filled(self, recipe: Recipe, outputs: tuple[DType, ...]) -> MapProblem:
+        """State the reduction of nothing to an identity that is an array, which a map can read."""
+        self._inputs, self._identity = self._identity, _Feeds()
+        return self.map(Recipe(recipe.combine, finish=recipe.finish), outputs)
 
     def _common(
         self,
         recipe: Recipe,
         outputs: tuple[DType, ...],
         shape: Shape,
-        seeds: tuple[Feed, ...],
-        ids: DType | None,
+        seeds: tuple[Feed, ...] = (),
+        ids: DType | None = None,
     ) -> dict[str, Any]:
+        results = list(zip(self._elements, outputs, strict=True))
         operator = build(
             recipe,
-            tuple(self._feeds),
-            outputs,
+            tuple(self._inputs.feeds),
+            tuple(dtype for element, dtype in results for _ in range(prod(element))),
             parameters=tuple(self._parameters.values()),
             seeds=seeds,
-            identity=tuple(self._identity),
+            identity=tuple(self._identity.feeds),
             ids=ids,
         )
+        # A scalar that nothing reads is left out, so that it is not converted at every call.
+        operands: list[Described] = [x if isinstance(x, Spec) else None for x in self._described]
+        for slot, dtype in self._parameters.items():
+            operands[slot] = Scalar(dtype)
         return {
             "function": self._function,
-            "operands": tuple(
-                Scalar(self._parameters[slot]) if slot in self._parameters else operand
-                for slot, operand in enumerate(self._operands)
-            ),
-            "results": tuple(Spec(shape, dtype) for dtype in outputs),
+            "operands": tuple(operands),
+            "results": tuple(Spec((*shape, *element), dtype) for element, dtype in results),
             "operator": operator,
             "shape": self.shape,
-            "inputs": tuple(self._inputs),
+            "inputs": tuple(self._inputs.views),
             "parameters": tuple(self._parameters),
+            "element_ndims": tuple(map(len, self._elements)) if any(self._elements) else (),
         }
 
-    def _carry(self, slot: int, dtype: DType, axis: int, seeds: list[View]) -> Feed:
-        initial = self._described[slot]
-        assert initial is not None
-        if initial.dtype in dtypes.COMPLEX and dtype not in dtypes.COMPLEX:
-            raise TypeError(f"initial is complex, but must be real for a scan in {dtype}")
-        if isinstance(initial, Scalar):
-            return self.parameter(slot, dtype)
-        others = self.shape[:axis] + self.shape[axis + 1 :]
-        if not broadcasts_to(initial.shape, others):
-            raise ValueError(
-                f"initial has shape {initial.shape}, but must broadcast to {others}: "
-                "the input's shape without the axis"
-            )
-        shape = padded(initial.shape, len(others))
-        seeds.append(View(slot, (*shape[:axis], 1, *shape[axis:])))
-        return Feed(initial.dtype, dtype)
+    def _carry(self, seeds: "_Feeds", slot: int, element: Shape, dtype: DType, axis: int) -> None:
+        if (initial := self._described[slot]) is not None:
+            check_initial(initial, self.shape, axis, element, dtype)
+            own = shape_of(initial)
+            if len(own) > len(element):
+                own = padded(own, len(self.shape) - 1 + len(element))
+                own = (*own[:axis], 1, *own[axis:])
+            self._feed(seeds, slot, element, dtype, own)
 
-    def _segment_shape(self, ids: Spec | Scalar, axis: int) -> Shape:
-        if ids.dtype != "bool" and ids.dtype not in dtypes.INTEGERS:
-            raise TypeError(f"segment_ids has dtype {ids.dtype}, but must be integers or bool")
-        shape, length = shape_of(ids), self.shape[axis]
-        if shape == (length,):
-            return tuple(length if other == axis else 1 for other in range(len(self.shape)))
-        if len(shape) != len(self.shape) or not broadcasts_to(shape, self.shape):
-            raise ValueError(
-                f"segment_ids has shape {shape}, but must have shape {(length,)}, "
-                f"or the input's rank and broadcast to {self.shape}"
+    def _feed(
+        self, to: "_Feeds", slot: int, element: Shape, dtype: DType, shape: Shape | None = None
+    ) -> None:
+        """Feed each number of an element from an operand, whose last axes broadcast to it."""
+        operand = self._described[slot]
+        if not isinstance(operand, Spec):
+            to.feeds += [self.parameter(slot, dtype)] * prod(element)
+            return
+        shape = shape or operand.shape
+        split = max(len(shape) - len(element), 0)
+        leading, own = padded(shape[:split], len(self.shape)), shape[split:]
+        for index in np.ndindex(element):
+            at = tuple(
+                i % size for i, size in zip(index[len(element) - len(own) :], own, strict=True)
             )
-        return shape
+            to.views.append(View(slot, leading, at))
+            to.feeds.append(Feed(operand.dtype, dtype))
+
+
+@dataclass
+class _Feeds:
+    views: list[Any] = field(default_factory=list)
+    """Where those of the feeds that are arguments are read."""
+    feeds: list[Feed] = field(default_factory=list)

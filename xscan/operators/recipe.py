@@ -45,12 +45,42 @@ class Feed(NamedTuple):
     """What it is cast to before anything is computed."""
     parameter: int | None = None
     """Its number, if it is a scalar."""
+    constant: bytes | None = None
+    """Its value, if it is compiled in."""
+
+    @property
+    def is_argument(self) -> bool:
+        """Whether it is read from an array."""
+        return self.parameter is None and self.constant is None
+
+
+def from_graphs(lift: Graph, combine: Graph | None, finish: Graph) -> Recipe:
+    """Return the recipe of a user's functions, whose `initial` and identity are states."""
+    return Recipe(
+        lambda earlier, later: replay(combine, earlier + later) if combine else later,
+        lift=lambda *inputs: replay(lift, inputs),
+        finish=lambda *state: replay(finish, state),
+        seed=lambda *values: values[len(lift.arguments) :],
+    )
 
 
 @lru_cache(maxsize=256)
-def from_graph(combine: Graph) -> Recipe:
-    """Return the recipe of a user's traced function."""
-    return Recipe(lambda earlier, later: replay(combine, earlier + later))
+def with_blanks(recipe: Recipe) -> Recipe:
+    """Add a last member to a user's state, true in a seed that is output but never combined.
+
+    That is how an identity gets into a kernel when it is an array, which only a seed can read.
+    """
+
+    def combine(earlier: Values, later: Values) -> Values:
+        pairs = zip(later[:-1], recipe.combine(earlier[:-1], later[:-1]), strict=True)
+        return (*(where(earlier[-1], *pair) for pair in pairs), later[-1])
+
+    return Recipe(
+        combine,
+        lift=lambda *inputs: (*recipe.lift(*inputs), inputs[0].trace.value(False, "bool")),
+        finish=lambda *state: recipe.finish(*state[:-1]),
+        seed=recipe.seed,
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -72,7 +102,8 @@ def build(
         outputs: The types that its results are stored in.
         parameters: The type of every scalar that the feeds or the recipe refer to.
         seeds: `initial`, if there is one.
-        identity: For a recipe that has none of its own.
+        identity: A state, for a recipe that has none of its own. Those of its members that are
+            arguments follow the inputs, and serve only at the starts of segments.
         ids: The type of the segment ids, which become the last input and the last seed.
     """
     weaver = _Weaver if ids is None else _SegmentWeaver
@@ -98,6 +129,7 @@ class _Weaver:
         lift = _traced(self.lift)
         state = lift.result_dtypes
         has_identity = bool(self.identity or self.recipe.identity)
+        needs_no_array = has_identity and not any(feed.is_argument for feed in self.identity)
         return Operator(
             parameters=parameters,
             lift=lift,
@@ -105,14 +137,14 @@ class _Weaver:
             finish=_traced(self.finish, state),
             commutes=self.recipe.commutes and self.ids is None,
             seed=_traced(self.seed) if self.seeds else None,
-            empty=_traced(self.empty) if has_identity else None,
-            before=_traced(self.before, state, state) if self.ids and has_identity else None,
+            empty=_traced(self.empty) if needs_no_array else None,
+            before=_traced(self.before, state, state) if self.ids and needs_no_array else None,
             emit=_traced(self.emit, state) if self.ids and has_identity else None,
             wide=wide,
         )
 
     def lift(self, trace: Trace) -> Values:
-        return self.recipe.lift(*self._read(trace, self.inputs))
+        return self.recipe.lift(*self._read(trace, self.inputs + self.identity)[: len(self.inputs)])
 
     def combine(self, trace: Trace, earlier: Values, later: Values) -> Values:
         return self.recipe.combine(earlier, later)
@@ -134,23 +166,22 @@ class _Weaver:
         return self.finish(trace, earlier)
 
     def emit(self, trace: Trace, earlier: Values) -> Values:
-        return self.before(trace, earlier, self.lift(trace))
+        return self.finish(trace, earlier)
 
     def _read(self, trace: Trace, feeds: Sequence[Feed]) -> list[Traced]:
-        return [
-            (
-                trace.argument(feed.stored)
-                if feed.parameter is None
-                else trace.node("parameter", feed.stored, payload=feed.parameter)
-            )
-            .astype(feed.dtype)
-            .astype(self.precision(feed.dtype))
-            for feed in feeds
-        ]
+        def value(feed: Feed) -> Traced:
+            if feed.constant is not None:
+                return trace.node("constant", feed.stored, payload=feed.constant)
+            if feed.parameter is not None:
+                return trace.node("parameter", feed.stored, payload=feed.parameter)
+            return trace.argument(feed.stored)
 
-    def _identity(self, trace: Trace) -> list[Traced]:
+        return [value(feed).astype(feed.dtype).astype(self.precision(feed.dtype)) for feed in feeds]
+
+    def _identity(self, trace: Trace) -> Sequence[Traced]:
+        """Return the outputs of no elements."""
         if self.recipe.identity is None:
-            return self._read(trace, self.identity)
+            return self.recipe.finish(*self._read(trace, self.identity))
         (dtype,) = self.outputs
         return [trace.value(self.recipe.identity(dtype), self.precision(dtype))]
 
@@ -180,9 +211,18 @@ class _SegmentWeaver(_Weaver):
         return super().finish(trace, state[3:])
 
     def before(self, trace: Trace, earlier: Values, own: Values) -> Values:
-        starts = earlier[1] != own[0]
-        choices = zip(self._identity(trace), self.recipe.finish(*earlier[3:]), strict=True)
-        return self._stored(trace, [where(starts, *pair) for pair in choices])
+        return self._opened(trace, earlier, self._identity(trace), own[0])
+
+    def emit(self, trace: Trace, earlier: Values) -> Values:
+        assert self.ids is not None
+        self._read(trace, self.inputs)
+        return self._opened(trace, earlier, self._identity(trace), trace.argument(self.ids))
+
+    def _opened(
+        self, trace: Trace, earlier: Values, identity: Sequence[Traced], segment: Traced
+    ) -> Values:
+        choices = zip(identity, self.recipe.finish(*earlier[3:]), strict=True)
+        return self._stored(trace, [where(earlier[1] != segment, *pair) for pair in choices])
 
     def _tagged(self, trace: Trace, state: Values) -> Values:
         assert self.ids is not None

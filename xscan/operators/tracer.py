@@ -1,7 +1,7 @@
 """Turns plain Python arithmetic into a `Graph`, with the type rules of NumPy 2."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any, NoReturn
 
 import numpy as np
@@ -10,25 +10,13 @@ from xscan.operators import dtypes
 from xscan.operators.dtypes import DType, computed_as
 from xscan.operators.graph import COMPARISONS, Graph, Node
 
-MAX_OPERATIONS = 4096
-MAX_CAPTURED = 64
-"""Kernels take only so many bytes of arguments. Floats after this many become constants."""
-
 
 class Trace:
     """A graph under construction."""
 
-    def __init__(self, *, users: bool = False, doubles: bool = True) -> None:
-        """Start a graph.
-
-        Args:
-            users: Whether it is a user's, whose floats become parameters and whose size is limited.
-            doubles: Whether promotion may reach double precision, which some devices lack.
-        """
+    def __init__(self, *, doubles: bool = True) -> None:
+        """`doubles` is whether promotion may reach double precision, which some devices lack."""
         self._narrowed = {} if doubles else {"float64": "float32", "complex128": "complex64"}
-        self.captured: list[np.generic] = []
-        self._users = users
-        self._operations = 0
         self._arguments: list[DType] = []
         self._positions: dict[Node, int] = {}
 
@@ -36,8 +24,7 @@ class Trace:
         self, op: str, dtype: DType, operands: Sequence["Traced"] = (), payload: int | bytes = 0
     ) -> "Traced":
         """Add a node as it is, with no promotion."""
-        if any(operand.trace is not self for operand in operands):
-            raise TypeError("fn used a traced value that was kept from an earlier call")
+        assert all(operand.trace is self for operand in operands)
         node = Node(op, dtype, tuple(operand.position for operand in operands), payload)
         return Traced(self, self._positions.setdefault(node, len(self._positions)), dtype)
 
@@ -54,25 +41,15 @@ class Trace:
             return self.value(value, "float32").astype(dtype)
         with np.errstate(over="ignore"):
             scalar = np.dtype(dtype).type(value)
-        if self._users and _is_inexact(value) and len(self.captured) < MAX_CAPTURED:
-            self.captured.append(scalar)
-            return self.node("parameter", dtype, payload=len(self.captured) - 1)
         return self.node("constant", dtype, payload=scalar.tobytes())
 
     def available(self, dtype: DType) -> DType:
         """Return the type to use where NumPy would use `dtype`."""
         return self._narrowed.get(dtype, dtype)
 
-    def count(self) -> None:
-        """Count one operation of the traced function."""
-        self._operations += 1
-        if self._users and self._operations > MAX_OPERATIONS:
-            raise ValueError(f"fn does more than {MAX_OPERATIONS:,} operations, which is the limit")
-
     def graph(self, results: Sequence["Traced"]) -> Graph:
         """Return the graph that computes `results`, less the nodes that it does not need."""
-        if any(result.trace is not self for result in results):
-            raise TypeError("fn returned a traced value that was kept from an earlier call")
+        assert all(result.trace is self for result in results)
         nodes = list(self._positions)
         needed = {result.position for result in results}
         for position in reversed(range(len(nodes))):
@@ -138,39 +115,10 @@ class Traced:
     def __invert__(self) -> "Traced":
         return apply("bitwise_invert", self)
 
-    def __divmod__(self, other: Any) -> tuple["Traced", "Traced"]:
-        return self // other, self % other
-
     def __bool__(self) -> NoReturn:
-        raise TypeError(
-            "fn is traced once for all elements, so `if`, `and`, `or`, `not`, `min` and `max` "
-            "cannot look at a value: use xscan.math.where(condition, x, y), `&`, `|`, `~`, "
-            "xscan.math.minimum and xscan.math.maximum"
-        )
+        raise TypeError("a traced value is not known yet: use `where`")
 
-    def __float__(self) -> NoReturn:
-        raise TypeError("a traced value is not a Python number: use the functions of xscan.math")
-
-    __int__ = __index__ = __complex__ = __float__
-
-    def __getitem__(self, index: Any) -> NoReturn:
-        raise TypeError(
-            "fn indexes or unpacks a single element: to scan several arrays together, "
-            "pass xs as a tuple (a list is read as one array)"
-        )
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-        function = _UFUNCS.get(ufunc.__name__)
-        if function is None or method != "__call__" or options:
-            raise TypeError(f"fn cannot use numpy.{ufunc.__name__}: see xscan.math for what it can")
-        return function(*operands)
-
-    def __array_function__(self, function: Any, types: Any, operands: Any, options: Any) -> Any:
-        if function is not np.where or len(operands) != 3:
-            raise TypeError(
-                f"fn cannot use numpy.{function.__name__}: see xscan.math for what it can"
-            )
-        return where(*operands)
+    __array_ufunc__ = None  # A NumPy scalar on the left then leaves the operation to this class.
 
     def astype(self, dtype: DType) -> "Traced":
         """Cast. A half type is read as float32, which is exact."""
@@ -184,20 +132,19 @@ class Traced:
 def apply(op: str, *operands: Any) -> Traced:
     """Trace the Array API function `op`. At least one operand is traced, and the rest numbers."""
     trace = _trace_of(operands)
-    trace.count()
     if op in ("real", "imag"):
         return _part(op, *operands)
     *taken, given = map(trace.available, _signature(op, tuple(map(_type_of, operands))))
     if op == "pow" and type(exponent := operands[1]) is int:
         if exponent < 0 and given in dtypes.INTEGERS:
-            raise ValueError(f"fn raises an integer to the negative power {exponent}")
+            raise ValueError(f"an integer is raised to the negative power {exponent}")
         if abs(exponent) <= _MULTIPLIED_OUT and (exponent >= 0 or given in dtypes.COMPLEX):
             return _power(trace.value(operands[0], given), exponent)
     if op in COMPARISONS and taken[0] in dtypes.INTEGERS:
         return _compare_integers(trace, op, operands, taken)
     values = [trace.value(operand, dtype) for operand, dtype in zip(operands, taken, strict=True)]
     if taken[0] in dtypes.COMPLEX and op in _ORDERED:
-        raise TypeError(f"fn takes the {op} of complex numbers, which have no order")
+        raise TypeError(f"{op} got complex numbers, which have no order")
     if taken[0] == "bool" and op in _ON_BOOLS:
         return _ON_BOOLS[op](*values)
     if taken[0] not in dtypes.COMPLEX and op in _ON_REALS:
@@ -210,7 +157,6 @@ def apply(op: str, *operands: Any) -> Traced:
 def where(condition: Any, chosen: Any, otherwise: Any) -> Traced:
     """Trace a selection."""
     trace = _trace_of((condition, chosen, otherwise))
-    trace.count()
     kinds = (_type_of(chosen), _type_of(otherwise))
     dtype = np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds)).name
     dtype = trace.available(dtype)
@@ -237,23 +183,8 @@ def replay(graph: Graph, arguments: Sequence[Traced]) -> tuple[Traced, ...]:
     )
 
 
-def as_result(trace: Trace, value: Any, dtype: DType) -> Traced:
-    """Cast what a user's function returned to its operand's type, if NumPy calls that same-kind."""
-    kind = _type_of(value)
-    found = np.result_type(kind(), dtype).name if isinstance(kind, type) else kind
-    if not np.can_cast(found, dtype, "same_kind"):
-        raise TypeError(f"fn returned {found} for an operand of {dtype}; cast xs to {found} first")
-    return trace.value(value, dtype)
-
-
 def _trace_of(operands: Sequence[Any]) -> Trace:
     return next(operand.trace for operand in operands if isinstance(operand, Traced))
-
-
-def _is_inexact(value: Any) -> bool:
-    return isinstance(value, float | complex) or (
-        not isinstance(value, int) and value.dtype.kind not in "biu"
-    )
 
 
 def _type_of(value: Any) -> DType | type:
@@ -267,10 +198,7 @@ def _type_of(value: Any) -> DType | type:
         return "bool"
     elif weak := [kind for kind in (int, float, complex) if isinstance(value, kind)]:
         return weak[0]
-    raise TypeError(
-        f"fn works on single elements and numbers, but used a {type(value).__name__}; "
-        "pass arrays as members of xs"
-    )
+    raise TypeError(f"a {type(value).__name__} cannot be traced")
 
 
 @cache
@@ -281,7 +209,7 @@ def _signature(op: str, operands: tuple[DType | type, ...]) -> tuple[DType, ...]
         resolved = getattr(np, op).resolve_dtypes((*given, None))
     except TypeError:
         names = " and ".join(getattr(kind, "__name__", str(kind)) for kind in operands)
-        raise TypeError(f"fn applies {op} to {names}, which NumPy does not allow") from None
+        raise TypeError(f"{op} is applied to {names}, which NumPy does not allow") from None
     return tuple(computed_as(dtype.name) for dtype in resolved)
 
 
@@ -326,10 +254,6 @@ def _sign(x: Traced) -> Traced:
     return where(x != x, x, sign) if x.dtype in dtypes.FLOATS else sign
 
 
-def _truth(value: Any) -> Any:
-    return value.astype("bool") if isinstance(value, Traced) else bool(value)
-
-
 _ON_BOOLS: dict[str, Callable[..., Traced]] = {
     "add": lambda a, b: a | b,
     "maximum": lambda a, b: a | b,
@@ -350,25 +274,3 @@ _ON_REALS: dict[str, Callable[..., Traced]] = {
 }
 
 _ORDERED = frozenset({"less", "less_equal", "maximum", "minimum", "fmax", "fmin"})
-
-_SAME_AS_NUMPY = (
-    *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow", "negative"),
-    *("abs", "maximum", "minimum", "equal", "not_equal", "less", "less_equal"),
-    *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_invert"),
-    *("bitwise_left_shift", "bitwise_right_shift"),
-    *("exp", "expm1", "log", "log1p", "logaddexp", "sqrt", "isnan", "isinf"),
-    *("fmax", "fmin", "isfinite", "sign", "floor", "ceil", "sin", "cos", "tanh", "conj"),
-)
-
-_UFUNCS: dict[str, Callable[..., Any]] = {
-    **{getattr(np, op).__name__: partial(apply, op) for op in _SAME_AS_NUMPY},
-    "greater": lambda a, b: apply("less", b, a),
-    "greater_equal": lambda a, b: apply("less_equal", b, a),
-    "positive": lambda a: a,
-    "square": lambda a: a * a,
-    "fabs": lambda a: abs(a / 1),
-    "logical_and": lambda a, b: _truth(a) & _truth(b),
-    "logical_or": lambda a, b: _truth(a) | _truth(b),
-    "logical_xor": lambda a, b: _truth(a) ^ _truth(b),
-    "logical_not": lambda a: ~_truth(a),
-}

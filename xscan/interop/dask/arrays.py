@@ -12,6 +12,7 @@ from xscan import dispatch
 from xscan.contract import (
     Adapter,
     Array,
+    ArrayProblem,
     Explanation,
     Plan,
     Problem,
@@ -73,6 +74,8 @@ class DaskAdapter:
 
     def plan(self, problem: Problem) -> Plan:
         """Solve a problem."""
+        if isinstance(problem, ArrayProblem):
+            raise UnsupportedError("it is made of calls on whole Dask arrays, not on chunks")
         return _LazyPlan(problem)
 
 

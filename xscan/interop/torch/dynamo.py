@@ -4,28 +4,30 @@ A call goes into Dynamo's graph whole. The stages after it run the frontend as P
 tensors, and see only the operators that come out.
 """
 
+import io
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from importlib import import_module
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 import torch
 from torch.autograd import forward_ad
 
+from xscan.elements import nests, numpy_names, rules
+from xscan.elements.element import dtype_name
+from xscan.elements.program import Program, Programs
+from xscan.elements.recording import Platform
 from xscan.frontend.function import REGISTRY
+from xscan.frontend.operands import mixed
+from xscan.functions import users
 from xscan.interop.torch.private import private
-from xscan.operators import tracer
 
-_ASSOCIATIVE_UFUNCS = (
-    *("add", "multiply", "maximum", "minimum", "logaddexp"),
-    *(f"{kind}_{op}" for kind in ("bitwise", "logical") for op in ("and", "or", "xor")),
+_CHANGED = (
+    "a NumPy array that an xscan operator uses has changed since torch.compile made it a constant: "
+    "make it a tensor, and a member of xs"
 )
-"""Dynamo would run these as torch's functions, so they are known by sight."""
-
-_Name = tuple[str, str]
-_Step = tuple[str, tuple[tuple[bool, Any], ...]]
-"""An operation and its operands, each either (True, a value's position) or (False, a number)."""
 
 
 def record(name: str, operands: Sequence[Any], options: Any, out: Sequence[Any]) -> Sequence[Any]:
@@ -38,51 +40,98 @@ def record(name: str, operands: Sequence[Any], options: Any, out: Sequence[Any])
     return [y if not out or out[at] is None else out[at] for at, y in enumerate(results)]
 
 
-def record_operator(
-    function: Callable[..., Any], fn: Callable[..., Any], xs: Any, options: dict[str, Any]
-) -> Any:
-    """Stand in for `function(fn, xs, **options)` likewise.
+def record_operator(name: str, request: users.Request, options: tuple[Any, ...]) -> Any:
+    """Stand in for `users.evaluate` likewise.
 
-    Dynamo reads `fn` itself, so that it notices when a value in its closure changes.
+    Dynamo reads the user's functions as they are recorded, so it notices when a closure changes.
     """
-    members = tuple(xs) if isinstance(xs, tuple) else (xs,)
-    if not _any_tensor(members):
-        return torch.compiler.disable(function)(fn, xs, **options)
-    notes: Any = _Notes(2 * len(members))
-    values = [tracer.Traced(notes, position, "") for position in range(notes.arguments)]
-    earlier, later = _like(xs, values[: len(members)]), _like(xs, values[len(members) :])
-    ufuncs = [name for name in _ASSOCIATIVE_UFUNCS if fn is getattr(np, name)]
-    combined = notes.add(ufuncs[0], (earlier, later)) if ufuncs else fn(earlier, later)
-    notes.add("tuple" if isinstance(combined, tuple) else "return", _flat(combined))
-    given = members if isinstance(xs, tuple) else xs
-    results = _replay_operator(_dual_level(), _name(function), tuple(notes.steps), given, options)
-    return _like(xs, _flat(results))
+    if not _any_tensor(nests.leaves(request.xs)):
+        return torch.compiler.disable(users.evaluate)(name, request, options)
+    xs, element_ndim, lift, fn, finish, *rest = request
+    request = users.Request(
+        xs, element_ndim, _by_sight(lift), _by_sight(fn), _by_sight(finish), *rest
+    )
+    return users.evaluate_by(_survey, _launch, name, request, options)
 
 
-class _Notes:
-    """Takes the place of a `Trace`, and lists the operations of a user's function as they come."""
-
-    def __init__(self, arguments: int) -> None:
-        self.arguments = arguments
-        self.steps: list[_Step] = []
-
-    def add(self: Any, op: str, operands: Sequence[Any]) -> tracer.Traced:
-        noted = [
-            (True, x.position) if isinstance(x, tracer.Traced) else (False, x) for x in operands
-        ]
-        self.steps.append((op, tuple(noted)))
-        return tracer.Traced(self, self.arguments + len(self.steps) - 1, "")
+def _by_sight(function: Any) -> Any:
+    """Dynamo would run NumPy's ufuncs as torch's functions."""
+    if function is not None and not isinstance(function, FunctionType):
+        for name in numpy_names.UFUNCS:
+            if function is getattr(np, name):
+                return lambda *operands: numpy_names.call(name, operands, {})
+    return function
 
 
-@torch.compiler.substitute_in_graph(tracer.apply)  # type: ignore[untyped-decorator]
-def _note(op: str, *operands: Any) -> Any:
-    notes: Any = next(x.trace for x in operands if isinstance(x, tracer.Traced))
-    return notes.add(op, operands)
+def _survey(members: Sequence[Any], ndims: tuple[int, ...]) -> tuple[Any, ...]:
+    """Describe elements by their own axes alone, so that the other sizes stay symbolic."""
+    real, types = dtype_name(torch.get_default_dtype()), []
+    for x, ndim in zip(members, ndims, strict=True):
+        if isinstance(x, torch.Tensor):
+            shape, dtype = users.element_shape(x.shape, ndim), dtype_name(x.dtype)
+            types.append((tuple([operator.index(size) for size in shape]), dtype))
+            doubles = x.device.type != "mps"
+        elif isinstance(x, (int, float, complex)):
+            kind = "bool" if isinstance(x, bool) else type(x).__name__
+            types.append((users.element_shape((), ndim), rules.stored_as(kind, (), "int64", real)))
+        else:
+            raise mixed("torch.Tensor", type(x).__name__)
+    return members, tuple(types), Platform(doubles, "int64", real)
 
 
-@torch.compiler.substitute_in_graph(tracer.where)  # type: ignore[untyped-decorator]
-def _note_where(condition: Any, chosen: Any, otherwise: Any) -> Any:
-    return tracer.apply("where", condition, chosen, otherwise)
+def _launch(
+    name: str,
+    programs: Programs,
+    captured: Sequence[Any],
+    operands: Sequence[Any],
+    identity: Sequence[Any],
+    options: tuple[Any, ...],
+    out: Sequence[Any],
+) -> Sequence[Any]:
+    plain = tuple([tuple(program) for program in programs])
+    captured, identity = ([_frozen(x) for x in values] for values in (captured, identity))
+    results = _replay_operator(
+        _dual_level(), name, plain, captured, operands, identity, options, out
+    )
+    return list(out) if out else results
+
+
+def _frozen(x: Any) -> Any:
+    """Return a NumPy array as text, since it is compiled in. Dynamo would make it a tensor.
+
+    It has no guard on such an array's values, so the graph checks them each time it runs.
+    """
+    if not isinstance(x, np.ndarray):
+        return x
+    tensor = torch.as_tensor(x)
+    text = _as_text(tensor)
+    same = torch.tensor(_values_of(text), dtype=tensor.dtype, device="cpu")
+    torch._assert_async(((tensor == same) | ((tensor != tensor) & (same != same))).all(), _CHANGED)
+    return text
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _as_text(tensor: Any) -> str:
+    stream = io.BytesIO()
+    np.save(stream, tensor.numpy())
+    return stream.getvalue().hex()
+
+
+def _thawed(x: Any) -> Any:
+    return np.load(io.BytesIO(bytes.fromhex(x))) if isinstance(x, str) else x
+
+
+def _values_of(text: str) -> Any:
+    return _thawed(text).tolist()
+
+
+def _fold_at_compile_time(function: Callable[..., Any]) -> None:
+    """Have Dynamo call a function of constants, and not read it."""
+    torch.compiler.assume_constant_result(function)
+
+
+for _function in (rules.outcome, rules.storable, rules.stored_as, _values_of):
+    _fold_at_compile_time(_function)
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
@@ -92,20 +141,12 @@ def _replay(level: int, name: str, *arguments: Any) -> tuple[Any, ...]:
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _replay_operator(
-    level: int, function: _Name, steps: Sequence[_Step], xs: Any, options: Any
-) -> Any:
-    def fn(earlier: Any, later: Any) -> Any:
-        values = [*_flat(earlier), *_flat(later)]
-        for op, noted in _pinned(steps):
-            operands = [values[each] if traced else each for traced, each in noted]
-            if op in ("return", "tuple"):
-                break
-            values.append(getattr(np, op)(*operands))
-        return tuple(operands) if op == "tuple" else operands[0]
-
+def _replay_operator(level: int, name: str, *arguments: Any) -> tuple[Any, ...]:
+    programs, captured, operands, identity, options, out = _pinned(arguments)
+    programs = Programs._make(map(Program._make, programs))
+    captured, identity = (list(map(_thawed, values)) for values in (captured, identity))
     with _in_dual_level(level):
-        return _named(function)(fn, xs, **{name: _pinned(each) for name, each in options.items()})
+        return tuple(users.launch(name, programs, captured, operands, identity, options, out))
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -129,25 +170,6 @@ def _in_dual_level(level: int) -> Iterator[None]:
 
 def _any_tensor(operands: Sequence[Any]) -> bool:
     return any(isinstance(x, torch.Tensor) for x in operands)
-
-
-def _flat(value: Any) -> Sequence[Any]:
-    return tuple(value) if isinstance(value, tuple) else (value,)
-
-
-def _like(xs: Any, values: Sequence[Any]) -> Any:
-    if not isinstance(xs, tuple):
-        return values[0]
-    return type(xs)(*values) if hasattr(xs, "_fields") else tuple(values)
-
-
-def _name(function: Callable[..., Any]) -> _Name:
-    """A graph can hold text, but not a function."""
-    return function.__module__, function.__name__
-
-
-def _named(name: _Name) -> Any:
-    return getattr(import_module(name[0]), name[1])
 
 
 def _pinned(value: Any) -> Any:

@@ -1,0 +1,134 @@
+"""The path of a call with a user's functions: record them, flatten the nests, run, and rebuild."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xscan.contract import Adapter, Array, Described, Shape
+from xscan.elements import nests
+from xscan.elements.captures import Constant, sorted_out
+from xscan.elements.program import Programs, Type
+from xscan.elements.recording import Platform, record_fold, record_map
+from xscan.frontend.arguments import given, own_dtype, shape_of
+from xscan.frontend.calls import traits_of, under_dynamo
+from xscan.frontend.operands import describe, on_host
+from xscan.functions.statements import BY_NAME, Operation
+
+_NUMBERS = (int, float, complex, np.generic)
+
+
+class Request(NamedTuple):
+    """The arguments of a public function that are nests or functions."""
+
+    xs: Any
+    element_ndim: Any
+    lift: Any
+    fn: Any
+    finish: Any
+    out: Any
+    identity: Any = None
+    initial: Any = None
+    segment_ids: Any = None
+
+
+def evaluate(name: str, request: Request, options: tuple[Any, ...]) -> Any:
+    """Return the result of the public function of that name."""
+    if under_dynamo():
+        from xscan.interop.torch.dynamo import record_operator
+
+        return record_operator(name, request, options)
+    return evaluate_by(_survey, launch, name, request, options)
+
+
+def evaluate_by(survey: Any, run: Any, name: str, request: Request, options: Any) -> Any:
+    """Do the part of a call that `torch.compile` reads, so that it notices a changed closure.
+
+    `survey` and `run` are the parts that it cannot read: `_survey` and `launch`, or its own.
+    """
+    xs, element_ndim, lift, fn, finish, out, identity, initial, segment_ids = request
+    members, is_map = nests.leaves(xs), name == "map"
+    if not members:
+        raise ValueError("xs holds no array, but must hold at least one")
+    ndims = nests.like(element_ndim, xs, "element_ndim", "xs", prefix=True)
+    for ndim in ndims:
+        if isinstance(ndim, bool) or not isinstance(ndim, (int, np.integer)) or ndim < 0:
+            raise ValueError(f"element_ndim holds {ndim!r}, but must hold counts of axes")
+    if is_map:
+        places = [at for at, x in enumerate(members) if not isinstance(x, _NUMBERS)] or [0]
+        members, ndims = [members[at] for at in places], [ndims[at] for at in places]
+    members, types, platform = survey(members, tuple(ndims))
+    if is_map:
+        programs, captured, state, output = record_map(xs, places, types, platform, fn)
+    else:
+        programs, captured, state, output = record_fold(xs, types, platform, lift, fn, finish)
+    count, model = len(programs.combine.types), "xs" if lift is None else "the state"
+    starts = [*_like(initial, state, count, "initial", model), segment_ids]
+    identity = _like(identity, state, count, "identity", model)
+    targets = () if out is None else nests.like(out, output, "out", "the result")
+    results = run(name, programs, captured, [*members, *starts], identity, options, targets)
+    return nests.rebuilt(output, results)
+
+
+def launch(
+    name: str,
+    programs: Programs,
+    captured: Sequence[Any],
+    operands: Sequence[Any],
+    identity: Sequence[Any],
+    options: tuple[Any, ...],
+    out: Sequence[Any],
+) -> Sequence[Array]:
+    """Run a recorded call. An identity that is on the host is compiled in, or passed by value."""
+    sources, floats = sorted_out(captured) if captured else ((), ())
+    identity = list(identity)
+    constants: list[Constant | None] = [None] * len(identity)
+    for number, x in enumerate(identity):
+        if isinstance(x, np.ndarray | list):
+            x = on_host(x)
+            identity[number], constants[number] = (
+                (None, Constant.of(x)) if x.ndim else (x[()], None)
+            )
+    operation = Operation(programs, sources, tuple(constants))
+    return BY_NAME[name].run((*operands, *identity, *floats), (operation, options), out)
+
+
+def element_shape(shape: Shape, ndim: int) -> Shape:
+    """Return the last axes of an array's shape."""
+    if ndim > len(shape):
+        raise ValueError(
+            f"element_ndim is {ndim}, but a member of xs has shape {tuple(shape)}: "
+            "give each member its own, in a nest like xs"
+        )
+    return shape[len(shape) - ndim :]
+
+
+def _survey(
+    members: Sequence[Any], ndims: tuple[int, ...]
+) -> tuple[Sequence[Any], tuple[Type, ...], Platform]:
+    """Return the members with lists made arrays, the types of their elements, and the platform."""
+    adapter, members, described = describe(members)
+    return members, *_types(adapter, described, ndims)
+
+
+@lru_cache(maxsize=256)
+def _types(
+    adapter: Adapter, described: tuple[Described, ...], ndims: tuple[int, ...]
+) -> tuple[tuple[Type, ...], Platform]:
+    members = [given(member, "xs") for member in described]
+    traits = traits_of(adapter, described)
+    types = tuple(
+        (element_shape(shape_of(member), ndim), own_dtype(traits, member))
+        for member, ndim in zip(members, ndims, strict=True)
+    )
+    return types, Platform("float64" in traits.dtypes, traits.default_int, traits.default_float)
+
+
+def _like(value: Any, state: Any, count: int, name: str, model: str) -> list[Any]:
+    if value is None:
+        return [None] * count
+    members = nests.like(value, state, name, model)
+    if any(member is None for member in members):
+        raise ValueError(f"{name} holds None, but must have a value for every member of {model}")
+    return members
