@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import xscan
-from xscan.conformance import layer, samples
+from xscan.conformance import catalogue, layer, samples
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
@@ -90,7 +90,7 @@ def test_the_table_of_dtypes_is_true(target):
         except TypeError:
             return False
 
-    assert len(promised) == len(samples.SCANS + samples.REDUCTIONS) + 6
+    assert promised.keys() == catalogue.BUILT_IN.keys() | catalogue.OTHERS.keys()
     for function, name in promised.items():
         taken = {dtype for dtype in target.traits.dtypes if takes(function, dtype)}
         assert taken == target.traits.dtypes & set(sets[name]), function

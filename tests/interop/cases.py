@@ -1,4 +1,7 @@
-"""Differentiable calls for any framework, and their derivatives by central differences."""
+"""Differentiable calls for any framework, and their derivatives by central differences.
+
+They come from the registry, so a new scan, reduction or layer gets its cases by being declared.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,6 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 import xscan
+from xscan.frontend.function import REGISTRY
+from xscan.functions.families import Reduction, Scan
+from xscan.layers.layer import Layer
+
+PUBLIC = {name: function for name, function in REGISTRY.items() if name in xscan.__all__}
 
 IDS = np.array([4, 4, 4, 1, 2, 2, 2])
 OFFSETS = [0, 3, 3, 4, 9]
@@ -18,6 +26,11 @@ class Case(NamedTuple):
     floats: dict
     """The operands to differentiate, by keyword."""
     integers: dict
+
+    @property
+    def covers(self):
+        """The public function that it calls, which its name starts with."""
+        return self.name.partition("-")[0]
 
     def bind(self, convert):
         """Return a function from the float operands to a tuple of results."""
@@ -86,28 +99,25 @@ def _on_x(function, **options):
     return lambda x, **rest: function(x, **rest, **options)
 
 
+def _declared(family):
+    return {name: function for name, function in PUBLIC.items() if type(function) is family}
+
+
 def _scans():
     x, initial = normal(2, 7, 3), normal(3)
-    for kind in ("sum", "prod", "logsumexp", "max", "min"):
-        scan = partial(_on_x, getattr(xscan, f"cumulative_{kind}"), axis=1)
+    for name in _declared(Scan):
+        scan = partial(_on_x, getattr(xscan, name), axis=1)
         both, ids = {"x": x, "initial": initial}, {"segment_ids": IDS}
-        yield Case(f"cumulative_{kind}", scan(), {"x": x}, {})
-        if kind == "min":
-            continue
-        yield Case(f"cumulative_{kind}-reverse-segments", scan(reverse=True), both, ids)
-        yield Case(f"cumulative_{kind}-exclusive", scan(exclusive=True), both, {})
-        yield Case(f"cumulative_{kind}-longer", scan(include_initial=True, reverse=True), both, {})
-        if kind in ("sum", "prod"):
-            yield Case(f"cumulative_{kind}-exclusive-segments", scan(exclusive=True), both, ids)
+        yield Case(name, scan(), {"x": x}, {})
+        yield Case(f"{name}-reverse-segments", scan(reverse=True), both, ids)
+        yield Case(f"{name}-exclusive", scan(exclusive=True), both, {})
+        yield Case(f"{name}-longer", scan(include_initial=True, reverse=True), both, {})
+        if np.isfinite(scan(exclusive=True)(x)).all():
+            yield Case(f"{name}-exclusive-segments", scan(exclusive=True), both, ids)
     prod = _on_x(xscan.cumulative_prod, axis=1)
     yield Case("cumulative_prod-zeros", prod, {"x": np.where(abs(x) < 0.4, 0, x)}, {})
     yield Case("cumulative_prod-complex", prod, {"x": x + 1j * x[::-1], "initial": initial}, {})
-    triangle = np.tri(7, dtype=bool)
-
-    def segsum(x, inside):
-        return xscan.segsum(x)[..., inside[0], inside[1]]
-
-    yield Case("segsum", segsum, {"x": normal(2, 7)}, {"inside": np.array(triangle.nonzero())})
+    yield Case("segsum", lambda x: xscan.segsum(x)[..., 3:, :4], {"x": normal(2, 7)}, {})
 
 
 def _recurrences():
@@ -116,24 +126,32 @@ def _recurrences():
 
     a, b, initial = normal(2, 7, 3), normal(2, 7, 3, seed=1), normal(2, 1)
     ids = {"segment_ids": np.stack([IDS, IDS[::-1]])[..., None]}
-    yield Case("recurrence", recur(), {"a": a, "b": b}, {})
+    yield Case("linear_recurrence", recur(), {"a": a, "b": b}, {})
     yield Case(
-        "recurrence-segments", recur(reverse=True), {"a": a, "b": b, "initial": initial}, ids
+        "linear_recurrence-segments", recur(reverse=True), {"a": a, "b": b, "initial": initial}, ids
     )
     yield Case(
-        "recurrence-broadcast", recur(), {"a": normal(3), "b": b[:1], "initial": normal()}, {}
+        "linear_recurrence-broadcast",
+        recur(),
+        {"a": normal(3), "b": b[:1], "initial": normal()},
+        {},
     )
-    yield Case("recurrence-complex", recur(), {"a": a + 1j * b, "b": b, "initial": initial}, {})
-    yield Case("recurrence-scalars", partial(recur(initial=2.0), 0.9), {"b": b}, {})
+    yield Case(
+        "linear_recurrence-complex", recur(), {"a": a + 1j * b, "b": b, "initial": initial}, {}
+    )
+    yield Case("linear_recurrence-scalars", partial(recur(initial=2.0), 0.9), {"b": b}, {})
 
 
 def _reductions():
     x = {"x": normal(2, 7, 3)}
-    for kind in ("sum", "prod", "logsumexp", "max", "min"):
-        reduce = partial(_on_x, getattr(xscan, kind))
-        yield Case(f"{kind}-two-axes", reduce(axis=(0, 2)), x, {})
-        if kind != "min":
-            yield Case(f"{kind}-keepdims", reduce(axis=1, keepdims=True), x, {})
+    for name, function in _declared(Reduction).items():
+        reduce = partial(_on_x, getattr(xscan, name))
+        if function.finds_position:
+            find = reduce(axis=1, keepdims=True)
+            yield Case(name, lambda x, find=find: x * x * find(x), x, {})
+        else:
+            yield Case(f"{name}-two-axes", reduce(axis=(0, 2)), x, {})
+            yield Case(f"{name}-keepdims", reduce(axis=1, keepdims=True), x, {})
     yield Case("max-all", _on_x(xscan.max), x, {})
     yield Case("prod-zeros", _on_x(xscan.prod, axis=1), {"x": np.array([[0, 2.0], [0, 0]])}, {})
 
@@ -149,6 +167,24 @@ def _layers():
     step = layer(length=None)
     step["state"] = step.pop("initial_state")
     yield Case("ssd_step", partial(xscan.ssd_step, dt_softplus=True), step, {})
+
+
+def _other_layers(written):
+    """Give each layer that has no case above its required operands, between 0.1 and 0.9."""
+    for name, function in _declared(Layer).items():
+        if name not in {case.covers for case in written}:
+            sizes = {"b": 2, "rows": 2, "L": 9, function.heads[0]: 4}
+            sizes |= dict.fromkeys(function.heads[1:], 2)
+            shapes = {
+                operand: [sizes.get(axis, 3) for axis in axes.partition("|")[0].split()]
+                for operand, axes in function.operands.items()
+                if operand not in function.optional or operand == "initial_state"
+            }
+            floats = {
+                operand: 0.5 + 0.4 * np.sin(normal(*shape, seed=seed))
+                for seed, (operand, shape) in enumerate(shapes.items())
+            }
+            yield Case(name, getattr(xscan, name), floats, {})
 
 
 def _affine(earlier, later):
@@ -169,12 +205,14 @@ def _users():
 
 
 CASES = [*_scans(), *_recurrences(), *_reductions(), *_layers(), *_users()]
+CASES += list(_other_layers(CASES))
+ONE_FOR_EACH = list({case.covers: case for case in reversed(CASES)}.values())
 BY_NAME = {case.name: case for case in CASES}
 
 _ONE_OF_EACH = [
     "cumulative_logsumexp-reverse-segments",
     "cumulative_sum-longer",
-    "recurrence-broadcast",
+    "linear_recurrence-broadcast",
     "segsum",
     "max-two-axes",
     "ssd",

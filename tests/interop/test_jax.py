@@ -74,7 +74,9 @@ def test_vmap_of_grad_equals_a_loop(case):
     )
 
 
-@pytest.mark.parametrize("name", ["cumulative_prod-zeros", "recurrence-broadcast", "ssd-log_decay"])
+@pytest.mark.parametrize(
+    "name", ["cumulative_prod-zeros", "linear_recurrence-broadcast", "ssd-log_decay"]
+)
 def test_second_derivatives(name):
     function, operands = BY_NAME[name].bind(jnp.asarray), BY_NAME[name].operands(jnp.asarray)
 

@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 
 import xscan
-from tests.interop.cases import BY_NAME, REPRESENTATIVE, layer, normal
+from tests.interop.cases import BY_NAME, ONE_FOR_EACH, REPRESENTATIVE, layer, normal
 
 torch = pytest.importorskip("torch")
+
+SOME = list({case.name: case for case in ONE_FOR_EACH + REPRESENTATIVE}.values())
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +30,7 @@ def with_gradients(function, operands):
     return results, torch.autograd.grad(sum(y.sin().sum() for y in results), operands)
 
 
-@pytest.mark.parametrize("case", REPRESENTATIVE, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", SOME, ids=lambda case: case.name)
 def test_a_whole_graph_gives_eager_results_and_gradients(case, put):
     function, operands = case.bind(put), case.operands(partial(put, requires_grad=True))
     expected = with_gradients(function, operands)
@@ -168,7 +170,7 @@ def test_opcheck_passes_on_every_operator(put):
     with Collect():
         for name in (
             "cumulative_prod",
-            "recurrence",
+            "linear_recurrence",
             "segsum",
             "max-two-axes",
             "ssd-packed",

@@ -187,7 +187,13 @@ def test_short_axes(put, length):
 
 @pytest.mark.parametrize(
     "name",
-    ["cumulative_logsumexp", "logsumexp-keepdims", "recurrence-scalars", "ssd", "ssd-packed"],
+    [
+        "cumulative_logsumexp",
+        "logsumexp-keepdims",
+        "linear_recurrence-scalars",
+        "ssd",
+        "ssd-packed",
+    ],
 )
 def test_bfloat16_gradients_are_near_float64s(name, put):
     case = BY_NAME[name]

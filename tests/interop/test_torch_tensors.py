@@ -93,7 +93,9 @@ def other_device(monkeypatch):
     calls._prepare.cache_clear()
 
 
-@pytest.mark.parametrize("name", ["cumulative_max-exclusive", "recurrence-scalars", "ssd-packed"])
+@pytest.mark.parametrize(
+    "name", ["cumulative_max-exclusive", "linear_recurrence-scalars", "ssd-packed"]
+)
 def test_other_devices_run_portable_with_the_same_gradients(put, name, other_device):
     case = BY_NAME[name]
     operands = case.operands(partial(put, requires_grad=True))

@@ -67,36 +67,43 @@ def test_info_finds_the_plugin(site):
     assert "toy: available\n  device    a Python loop" in output
 
 
-def test_the_plugin_passes_for_what_it_has(site):
+def test_the_plugin_passes(site):
     chosen = "test_scans or test_dispatch or test_several_axes or test_no_dimensions"
-    status, output = xscan(site, "conformance", "--backend", "toy", "-k", f"({chosen}) and not ssd")
+    status, output = xscan(site, "conformance", "--backend", "toy", "-k", chosen)
     assert status == 0, output
     assert re.search(r"^cumulative_sum +\d+ passed$", output, re.MULTILINE)
 
 
-def test_the_table_shows_what_the_plugin_lacks(site):
-    status, output = xscan(site, "conformance", "--backend", "toy", "-k", "test_the_step")
-    assert status == 1
-    assert re.search(r"^ssd_step +(\d+) of \1 FAILED$", output, re.MULTILINE)
+def test_the_plugin_gets_layers_for_nothing(site):
+    chosen = "test_ssd_step or test_packed"
+    status, output = xscan(site, "conformance", "--backend", "toy", "-k", chosen)
+    assert status == 0, output
+    assert re.search(r"^ssd_step +\d+ passed$", output, re.MULTILINE)
 
 
 @pytest.mark.parametrize(
     ("file", "right", "wrong", "chosen", "function"),
     [
         (
-            "tree.py",
+            "arrayapi/tree.py",
             "combine(part(state, 0, -1, 2), part(state, 1, None, 2))",
             "combine(part(state, 1, None, 2), part(state, 0, -1, 2))",
             "test_operators and test_directions",
             "associative_scan",
         ),
-        ("ssd.py", "carried + added", "added", "test_ssd_cases and between_chunks", "ssd"),
+        (
+            "layers/ssd/portable.py",
+            "carried + added",
+            "added",
+            "test_ssd_cases and between_chunks",
+            "ssd",
+        ),
     ],
     ids=["operands swapped", "state dropped"],
 )
 def test_the_suite_fails_a_broken_kernel(site, tmp_path, file, right, wrong, chosen, function):
     broken = shutil.copytree(site, tmp_path / "site")
-    kernel = broken / "xscan_portable" / file
+    kernel = broken / "xscan" / file
     assert right in kernel.read_text()
     kernel.write_text(kernel.read_text().replace(right, wrong))
     status, output = xscan(broken, "conformance", "--backend", "portable", "-k", chosen)

@@ -1,4 +1,4 @@
-"""A backend that scans and reduces with a Python loop. It has no SSD."""
+"""A backend that scans and reduces with a Python loop. Layers run in their Array API form."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,8 @@ import numpy as np
 from xscan.contract import (
     Explanation,
     FoldProblem,
+    MapProblem,
+    ReduceProblem,
     ScanProblem,
     Spec,
     Traits,
@@ -78,8 +80,9 @@ class ToyPlan:
         specs = self.problem.results
         results = [np.empty(spec.shape, spec.dtype) for spec in specs]
         if results[0].size:
-            fold = scan if isinstance(self.problem, ScanProblem) else reduce
-            fold(self.problem, operands, results)
+            solve = {ScanProblem: scan, ReduceProblem: reduce, MapProblem: elementwise}
+            outputs = [results[view.slot][(..., *view.at)] for view in self.problem.outputs]
+            solve[type(self.problem)](self.problem, operands, outputs)
         # Writing to `out` last makes any overlap with the operands harmless.
         for target, result in zip(out, results, strict=False):
             target.values[...] = result
@@ -109,8 +112,8 @@ def scan(problem, operands, results):
             outputs = evaluate(operator.finish, state)
         elif not before:
             outputs = evaluate(operator.empty, ())
-        elif operator.before:
-            outputs = evaluate(operator.before, before + own)
+        elif operator.emit:
+            outputs = evaluate(operator.emit, (*before, *(x[t] for x in inputs)))
         else:
             outputs = evaluate(operator.finish, before)
         for result, output in zip(results, outputs, strict=True):
@@ -130,9 +133,18 @@ def reduce(problem, operands, results):
         np.squeeze(result, axes if problem.keepdims else ())[...] = output
 
 
+def elementwise(problem, operands, results):
+    operator, evaluate = problem.operator, interpreter(problem, operands)
+    inputs = [read(source, problem.shape, operands) for source in problem.inputs]
+    outputs = evaluate(operator.finish, evaluate(operator.lift, inputs))
+    for result, output in zip(results, outputs, strict=True):
+        result[...] = output
+
+
 def read(source, shape, operands):
     if isinstance(source, View):
-        return np.broadcast_to(operands[source.slot].values.reshape(source.shape), shape)
+        numbers = operands[source.slot].values[(..., *source.at)]
+        return np.broadcast_to(numbers.reshape(source.shape), shape)
     return source.start + np.tensordot(np.int64(source.weights), np.indices(shape), 1)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from xscan.conformance import reference
+from xscan.conformance.catalogue import BUILT_IN
 from xscan.conformance.layouts import on_host
 from xscan.conformance.reference import Host
 from xscan.conformance.target import Target
@@ -19,23 +20,15 @@ _PORTABLE_SLACK = 16
 WIDER = {"float64": "g", "complex64": "D", "complex128": "G"}
 """The types of references, other than float64. On Windows and Apple's chips `g` is float64 too."""
 
-_UFUNCS: dict[str, np.ufunc] = {
-    "sum": np.add,
-    "prod": np.multiply,
-    "max": np.maximum,
-    "min": np.minimum,
-    "logsumexp": np.logaddexp,
-}
-
 
 def result_dtype(target: Target, function: str, dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Return the type of a built-in function's result, when no `dtype` is asked for."""
-    traits = target.traits
-    if function.startswith("arg"):
+    traits, rule = target.traits, BUILT_IN[function].integers_give
+    if rule == "positions":
         return np.dtype(traits.default_int)
-    if dtype.kind not in "biu" or function.endswith(("max", "min")):
+    if dtype.kind not in "biu" or rule == "own":
         return dtype
-    if function.endswith(("sum", "prod")):
+    if rule == "default int":
         return np.dtype("u" * (dtype.kind == "u") + traits.default_int)
     return np.dtype(traits.default_float)
 
@@ -92,28 +85,21 @@ def assert_right(target: Target, function: str, actual: Host, x: Any, **options:
     x, options = on_host(x), {name: on_host(value) for name, value in options.items()}
     dtype = np.dtype(options.pop("dtype", None) or result_dtype(target, function, x.dtype))
     assert actual.dtype == dtype, f"the type is {actual.dtype}, not {dtype}"
-    if function.startswith("arg"):
-        assert_equal(actual, getattr(np, function)(precise(x), **options), dtype)
-        return
-    name = function.removeprefix("cumulative_")
-    walk: Callable[..., list[Host]] = reference.reduce if name == function else reference.scan
-    x, initial = x.astype(dtype), options.pop("initial", None)
-
-    accumulate, identity = reference.accumulator(_UFUNCS[name]), _identity(name, dtype)
-    if name == "sum" and dtype.name in ("float64", "complex128"):
-        accumulate = reference.compensated_sum
+    compute, rule, error, _ = BUILT_IN[function]
+    x, initial = x if rule == "positions" else x.astype(dtype), options.pop("initial", None)
 
     def fold(prepare: Callable[[Host], Host]) -> Host:
         carry = {} if initial is None else {"initial": [prepare(np.asarray(initial).astype(dtype))]}
-        return walk(accumulate, [prepare(x)], [identity], **options, **carry)[0]
+        return np.asarray(compute(prepare(x), dtype, **options, **carry))
 
     expected = fold(precise)
-    if dtype.kind in "biu" or name in ("max", "min"):
+    if dtype.kind in "biu" or error == "none":
         assert_equal(actual, expected.astype(dtype))
-    elif name == "prod":
+    elif error == "of a loop":
         _assert_as_good(target, actual, expected, lambda: fold(_as_computed))
     else:
-        scale = fold(lambda x: abs(precise(x))) if name == "sum" else np.maximum(1, abs(expected))
+        summed = error == "of magnitudes"
+        scale = fold(lambda x: abs(precise(x))) if summed else np.maximum(1, abs(expected))
         assert_within(actual, expected, _allowance(target, dtype, scale, expected))
 
 
@@ -180,13 +166,3 @@ def _bound(target: Target, dtype: np.dtype[Any]) -> float:
 
 def _as_computed(x: Host) -> Host:
     return x.astype(np.float32) if x.dtype.name in _ROUNDING else x
-
-
-def _identity(name: str, dtype: np.dtype[Any]) -> float:
-    if name in ("sum", "prod"):
-        return int(name == "prod")
-    if dtype.kind == "b":
-        return name == "min"
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).max if name == "min" else np.iinfo(dtype).min
-    return np.inf if name == "min" else -np.inf

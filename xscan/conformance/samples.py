@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from xscan.conformance.catalogue import BUILT_IN
 from xscan.conformance.reference import Host
 from xscan.contract import Shape
 
@@ -13,8 +14,8 @@ FLOATS = ["float16", "bfloat16", "float32", "float64"]
 COMPLEX = ["complex64", "complex128"]
 REALS = ["bool", *INTEGERS, *FLOATS]
 
-SCANS = [f"cumulative_{name}" for name in ("sum", "prod", "max", "min", "logsumexp")]
-REDUCTIONS = ["sum", "prod", "max", "min", "logsumexp", "argmax", "argmin"]
+SCANS = [name for name in BUILT_IN if name.startswith("cumulative")]
+REDUCTIONS = [name for name in BUILT_IN if name not in SCANS]
 
 DIRECTIONS: dict[str, dict[str, bool]] = {
     "inclusive": {},

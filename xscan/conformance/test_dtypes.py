@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from xscan.conformance import samples
+from xscan.conformance.catalogue import BUILT_IN
 from xscan.conformance.checks import assert_equal, check, result_dtype
 from xscan.conformance.samples import COMPLEX, REALS, REDUCTIONS, SCANS
 
 PAIRS = [
     (function, dtype)
     for function in SCANS + REDUCTIONS
-    for dtype in REALS + COMPLEX * function.endswith(("sum", "prod"))
+    for dtype in REALS + COMPLEX * BUILT_IN[function].takes_complex
 ]
 USUAL = {
     "cumulative_sum": REALS + COMPLEX,
@@ -31,8 +32,9 @@ USUAL = {
 @pytest.mark.parametrize(
     ("function", "dtype"),
     [
-        pytest.param(name, dtype, marks=() if dtype in USUAL[name] else pytest.mark.exhaustive)
+        pytest.param(name, dtype, marks=() if usual else pytest.mark.exhaustive)
         for name, dtype in PAIRS
+        for usual in [dtype in USUAL.get(name, ["bool", "int32", "float16", "complex64"])]
     ],
 )
 def test_values(target, function, dtype):
