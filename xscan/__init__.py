@@ -5,7 +5,7 @@ the same type, on the same device, and the same bits on every run.
 
     Scans        cumulative_sum, cumulative_prod, cumulative_max, cumulative_min,
                  cumulative_logsumexp, linear_recurrence, segsum
-    Reductions   sum, prod, max, min, argmax, argmin, logsumexp
+    Reductions   sum, prod, mean, max, min, argmax, argmin, logsumexp
     Your own     associative_scan and associative_reduce, with the functions of xscan.math
     Layers       ssd and ssd_step (Mamba-2), which return a LayerResult
     Devices      asarray, backend_of, available_backends, explain
@@ -22,6 +22,7 @@ from xscan.frontend.explain import explain
 from xscan.functions.associative import associative_reduce, associative_scan, map
 from xscan.functions.extremes import argmax, argmin, cumulative_max, cumulative_min, max, min
 from xscan.functions.logsumexp import cumulative_logsumexp, logsumexp
+from xscan.functions.mean import mean
 from xscan.functions.products import cumulative_prod, prod
 from xscan.functions.recurrence import linear_recurrence
 from xscan.functions.segsum import segsum
@@ -55,6 +56,7 @@ __all__ = [
     "map",
     "math",
     "max",
+    "mean",
     "min",
     "prod",
     "segsum",

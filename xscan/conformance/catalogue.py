@@ -45,12 +45,18 @@ def _both(name: str, ufunc: np.ufunc, identity: float, *rest: Any) -> dict[str, 
     return {own: Reference(partial(_walked, walks[own], ufunc, identity), *rest) for own in walks}
 
 
+def _mean(x: Host, dtype: np.dtype[Any], **options: Any) -> Host:
+    total = partial(_walked, reference.reduce, np.add, 0, dtype=dtype, **options)
+    return total(x) / total(np.ones_like(x))
+
+
 BUILT_IN = {
     **_both("sum", np.add, 0, "default int", "of magnitudes", True),
     **_both("prod", np.multiply, 1, "default int", "of a loop", True),
     **_both("max", np.maximum, -np.inf, "own", "none"),
     **_both("min", np.minimum, np.inf, "own", "none"),
     **_both("logsumexp", np.logaddexp, -np.inf, "default float", "of the result"),
+    "mean": Reference(_mean, "default float", "of magnitudes", True),
     "argmax": Reference(lambda x, _, **options: np.argmax(x, **options), "positions", "none"),
     "argmin": Reference(lambda x, _, **options: np.argmin(x, **options), "positions", "none"),
 }

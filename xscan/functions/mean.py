@@ -1,0 +1,46 @@
+"""The arithmetic mean."""
+
+from math import nan, prod
+
+from xscan.contract import Array
+from xscan.frontend.annotations import ArrayT, Axes, Plain
+from xscan.frontend.arguments import plain_axis, shape_of
+from xscan.frontend.function import Arrays, Point
+from xscan.functions.families import Reduction, inexact
+from xscan.functions.lines import with_axes
+from xscan.operators import dtypes
+from xscan.operators.recipe import Recipe
+
+_AVERAGE = Recipe(
+    lambda a, b: (a[0] + b[0], a[1] + b[1]),
+    lift=lambda x: (x, x.trace.value(1, dtypes.PART.get(x.dtype, x.dtype))),
+    finish=lambda total, count: (total / count,),
+    identity=lambda _: nan,
+    commutes=True,
+    widens=True,
+)
+"""The state counts its elements, so that the kernel depends on no length."""
+
+
+def _gradient(point: Point, g: Array) -> Arrays:
+    """Every element gets an equal part."""
+    on, shape = point.on, shape_of(point.specs[0])
+    count = prod(shape[axis] for axis in point.call.options.axis)
+    return (on.xp.broadcast_to(with_axes(point, on.widen(g)) / count, shape),)
+
+
+MEAN = Reduction(name="mean", recipe=_AVERAGE, dtype=inexact, gradient=_gradient, unread=(0,))
+
+
+def mean(
+    x: ArrayT | Plain, /, *, axis: Axes = None, keepdims: bool = False, out: ArrayT | None = None
+) -> ArrayT:
+    """Return the mean over some axes, with the arguments of `sum`. That of no elements is NaN.
+
+    Bool and integers give the library's default float.
+
+    Examples:
+        >>> xscan.mean([[1, 2], [3, 5]], axis=1)
+        array([1.5, 4. ])
+    """
+    return MEAN.result((x,), (plain_axis(axis), None, keepdims), out)
