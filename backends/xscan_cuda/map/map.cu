@@ -40,7 +40,7 @@ DEVICE void map_all(const Grid& grid, const Index (&indices)[INDICES]) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) map(Arguments args) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) map(Arguments args) {
   const i64 first = i64(blockIdx.x) * THREADS * ITEMS + threadIdx.x;
   if constexpr (VECTOR * ITEMS > 1) {
     Index indices[ITEMS];

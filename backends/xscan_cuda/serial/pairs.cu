@@ -2,7 +2,7 @@
 // first of their upper half.
 #include "serial/serial.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS) pairs(Arguments args) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) pairs(Arguments args) {
   const Work work(args);
   if (!work.exists) return;
   const i64 run = 2 * work.number << args.level, other = run + (i64(1) << args.level);

@@ -2,7 +2,7 @@
 // half take in the last of the lower half.
 #include "serial/serial.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS) prefixes(Arguments args) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) prefixes(Arguments args) {
   const Work work(args);
   if (!work.exists) return;
   const i64 middle = (2 * (work.number >> args.level) + 1) << args.level;

@@ -1,7 +1,7 @@
 // Walks each run again from the total of those before it, and writes the outputs.
 #include "serial/serial.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS) rescan(Arguments args) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) rescan(Arguments args) {
   const Work work(args);
   if (!work.exists) return;
   const Parameters& p = args.grid.parameters;

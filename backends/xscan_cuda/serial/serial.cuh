@@ -5,6 +5,7 @@
 //
 // So `combine` runs about twice an element in a scan and stands once in a kernel, and nothing needs
 // shared memory: an operator of any size compiles, in time about linear in its size.
+// The launch bounds ask for one block, or ptxas would cut a kernel that spills to 32 registers.
 #pragma once
 #include "fold/direct.cuh"
 

@@ -1,7 +1,7 @@
 // Folds each run. The first of a line takes in the seed.
 #include "serial/serial.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS) totals(Arguments args) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) totals(Arguments args) {
   const Work work(args);
   if (!work.exists) return;
   const Parameters& p = args.grid.parameters;
