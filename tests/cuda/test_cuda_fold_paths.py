@@ -3,6 +3,7 @@
 import pytest
 
 from tests.cuda.fold_cases import CASES
+from xscan_cuda.fold import direct
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -13,4 +14,10 @@ def test_each_schedule(cuda, name):
 @pytest.mark.parametrize("name", CASES)
 def test_each_schedule_as_on_the_oldest_gpus(cuda, pretend, name):
     pretend(architecture=75, shared_bytes=64 * 1024)
+    CASES[name].check(cuda)
+
+
+@pytest.mark.parametrize("name", ["a heavy gradient", "40 axes, mapped", "a ragged map"])
+def test_offsets_of_64_bits(cuda, monkeypatch, name):
+    monkeypatch.setattr(direct, "_NARROW", 0)
     CASES[name].check(cuda)

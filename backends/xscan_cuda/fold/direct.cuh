@@ -5,13 +5,22 @@
 constexpr int RANK = Policy::RANK, THREADS = Policy::THREADS;
 enum Spacing { SPREAD, BROADCAST, DENSE };
 
+// Positions and offsets are 32 bits wide if they fit, for a third of the instructions.
+template <bool WIDE> struct Integers { using Signed = i64; using Unsigned = u64; };
+template <> struct Integers<false> { using Signed = i32; using Unsigned = u32; };
+using Int = Integers<Policy::WIDE>::Signed;
+using Uint = Integers<Policy::WIDE>::Unsigned;
+
+DEVICE u32 high_product(u32 a, u32 b) { return __umulhi(a, b); }
+DEVICE u64 high_product(u64 a, u64 b) { return __umul64hi(a, b); }
+
 struct Divisor {
-  u64 size, reciprocal, shift;
+  Uint size, reciprocal, shift;
 };
 
 // A position in each loop, fastest first.
 struct Index {
-  i64 at[RANK];
+  Int at[RANK];
 };
 
 // The start of every kernel's `Arguments`.
@@ -19,16 +28,17 @@ struct Grid {
   u8* buffers[OPERANDS];
   u8* scratch;
   Parameters parameters;
-  i64 starts[OPERANDS], strides[Policy::LAYOUTS][RANK];
+  i64 starts[OPERANDS];
+  Int strides[Policy::LAYOUTS][RANK];
   Divisor loops[RANK];
 
   // Spreads a flat position over the loops from FIRST up to END.
   template <int FIRST, int END>
-  DEVICE void unravel(u64 flat, Index& index) const {
+  DEVICE void unravel(Uint flat, Index& index) const {
 #pragma unroll
     for (int loop = FIRST; loop < END; ++loop) {
       const Divisor& by = loops[loop];
-      const u64 rest = loop + 1 < END ? __umul64hi(2 * flat, by.reciprocal) >> by.shift : 0;
+      const Uint rest = loop + 1 < END ? high_product(2 * flat, by.reciprocal) >> by.shift : 0;
       index.at[loop] = flat - rest * by.size;
       flat = rest;
     }
@@ -37,7 +47,7 @@ struct Grid {
   template <int OPERAND>
   DEVICE i64 offset(const Index& index) const {
     constexpr int layout = ACCESS[OPERAND].layout;
-    i64 sum = 0;
+    Int sum = 0;
 #pragma unroll
     for (int loop = 0; loop < RANK; ++loop) sum += index.at[loop] * strides[layout][loop];
     return starts[OPERAND] + sum;
@@ -84,8 +94,8 @@ struct Elements {
   DEVICE T& number(int flat) { return elements[flat / NUMBERS].items[flat % NUMBERS]; }
 
   static DEVICE i64 offset(const Grid& grid, const Index& index, int flat) {
-    const i64 stride = dense ? NUMBERS : grid.strides[access.layout][0];
-    return grid.offset<OPERAND>(index) + flat / NUMBERS * stride + flat % NUMBERS;
+    const Int stride = dense ? NUMBERS : grid.strides[access.layout][0];
+    return grid.offset<OPERAND>(index) + i64(flat / NUMBERS) * stride + flat % NUMBERS;
   }
 
   static DEVICE Part* address(const Grid& grid, const Index& index, int flat) {

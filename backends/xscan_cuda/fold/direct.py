@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Sequence
+from math import prod
 from typing import NamedTuple
 
 from xscan.contract import Geometry, Loop
@@ -11,6 +12,8 @@ from xscan_cuda.fold.operands import Operand, Operands
 from xscan_cuda.runtime import Device
 
 SPREAD, BROADCAST, DENSE = range(3)
+_NARROW = 1 << 30
+"""The most that 32 bits are used for. A last block counts a little past the end."""
 
 
 class Access(NamedTuple):
@@ -31,6 +34,7 @@ class Direct(NamedTuple):
 
     program: Program
     layouts: int
+    wide: bool
     grid: bytes
 
 
@@ -45,10 +49,16 @@ def address(
         row = layout, operand.slot is None, operand.shift, *access(operand, loops, vector)
         table.append(Access(*row))
     sizes = [ceil_div(loops[0].size, vector), *(loop.size for loop in loops[1:])]
-    signed = [each.offset for each in operands.all] + [n for each in layouts for n in each]
-    unsigned = [n for size in sizes for n in _divisor(size)]
-    grid = struct.pack(f"{len(signed)}q{len(unsigned)}Q", *signed, *unsigned)
-    return Direct(Program(geometry.operator, operands, table, device), len(layouts), grid)
+    reach = (
+        sum(abs(n) * loop.size for n, loop in zip(each, loops, strict=True)) for each in layouts
+    )
+    wide = max(prod(loop.size for loop in loops), *reach) > _NARROW
+    strides = [n for each in layouts for n in each]
+    divisors = [n for size in sizes for n in _divisor(size, 64 if wide else 32)]
+    signed = "q" if wide else "i"
+    layout = f"{len(table)}q{len(strides)}{signed}{len(divisors)}{signed.upper()}0q"
+    grid = struct.pack(layout, *(each.offset for each in operands.all), *strides, *divisors)
+    return Direct(Program(geometry.operator, operands, table, device), len(layouts), wide, grid)
 
 
 def access(operand: Operand, loops: Sequence[Loop], vector: int) -> tuple[int, int]:
@@ -60,7 +70,7 @@ def access(operand: Operand, loops: Sequence[Loop], vector: int) -> tuple[int, i
     return spacing, operand.width(operand.offset, operand.numbers, nearest, *others)
 
 
-def _divisor(size: int) -> tuple[int, int, int]:
-    """Return a `Divisor`, which is exact for any dividend below 2^63."""
+def _divisor(size: int, bits: int) -> tuple[int, int, int]:
+    """Return a `Divisor`, which is exact for any dividend whose highest bit is clear."""
     shift = (size - 1).bit_length()
-    return size, ceil_div(1 << 63 + shift, size), shift
+    return size, ceil_div(1 << bits - 1 + shift, size), shift

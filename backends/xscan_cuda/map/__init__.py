@@ -24,6 +24,7 @@ class Policy(NamedTuple):
     threads: int
     rank: int
     layouts: int
+    wide: bool
     vector: int
     """Neighbouring elements that move together."""
     items: int
@@ -42,10 +43,10 @@ def plan(geometry: Geometry, device: Device) -> Fold:
         vector = min(_vector(operands, loops), most)
         widest = max(each.size for each in operands.all if each.slot is not None)
         items = power_below(min(THREAD_BYTES // (vector * widest), MOST_ITEMS, most // vector))
-    program, layouts, grid = direct.address(geometry, operands, loops, device, vector)
+    program, layouts, wide, grid = direct.address(geometry, operands, loops, device, vector)
     vectors = ceil_div(loops[0].size, vector) * prod(loop.size for loop in loops[1:])
     shape = grid + struct.pack("2q", vectors, loops[0].size)
-    policy = Policy(THREADS, len(loops), layouts, vector, items)
+    policy = Policy(THREADS, len(loops), layouts, wide, vector, items)
     blocks = ceil_div(vectors, THREADS * items)
     launch = Pass(program.kernel("map/map.cu", policy, len(shape)), operands, blocks, shape)
     schedule = f"{blocks:,} blocks, with {items} x {vector} elements for a thread"

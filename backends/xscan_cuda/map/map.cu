@@ -9,7 +9,7 @@ struct Arguments {
   i64 vectors, row;  // in all, and the elements in the first loop
 };
 
-DEVICE Index first_of(const Grid& grid, u64 vector) {
+DEVICE Index first_of(const Grid& grid, Uint vector) {
   Index index;
   grid.unravel<0, RANK>(vector, index);
   index.at[0] *= VECTOR;
@@ -41,23 +41,24 @@ DEVICE void map_all(const Grid& grid, const Index (&indices)[INDICES]) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) map(Arguments args) {
-  const i64 first = i64(blockIdx.x) * THREADS * ITEMS + threadIdx.x;
+  const Int vectors = args.vectors, row = args.row;
+  const Int first = Int(blockIdx.x) * THREADS * ITEMS + threadIdx.x;
   if constexpr (VECTOR * ITEMS > 1) {
     Index indices[ITEMS];
-    bool whole = first + (ITEMS - 1) * THREADS < args.vectors;
+    bool whole = first + (ITEMS - 1) * THREADS < vectors;
 #pragma unroll
     for (int item = 0; item < ITEMS; ++item) {
       indices[item] = first_of(args.grid, first + item * THREADS);
-      if (VECTOR > 1) whole &= indices[item].at[0] + VECTOR <= args.row;
+      if (VECTOR > 1) whole &= indices[item].at[0] + VECTOR <= row;
     }
     if (whole) return map_all<VECTOR>(args.grid, indices);
   }
   // At the end of a row or of the array, one element at a time.
 #pragma unroll 1
   for (int at = 0; at < ITEMS * VECTOR; ++at) {
-    const i64 vector = first + at / VECTOR * THREADS;
+    const Int vector = first + at / VECTOR * THREADS;
     Index index = first_of(args.grid, vector);
     index.at[0] += at % VECTOR;
-    if (vector < args.vectors && index.at[0] < args.row) map_all<1, 1>(args.grid, {index});
+    if (vector < vectors && index.at[0] < row) map_all<1, 1>(args.grid, {index});
   }
 }

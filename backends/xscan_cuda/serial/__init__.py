@@ -26,6 +26,7 @@ class Policy(NamedTuple):
     axes: int
     """How many of the loops, which come first, are scanned or reduced."""
     layouts: int
+    wide: bool
     exclusive: bool
 
 
@@ -74,8 +75,8 @@ class _Runs:
         # Nothing follows the last run of a scan, so its total is of no use.
         self.totals = self.count - isinstance(geometry, ScanGeometry)
         operands = join(geometry.operator, geometry.accessors, loops)
-        self._program, layouts, grid = direct.address(geometry, operands, loops, device)
-        self._policy = Policy(THREADS, len(loops), len(axes), layouts, exclusive)
+        self._program, layouts, wide, grid = direct.address(geometry, operands, loops, device)
+        self._policy = Policy(THREADS, len(loops), len(axes), layouts, wide, exclusive)
         sizes = geometry.lines, length, readable, self._steps, self.totals * geometry.lines
         self._shape = grid + struct.pack("5q", *sizes)
 
