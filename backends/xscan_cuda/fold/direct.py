@@ -64,7 +64,7 @@ def address(
 def access(operand: Operand, loops: Sequence[Loop], vector: int) -> tuple[int, int]:
     """Return an operand's `Access.spacing` and `Access.width`."""
     nearest, *others = map(operand.stride, loops)
-    if vector > 1 and nearest == operand.numbers:
+    if vector > 1 and nearest == operand.numbers and operand.slot is not None:
         return DENSE, operand.width(operand.offset, vector * nearest, *others)
     spacing = BROADCAST if vector > 1 and not nearest else SPREAD
     return spacing, operand.width(operand.offset, operand.numbers, nearest, *others)
