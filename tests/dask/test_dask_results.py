@@ -115,3 +115,10 @@ def test_ssd_step_continues_a_sequence(chunked):
     expected = layer.expected(arguments)
     assert checks.relative_error(y, expected[0][:, 2]) < 1e-5
     assert checks.relative_error(state, expected[1]) < 1e-5
+
+
+@pytest.mark.parametrize("offsets", [None, [0, 400, 1000]], ids=["one", "packed"])
+def test_carries_do_not_overflow_a_state_of_zero(chunked, offsets):
+    chunked.chunks, x = 12, [0] * 999 + [4]
+    y, state = layer.run(chunked, layer.ones(1000, A=3, x=x, cu_seqlens=offsets))
+    assert (y.ravel().tolist(), state[-1].item()) == (x, 4)

@@ -4,11 +4,19 @@ A matrix product cannot mask a NaN, so this is what keeps one inside its own seq
 of chunks is a bound that follows from the shapes alone, and the offsets are never read back.
 """
 
+from itertools import pairwise
+
 from xscan.arrayapi.space import Space
 from xscan.contract import Array
 from xscan.contract.rounding import ceil_div
 
 _LONGEST = 64
+
+_PIECE = 2**21
+"""Work on more numbers than this is done in pieces, to bound the temporaries."""
+
+_MOST_PIECES = 8
+"""A library that traces sees the calls of every piece, so their number must not keep growing."""
 
 
 class Chunks:
@@ -40,22 +48,34 @@ class Chunks:
         """For each chunk, whether it is its sequence's first."""
 
         tokens = (xp.take(starts, self.sequence) + number * size)[:, None] + space.arange(size)
-        self._filled = xp.reshape(tokens < xp.take(stops, self.sequence)[:, None], (-1,))
-        self._tokens = xp.reshape(space.clamp(tokens, 0, length - 1), (-1,))
+        self._filled = tokens < xp.take(stops, self.sequence)[:, None]
+        self._tokens = space.clamp(tokens, 0, length - 1)
         shifts = xp.take(firsts * size - starts, owner(stops, space.arange(length)))
         self._slots = space.clamp(space.arange(length) + shifts, 0, count * size - 1)
 
-    def split(self, x: Array) -> Array:
-        """Turn (b, L, ...) into (chunks, b, ..., size, last axis), with zeros for padding."""
-        xp = self._xp
-        filled = xp.reshape(self._filled, (-1, *(1,) * (x.ndim - 2)))
-        padded = xp.where(filled, xp.take(x, self._tokens, axis=1), 0.0)
-        chunked = xp.reshape(padded, (x.shape[0], self.count, self.size, *x.shape[2:]))
-        return xp.moveaxis(chunked, (1, 2), (0, -2))
+    def pieces(self, batch: int, numbers: int) -> tuple[list[slice], list[slice]]:
+        """Cut the batch and the chunks, if one row's chunk takes `numbers` of temporaries."""
+        wanted = min(ceil_div(batch * self.count * numbers, _PIECE), _MOST_PIECES)
+        runs = _parts(self.count, wanted)
+        return _parts(batch, wanted // len(runs)), runs
 
-    def merge(self, y: Array) -> Array:
-        """Undo `split`."""
+    def split(self, x: Array, run: slice) -> Array:
+        """Turn (b, L, ...) into (chunks of the run, b, ..., size, last axis), padded with zeros."""
         xp = self._xp
-        y = xp.moveaxis(y, (0, -2), (1, 2))
-        padded = xp.reshape(y, (y.shape[0], self.count * self.size, *y.shape[3:]))
-        return xp.take(padded, self._slots, axis=1)
+        filled = xp.reshape(self._filled[run, :], (-1, *(1,) * (x.ndim - 2)))
+        taken = xp.take(x, xp.reshape(self._tokens[run, :], (-1,)), axis=1)
+        shape = (x.shape[0], run.stop - run.start, self.size, *x.shape[2:])
+        return xp.moveaxis(xp.reshape(xp.where(filled, taken, 0.0), shape), (1, 2), (0, -2))
+
+    def merge(self, runs: list[Array]) -> Array:
+        """Undo `split` for all the runs, and let go of them."""
+        xp = self._xp
+        y = xp.concat([xp.moveaxis(each, (0, -2), (1, 2)) for each in runs], axis=1)
+        runs.clear()
+        y = xp.reshape(y, (y.shape[0], self.count * self.size, *y.shape[3:]))
+        return xp.take(y, self._slots, axis=1)
+
+
+def _parts(size: int, wanted: int) -> list[slice]:
+    count = max(min(size, wanted), 1)
+    return [slice(*ends) for ends in pairwise(size * k // count for k in range(count + 1))]
