@@ -53,6 +53,8 @@ class Interpreter:
         match op, operands:
             case "fma", [a, b, c]:
                 return a * b + c
+            case "chain", [a, b, *total]:
+                return sum(total, xp.where((a == 0) | (b == 0), 0.0, a * b))
             case "decay", [a]:
                 return xp.exp(a)
             case "maximum" | "minimum", [a, b]:

@@ -26,6 +26,7 @@ from xscan.frontend import folds
 from xscan.frontend.arguments import broadcast, broadcasts_to, reduced_axes, scan_axis, shape_of
 from xscan.frontend.folds import Fold, ReduceOptions, ScanOptions
 from xscan.frontend.function import Function
+from xscan.functions.compiled import with_call
 from xscan.operators import DType, dtypes
 from xscan.operators.recipe import Recipe, from_graphs
 
@@ -160,7 +161,7 @@ class _Scan(_Users):
             call.require_identity(exclusively if exclusive else "include_initial without initial")
         if not call.excess:
             fold, recipe, outputs = call.fold(needed)
-            return fold.scan(recipe, outputs, options, call.slots.initial[0], call.state)
+            return with_call(fold.scan(recipe, outputs, options, call.slots.initial[0], call.state))
         for member, (element, dtype) in zip(initial, call.state, strict=True):
             if member is not None:
                 folds.check_initial(member, call.shape, options.axis, element, dtype)
@@ -186,7 +187,7 @@ class _Reduce(_Users):
         if needed and any(isinstance(member, Spec) for member in call.operands.identity):
             return call.identities(shape)
         fold, recipe, outputs = call.fold(needed)
-        return fold.reduce(recipe, outputs, options)
+        return with_call(fold.reduce(recipe, outputs, options))
 
 
 class _Map(_Users):
@@ -194,7 +195,7 @@ class _Map(_Users):
         if call.excess:
             return call.tree(call.shape)
         fold, recipe, outputs = call.fold(False)
-        return fold.map(recipe, outputs)
+        return with_call(fold.map(recipe, outputs))
 
 
 BY_NAME = {

@@ -21,14 +21,18 @@ def backward(point: Point, cotangents: Arrays) -> Arrays:
     ]
 
 
-def forward(point: Point, tangents: Sequence[Array], results: Sequence[Spec]) -> Sequence[Array]:
-    """Return the tangent of each result, from that of each wanted operand."""
+def forward(point: Point, tangents: Sequence[Array], results: Sequence[Spec]) -> Arrays:
+    """Return the tangent of each inexact result, from that of each wanted operand."""
+    smooth = [number for number, spec in enumerate(results) if spec.dtype in dtypes.INEXACT]
+
+    def placed(values: Sequence[Array]) -> Arrays:
+        return list(map(dict(zip(smooth, values, strict=True)).get, range(len(results))))
 
     def transpose(*cotangents: Array) -> Sequence[Array]:
-        return [gradient for gradient in backward(point, cotangents) if gradient is not None]
+        return [each for each in backward(point, placed(cotangents)) if each is not None]
 
-    zeros = [point.on.full(shape, 0, dtype, tangents[0]) for shape, dtype, *_ in results]
-    return point.on.pullback(transpose, zeros)(tangents)
+    zeros = [point.on.full(results[n].shape, 0, results[n].dtype, tangents[0]) for n in smooth]
+    return placed(point.on.pullback(transpose, zeros)(tangents))
 
 
 def _fitted(on: Framework, gradient: Array, spec: Spec) -> Array:

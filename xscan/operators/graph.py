@@ -43,6 +43,8 @@ COMPOSITES = frozenset({
     *("floor_divide", "remainder", "bitwise_left_shift", "bitwise_right_shift"),
     *("logaddexp", "tanh", "isnan", "isinf"),
     *("conj", "imag", "sign"),  # Of complex numbers only.
+    # a * b, or a * b + c, where a zero factor makes the product zero. Only gradients use it.
+    "chain",
 })  # fmt: skip
 """Operations with NumPy's meaning that lowering spells in primitives.
 

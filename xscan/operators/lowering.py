@@ -103,6 +103,11 @@ def _logaddexp(a: Traced, b: Traced) -> Traced:
     return apply("maximum", a, b) + _log1p(_exp(where(a == b, 0, -abs(a - b))))
 
 
+def _chain(a: Traced, b: Traced, *total: Traced) -> Traced:
+    product = primitive("fma", a, b, *total) if total else a * b
+    return where((a == 0) | (b == 0), total[0] if total else 0, product)
+
+
 def _tanh(a: Traced) -> Traced:
     less_one = primitive("expm1", -2 * abs(a))
     return _copysign(less_one / (less_one + 2), a)
@@ -122,6 +127,7 @@ _FLOAT: dict[str, Callable[..., Traced]] = {
     "remainder": lambda a, b: _float_divmod(a, b)[1],
     "logaddexp": _logaddexp,
     "tanh": _tanh,
+    "chain": _chain,
     "isnan": lambda a: a != a,
     "isinf": lambda a: abs(a) == float("inf"),
 }

@@ -62,6 +62,12 @@ def _multiply_add(a: Pair, b: Pair, c: Pair) -> Pair:
     )
 
 
+def _chain(a: Pair, b: Pair, *total: Pair) -> Pair:
+    zero = ((a.re == 0) & (a.im == 0)) | ((b.re == 0) & (b.im == 0))
+    product = Pair(*(where(zero, 0, part) for part in _multiply(a, b)))
+    return _by_part(operator.add)(product, *total) if total else product
+
+
 def _divide(a: Pair, b: Pair) -> Pair:
     """Divide by Smith's method, which never squares the divisor."""
     (a, a_scale), (b, b_scale) = _scaled(a), _scaled(b)
@@ -152,6 +158,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "where": lambda condition, a, b: _by_part(partial(where, condition))(a, b),
     "multiply": _multiply,
     "fma": _multiply_add,
+    "chain": _chain,
     "divide": _divide,
     "pow": _power,
     "abs": lambda a: _hypot(*a),

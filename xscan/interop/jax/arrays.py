@@ -91,7 +91,8 @@ class JaxPlan:
         _require_one_device(arrays)
         if self._on_arrays:
             return self._on_arrays(*(x if x is None else jnp.asarray(x) for x in operands))
-        scalars = tuple(x.tobytes() for x in operands if isinstance(x, np.generic))
+        pairs = zip(operands, self._problem.operands, strict=True)
+        scalars = tuple(x.tobytes() for x, described in pairs if isinstance(described, Scalar))
         return solve(lowering.Task(self._problem, scalars), arrays)
 
     def explain(self, operands: Sequence[Any], out: Sequence[Any]) -> Explanation:

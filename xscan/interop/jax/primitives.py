@@ -18,6 +18,7 @@ from xscan.frontend.function import Call, Point
 from xscan.interop import gradients
 from xscan.interop.jax.framework import JAX, varying_alike
 from xscan.interop.jax.lowering import Task, portably, with_kernels
+from xscan.operators import dtypes
 
 _solve, _tangent = Primitive("xscan"), Primitive("xscan_tangent")
 _solve.multiple_results = _tangent.multiple_results = True
@@ -94,20 +95,26 @@ def _solve_vmap(arrays: Any, axes: Any, *, task: Task) -> Any:
 def _solve_jvp(arrays: Any, tangents: Any, *, task: Task) -> Any:
     if Call.of(task.problem) is None:
         return _jvp_of(portably, arrays, tangents, task=task)
-    results, (call, operands), (_, moved) = (
-        solve(task, arrays),
-        _call(task, arrays),
-        _call(task, tangents),
-    )
+    results, (call, operands) = solve(task, arrays), _call(task, arrays)
+    _, moved = _call(task, tangents)
     wanted = [
         t is not None and type(t) is not ad.Zero and t.dtype != jax.dtypes.float0 for t in moved
     ]
-    if not any(jnp.issubdtype(y.dtype, jnp.inexact) for y in results) or not any(wanted):
-        return results, [ad.Zero(jax.typeof(y).to_tangent_aval()) for y in results]
+    zeros = [ad.Zero(jax.typeof(y).to_tangent_aval()) for y in results]
+    if not any(_smooth(task)) or not any(wanted):
+        return results, zeros
     operands, outputs = call.function.needed(call, operands, results)
     kept = tuple(x is not None for x in (*operands, *outputs))
     arguments = _chosen((*operands, *outputs), kept) + _chosen(moved, wanted)
-    return results, _tangent.bind(*arguments, task=task, kept=kept, wanted=tuple(wanted))
+    found = iter(_tangent.bind(*arguments, task=task, kept=kept, wanted=tuple(wanted)))
+    return results, [
+        next(found) if s else zero for s, zero in zip(_smooth(task), zeros, strict=True)
+    ]
+
+
+def _smooth(task: Task) -> list[bool]:
+    """Say which results have tangents. `xscan_tangent` gives only those."""
+    return [spec.dtype in dtypes.INEXACT for spec in task.problem.results]
 
 
 def _point(arguments: Any, task: Task, kept: Sequence[bool], wanted: Sequence[bool]) -> Point:
@@ -120,11 +127,17 @@ def _point(arguments: Any, task: Task, kept: Sequence[bool], wanted: Sequence[bo
 
 def _tangent_forward(*arguments: Any, task: Task, kept: Any, wanted: Any) -> Sequence[Any]:
     point, tangents = _point(arguments, task, kept, wanted), arguments[sum(kept) :]
-    return gradients.forward(point, list(map(jnp.asarray, tangents)), task.problem.results)
+    found = gradients.forward(point, list(map(jnp.asarray, tangents)), task.problem.results)
+    return _chosen(found, _smooth(task))
+
+
+def _tangent_types(*avals: Any, task: Task, **_: Any) -> list[Any]:
+    return _chosen(_result_types(*avals, task=task), _smooth(task))
 
 
 def _tangent_transpose(cotangents: Any, *arguments: Any, task: Task, kept: Any, wanted: Any) -> Any:
-    given = [None if type(g) is ad.Zero else jnp.asarray(g) for g in cotangents]
+    remaining = (None if type(g) is ad.Zero else jnp.asarray(g) for g in cotangents)
+    given = [next(remaining) if smooth else None for smooth in _smooth(task)]
     if all(g is None for g in given):
         return [None] * len(arguments)
     found = _chosen(gradients.backward(_point(arguments, task, kept, wanted), given), wanted)
@@ -141,7 +154,7 @@ for _platform in ("cpu", "cuda"):
     mlir.register_lowering(_solve, mlir.lower_fun(partial(with_kernels, _platform)), _platform)
 
 _tangent.def_impl(_tangent_forward)
-_tangent.def_abstract_eval(_result_types)
+_tangent.def_abstract_eval(_tangent_types)
 ad.primitive_jvps[_tangent] = partial(_jvp_of, _tangent_forward)
 ad.primitive_transposes[_tangent] = _tangent_transpose
 batching.primitive_batchers[_tangent] = partial(_vmap_of, _tangent_forward)

@@ -88,10 +88,10 @@ class Differentiable(torch.autograd.Function):  # type: ignore[misc]
         call, *operands = inputs
         exact = [y for y in output if not (y.is_floating_point() or y.is_complex())]
         ctx.mark_non_differentiable(*exact)
+        ctx.call, ctx.specs, ctx.results = call, _specs(operands), _specs(output)
         if len(exact) == len(output):
             ctx.call = None
             return
-        ctx.call, ctx.specs, ctx.results = call, _specs(operands), _specs(output)
         kept, results = call.function.needed(call, operands, output)
         ctx.save_for_backward(*kept, *results)
         ctx.save_for_forward(*kept, *results)
@@ -109,7 +109,7 @@ class Differentiable(torch.autograd.Function):  # type: ignore[misc]
     def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
         """Apply the rule's transpose."""
         if ctx.call is None:
-            return (None,)
+            return (None,) * len(ctx.results)
         # torch turns forward mode off in here, which would make an outer `jvp` see zeros.
         with private("autograd.forward_ad._set_fwd_grad_enabled")(True):
             saved = [x if x is None else _without_tangent(x) for x in ctx.saved_tensors]
