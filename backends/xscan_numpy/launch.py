@@ -62,7 +62,9 @@ class _Step:
 
     def __init__(self, each: Pass) -> None:
         self.kernel = compiled(each.variant)
-        self.slots = [_NOWHERE if accessor.slot is None else accessor.slot for accessor in each.accessors]
+        self.slots = [
+            _NOWHERE if accessor.slot is None else accessor.slot for accessor in each.accessors
+        ]
         self.pack = struct.Struct(f"{len(self.slots)}Q").pack
         self.table, self.tiles, work = each.table(), each.tiles, each.work
         self.least, self.most = ceil_div(_LEAST_GRAIN, work), ceil_div(_MOST_GRAIN, work)

@@ -1,4 +1,4 @@
-"""The eight functions of the Array API standard, beside its reference implementation."""
+"""The functions of the Array API standard, beside its reference implementation."""
 
 import inspect
 import itertools
@@ -11,7 +11,8 @@ import xscan
 xp = pytest.importorskip("array_api_strict")
 
 pytestmark = pytest.mark.parametrize(
-    "name", ["cumulative_sum", "cumulative_prod", "sum", "prod", "max", "min", "argmax", "argmin"]
+    "name",
+    ["cumulative_sum", "cumulative_prod", "sum", "prod", "max", "min", "argmax", "argmin", "mean"],
 )
 
 
@@ -25,7 +26,9 @@ def test_the_signature_extends_the_standards(name):
 
 def test_types_shapes_and_values_are_the_standards(name):
     adds = name.endswith(("sum", "prod"))
-    kinds = "numeric" if adds else ("integral", "real floating")
+    kinds = {"mean": "real floating"}.get(
+        name, "numeric" if adds else ("integral", "real floating")
+    )
     dtypes = xp.__array_namespace_info__().dtypes(kind=kinds).values()
     flag = "include_initial" if name.startswith("cumulative") else "keepdims"
     for dtype, axis, flagged in itertools.product(dtypes, [0, -1], [False, True]):

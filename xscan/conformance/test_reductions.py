@@ -36,7 +36,9 @@ def test_no_dimensions(target, function):
     check(target, function, np.array(1.5, np.float32))
 
 
-@pytest.mark.parametrize(("function", "value"), [("sum", 0), ("prod", 1), ("logsumexp", -np.inf)])
+@pytest.mark.parametrize(
+    ("function", "value"), [("sum", 0), ("prod", 1), ("logsumexp", -np.inf), ("mean", np.nan)]
+)
 def test_nothing_reduces_to_the_identity(target, function, value):
     assert_equal(target.run(function, samples.values((0,))), value, "float32")
     assert_equal(target.run(function, samples.values((2, 0)), axis=1), [value] * 2, "float32")

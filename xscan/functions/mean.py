@@ -15,7 +15,7 @@ _AVERAGE = Recipe(
     lambda a, b: (a[0] + b[0], a[1] + b[1]),
     lift=lambda x: (x, x.trace.value(1, dtypes.PART.get(x.dtype, x.dtype))),
     finish=lambda total, count: (total / count,),
-    identity=lambda _: nan,
+    identity=lambda dtype: complex(nan, nan) if dtype in dtypes.COMPLEX else nan,
     commutes=True,
     widens=True,
 )
