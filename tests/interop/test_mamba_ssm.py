@@ -53,9 +53,10 @@ def broadcast_token(floats, t):
     """Return one token's arguments, as Mamba-2 passes them."""
     token = {name: floats[name][:, t] for name in ("x", "B", "C", "z")}
     heads, size, state = floats["initial_states"].shape[1:]
-    token |= {name: floats[name][:, None].expand(heads, size) for name in ("D", "dt_bias")}
+    for name in ("D", "dt_bias"):
+        token[name] = floats[name][:, None].expand(heads, size)
     token["dt"] = floats["dt"][:, t, :, None].expand(-1, heads, size)
-    return token | {"A": floats["A"][:, None, None].expand(heads, size, state)}
+    return {**token, "A": floats["A"][:, None, None].expand(heads, size, state)}
 
 
 def test_the_step_is_clamped_at_zero_unless_told_otherwise(put):

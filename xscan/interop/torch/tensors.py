@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -48,9 +49,12 @@ class TorchAdapter:
 
     def peek(self, x: Any) -> NDArray[Any] | None:
         """Return the values of a real tensor on the CPU."""
-        if not x.is_cpu or self.describe(x).strides is None:
+        if not x.is_cpu or (spec := self.describe(x)).strides is None:
             return None
-        return np.array(x.tolist())
+        # By its address: under `torch.func`, older torch wraps even the copy that `tolist` reads.
+        layout = {"shape": spec.shape, "strides": spec.strides, "typestr": np.dtype(spec.dtype).str}
+        interface = layout | {"data": (x.data_ptr(), True), "version": 3}
+        return np.array(SimpleNamespace(__array_interface__=interface))
 
     def upload(self, host: NDArray[Any], like: Any) -> Any:
         """Copy a small host array to the device of `like`."""
