@@ -39,6 +39,17 @@ class Options(NamedTuple):
     inplace: bool = False
 
 
+class Transitions(NamedTuple):
+    """The linear part of what runs of tokens do to a state, on NumPy's and CuPy's arrays."""
+
+    of: Callable[[Any, Sequence[Array]], Array]
+    """From a problem, and the operands of a run within one sequence, to its transition."""
+    composed: Callable[[Array, Array], Array]
+    """From an earlier and a later transition to that of both."""
+    applied: Callable[[Array, Array], Array]
+    """From a transition and a state to what is left of that state."""
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Layer(NamedAxes):
     """A layer or its step. The last two operands are the state and the indices."""
@@ -46,6 +57,7 @@ class Layer(NamedAxes):
     y: str
     form: Form
     step: bool = False
+    transitions: Transitions | None = None
 
     out_name = "state (with inplace=True)"
 
@@ -116,6 +128,7 @@ def declare(
     form: Form,
     step_form: Form | None = None,
     gradient: Callable[..., Arrays] | None = None,
+    transitions: Transitions | None = None,
     problem: type[LayerProblem] = LayerProblem,
 ) -> tuple[Layer, Layer]:
     """Declare a layer, and return it and its step, which has no `L`.
@@ -132,6 +145,7 @@ def declare(
         step_form: Likewise for one token, and a state with a row for each of the batch. By default
             it is `form` on a sequence of one.
         gradient: As in `Function`. The step's follows from it.
+        transitions: Lets Dask run the chunks of one sequence side by side, and not in turn.
         problem: A subclass may name the sizes and options for the backends, and check more.
     """
     common: Any = {"y": y, "heads": tuple(heads.split()), "problem": problem}
@@ -141,6 +155,7 @@ def declare(
         optional={*optional, "initial_state", "cu_seqlens"},
         form=form,
         gradient=gradient,
+        transitions=transitions,
         **common,
     )
     per_token = tuple("L" in axes.split() for axes in sequence.operands.values())

@@ -14,6 +14,7 @@ from xscan.contract import (
     Array,
     ArrayProblem,
     Explanation,
+    LayerProblem,
     Plan,
     Problem,
     ReduceProblem,
@@ -24,10 +25,10 @@ from xscan.contract import (
 )
 from xscan.contract.strided import dense
 from xscan.frontend.devices import asarray
-from xscan.interop.dask import reductions, scans, ssd
+from xscan.frontend.function import REGISTRY
+from xscan.interop.dask import layers, reductions, scans
 from xscan.interop.dask.chunks import UNKNOWN
 from xscan.interop.dask.tasks import Tasks
-from xscan.layers.ssd.problem import SSDProblem
 
 
 class DaskAdapter:
@@ -99,7 +100,8 @@ class _LazyPlan:
             for each in problem.operands
         )
         results = tuple(result._replace(device=device) for result in problem.results)
-        whole = backend.plan(replace(problem, operands=specs, results=results))
+        problem = replace(problem, operands=specs, results=results)
+        whole = REGISTRY[problem.function].plan(backend, problem)
         return replace(whole.explain(operands, out), schedule=tasks.summary(), scratch_bytes=0)
 
     def _build(self, operands: Sequence[Any]) -> Tasks:
@@ -110,8 +112,8 @@ class _LazyPlan:
                 scans.scan(tasks, problem, operands)
             case ReduceProblem():
                 reductions.reduce(tasks, problem, operands)
-            case SSDProblem():
-                ssd.layer(tasks, problem, operands)
+            case LayerProblem():
+                layers.layer(tasks, problem, operands)
             case _:
                 raise UnsupportedError(f"{problem.function} cannot run on Dask arrays")
         return tasks

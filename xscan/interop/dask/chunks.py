@@ -1,7 +1,7 @@
 """Cuts operands into common blocks. Each block lies in one chunk, so nothing is rechunked."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise, product
 from math import isnan, nan
 from typing import Any, NamedTuple, TypeAlias
@@ -49,8 +49,9 @@ def unknown_size(needer: str) -> ValueError:
     )
 
 
-def spans(size: int, chunkings: Sequence[Sequence[int]]) -> list[Span]:
-    """Cut an axis wherever any of the chunkings does. Empty chunks go, if they are known to be."""
+def spans(size: int, operands: Iterable["Operand"], axis: int) -> list[Span]:
+    """Cut an axis wherever any operand is cut. Empty chunks go, if they are known to be."""
+    chunkings = [sizes for x in operands for sizes in x.along(axis)]
     if any(isnan(sum(sizes)) for sizes in chunkings):
         if len(set(map(len, chunkings))) > 1:
             raise unknown_size("matching it with an array of another number of chunks")

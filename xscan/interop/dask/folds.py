@@ -14,7 +14,6 @@ from xscan.interop.dask.chunks import (
     UNKNOWN,
     Argument,
     Block,
-    Operand,
     Span,
     spans,
     unknown_size,
@@ -33,7 +32,10 @@ class Fold:
         """Cut each axis wherever an operand is cut."""
         sources = problem.inputs + (problem.seeds if isinstance(problem, ScanProblem) else ())
         views = {view.slot: view for view in sources if isinstance(view, View)}
-        self._operands = [_operand(operands[slot], view) for slot, view in views.items()]
+        self._operands = [
+            tasks.operand(operands[slot], *_axes(operands[slot], view))
+            for slot, view in views.items()
+        ]
         self._scalars = tuple(operands[slot] for slot in problem.parameters)
 
         def renumbered(source: Any) -> Any:
@@ -47,15 +49,14 @@ class Fold:
         )
         self.arrays = len(views)
 
-        chunkings = [
-            [sizes for x in self._operands for sizes in x.along(axis)]
-            for axis in range(len(problem.shape))
-        ]
-        self.grid = list(map(spans, problem.shape, chunkings))
-        if problem.function == "segsum":  # Its columns come from no operand.
-            self.grid[-1] = self.grid[-2]
+        self.grid: list[list[Span]] = []
+        for axis, size in enumerate(problem.shape):
+            # An axis that no operand has, such as a square's columns, is cut like the one before.
+            lacking = not any(x.along(axis) for x in self._operands)
+            like = axis - (lacking and size == problem.shape[axis - 1])
+            self.grid.append(spans(size, self._operands, like))
         positions = [source for source in problem.inputs if isinstance(source, Position)]
-        self._located = self._locate(tasks, positions, chunkings) if positions else []
+        self._located = self._locate(tasks, positions) if positions else []
 
     def arguments(self, block: Block) -> list[Argument]:
         """Return a block's arrays, and where it lies if the operator reads that."""
@@ -99,19 +100,17 @@ class Fold:
             keepdims=True,
         )
 
-    def _locate(
-        self, tasks: Tasks, positions: Sequence[Position], chunkings: Sequence[Sequence[Any]]
-    ) -> list[dict[Span, Argument]]:
+    def _locate(self, tasks: Tasks, positions: Sequence[Position]) -> list[dict[Span, Argument]]:
         """Return, for each span of each axis, the task that says where it lies."""
         located: list[dict[Span, Argument]] = []
         for axis, cuts in enumerate(self.grid):
             if cuts[0].size is not None or not any(each.weights[axis] for each in positions):
                 located.append({span: span for span in cuts})
                 continue
+            x = next((x for x in self._operands if x.along(axis)), None)
             steps = [step for each in positions for step in each.weights if step]
-            if not chunkings[axis] or any(step % UNKNOWN == 0 for step in steps):
+            if x is None or any(step % UNKNOWN == 0 for step in steps):
                 raise unknown_size(self.problem.function)
-            x = next(x for x in self._operands if x.along(axis))
             corner = [others[0] for others in self.grid]
             pieces = (x.piece(replaced(corner, {axis}, span)) for span in cuts)
             sizes = [tasks.read("size", _length, [piece], axis) for piece in pieces]
@@ -120,7 +119,7 @@ class Fold:
         return located
 
 
-def _operand(x: Array, view: View) -> Operand:
+def _axes(x: Array, view: View) -> tuple[list[int | None], list[int]]:
     """Find an array's axes among those of its view, which has ones inserted."""
     own, new = [UNKNOWN if np.isnan(size) else size for size in x.shape], []
     axes: list[int | None] = []
@@ -129,7 +128,7 @@ def _operand(x: Array, view: View) -> Operand:
             axes.append(None if size == 1 else axis)
         else:
             new.append(axis)
-    return Operand(x, axes, new)
+    return axes, new
 
 
 def members(operator: Operator, shape: tuple[int, ...], first: int) -> tuple[View, ...]:

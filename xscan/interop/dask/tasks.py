@@ -1,7 +1,7 @@
 """A Dask graph under construction, and the ways in which carries move through it."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from operator import getitem
 from typing import Any, TypeAlias
@@ -13,7 +13,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from xscan.contract import Array, Problem
-from xscan.interop.dask.chunks import Argument, Index, Piece
+from xscan.interop.dask.chunks import Argument, Index, Operand, Piece
 from xscan.operators.dtypes import numpy_dtype
 
 Key: TypeAlias = TaskRef
@@ -59,10 +59,11 @@ class Tasks:
         keys = (piece and TaskRef(piece.key) for piece in pieces)
         return self.add(kind, _on_pieces, function, pieces, *keys, *arguments)
 
-    def merged(self, x: Array, axes: Iterable[int]) -> Array:
-        """Return a small operand with one chunk along `axes`, for tasks to read in its place."""
-        self._arrays.append(x.rechunk(dict.fromkeys(axes, -1)))
-        return self._arrays[-1]
+    def operand(self, x: Array, axes: Sequence[int | None], new: Sequence[int] = ()) -> Operand:
+        """Return an `Operand`, rechunked if it is cut along an axis that is taken whole."""
+        if cut := [k for k, axis in enumerate(axes) if axis is None and len(x.chunks[k]) > 1]:
+            self._arrays.append(x := x.rechunk(dict.fromkeys(cut, -1)))
+        return Operand(x, axes, new)
 
     def total(self, join: Join, parts: Sequence[Key]) -> Key:
         """Join all the parts, in a balanced tree."""
@@ -92,8 +93,13 @@ class Tasks:
         return prefixes
 
     def result(self, chunks: Sequence[Sequence[float]], blocks: Mapping[Index, Key]) -> None:
-        """Declare the next result. If it is the `n`th, it is member `n` of each block's task."""
-        self._results.append((chunks, blocks))
+        """Declare the next result. If it is the `n`th, it is member `n` of each block's task.
+
+        The axes after those that `chunks` names are whole.
+        """
+        shape, named = self._problem.results[len(self._results)].shape, len(chunks)
+        blocks = {(*at[:named], *[0] * len(shape[named:])): key for at, key in blocks.items()}
+        self._results.append(([*chunks, *([size] for size in shape[named:])], blocks))
 
     def arrays(self) -> list[Array]:
         """Return the results as Dask arrays."""

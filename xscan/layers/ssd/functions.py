@@ -8,6 +8,7 @@ from xscan.frontend.annotations import ArrayT, Operand, Plain
 from xscan.layers.layer import LayerResult, declare
 from xscan.layers.ssd import gradient, portable
 from xscan.layers.ssd.problem import SSDProblem
+from xscan.layers.ssd.transitions import TRANSITIONS
 
 SSD, SSD_STEP = declare(
     "ssd",
@@ -29,6 +30,7 @@ SSD, SSD_STEP = declare(
     form=portable.forward,
     step_form=portable.step,
     gradient=gradient.sequence,
+    transitions=TRANSITIONS,
     problem=SSDProblem,
 )
 

@@ -38,7 +38,7 @@ def _rows(
 ) -> State:
     """Take some rows of the batch through each run of chunks in turn."""
     xp, batch, groups = space.xp, given.x.shape[0], problem.sizes.groups
-    step, log_decays = _steps(space, problem, given)
+    step, log_decays = steps(space, problem, given)
 
     def grouped(x: Array, axis: int) -> Array:
         """Make heads (group, head in the group). B and C have one of the latter."""
@@ -104,7 +104,7 @@ def step(space: Space, problem: SSDProblem, operands: Sequence[Any]) -> State:
     given = SSDOperands[Array]._make(
         each if each is None else space.cast(each, problem.real) for each in operands
     )
-    step, log_decay = _steps(space, problem, given)
+    step, log_decay = steps(space, problem, given)
     group = space.arange(sizes.heads) // max(sizes.heads // sizes.groups, 1)
     B, C = (xp.take(each, group, axis=1)[..., None, :] for each in (given.B, given.C))
     drive = step[..., None] * given.x
@@ -113,7 +113,7 @@ def step(space: Space, problem: SSDProblem, operands: Sequence[Any]) -> State:
     return _output(xp, xp.sum(state * C, axis=-1), given.x, D, given.z), state
 
 
-def _steps(space: Space, problem: SSDProblem, given: SSDOperands[Array]) -> State:
+def steps(space: Space, problem: SSDProblem, given: SSDOperands[Array]) -> State:
     """Return each token's step and log decay."""
     step = space.cast(given.dt, problem.real)
     step = step if given.dt_bias is None else step + space.cast(given.dt_bias, problem.real)
