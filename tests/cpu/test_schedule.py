@@ -12,7 +12,7 @@ from xscan.conformance.reference import compose
 from xscan.contract import Accessor, Loop, ReduceGeometry, ScanGeometry
 from xscan.frontend.function import REGISTRY
 from xscan.operators.recipe import Feed, build
-from xscan_numpy import reduce, scan
+from xscan_numpy import compiler, reduce, scan
 from xscan_numpy.fold import tiling
 
 
@@ -145,3 +145,28 @@ def test_a_long_operator_is_compiled_in_stages():
 
     x = np.arange(100, dtype="int32")
     np.testing.assert_array_equal(xscan.associative_scan(roundabout, x), np.cumsum(x))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int16", "int64", "float16", "float32"])
+def test_a_search_finds_the_first_of_equals(each_processor, dtype):
+    """Lines end inside a vector and a block, and the longest is cut with a few elements over."""
+    rng = np.random.default_rng(0)
+    for shape in (300, 17), (300, 1031), (9, 40_001), (1, 9 * (1 << 16) + 3):
+        x = rng.integers(1, 90, shape).astype(dtype)
+        rows, last = np.arange(shape[0]), shape[1] - 1
+        for value in 0, 100, np.nan if "float" in dtype else 127:
+            for _ in range(2):
+                x[rows, rng.integers(0, 2 * last, shape[0]).clip(max=last)] = value
+            for each in x, x[:, ::-1], x[:, ::2]:
+                np.testing.assert_array_equal(xscan.argmax(each, axis=1), each.argmax(1))
+                np.testing.assert_array_equal(xscan.argmin(each, axis=1), each.argmin(1))
+    assert xscan.explain(xscan.argmax, x, axis=1).schedule.startswith("search")
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int16"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_narrow_integers_fill_a_vector(each_processor, dtype, axis):
+    x = (np.random.default_rng(0).exponential(20, (601, 703)) % 256 // 130 * 99).astype(dtype)
+    np.testing.assert_array_equal(xscan.max(x, axis=axis), x.max(axis))
+    lanes = max(compiler.target().vector_bytes // x.itemsize, 8)
+    assert f" {lanes} lanes" in xscan.explain(xscan.max, x, axis=axis).schedule

@@ -28,6 +28,9 @@ class Operator:
     """State -> one element of each output, as stored."""
     commutes: bool = False
     """Whether a reduction may reorder its elements."""
+    finds: str | None = None
+    """`maximum` or `minimum`, if the state is a value and its position, and `combine` only keeps
+    the first NaN or else the first such value. An engine may then search in its own way."""
     seed: Graph | None = None
     """One element of each seed operand -> the state that is carried in."""
     empty: Graph | None = None

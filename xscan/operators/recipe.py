@@ -33,6 +33,8 @@ class Recipe:
     """Takes a blank of each input, for its type, then `initial`. By default `initial` is lifted."""
     identity: Callable[[DType], Any] | None = None
     commutes: bool = False
+    finds: str | None = None
+    """As in `Operator`."""
     widens: bool = False
     """Whether a long serial run needs double precision."""
 
@@ -136,6 +138,7 @@ class _Weaver:
             combine=_traced(self.combine, state, state),
             finish=_traced(self.finish, state),
             commutes=self.recipe.commutes and self.ids is None,
+            finds=self.recipe.finds if self.ids is None else None,
             seed=_traced(self.seed) if self.seeds else None,
             empty=_traced(self.empty) if needs_no_array else None,
             before=_traced(self.before, state, state) if self.ids and needs_no_array else None,

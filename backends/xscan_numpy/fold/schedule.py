@@ -14,7 +14,7 @@ from xscan.contract.rounding import round_up
 from xscan.operators import Operator
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_numpy.fold.tiles import Pass, Split, Tile, Variant
-from xscan_numpy.fold.tiling import Tiling, cost
+from xscan_numpy.fold.tiling import Tiling, work_of
 from xscan_numpy.launch import SCRATCH
 
 G = TypeVar("G", bound=Geometry)
@@ -137,7 +137,12 @@ def tiled(
     if set(steps) <= ({-1, 0, 1} if large else {1}):
         variant = variant._replace(steps=steps)
     moving = tuple([loop for loop in grid if loop.size > 1])
-    work = tiling.strip * tiling.piece * tiling.repeats * cost(geometry.operator)
+    work = work_of(
+        tiling.strip * tiling.piece * tiling.repeats,
+        variant.operator,
+        tiling.lanes,
+        tiling.searches,
+    )
     return Pass(variant, geometry.accessors, splits, moving, readable, work)
 
 

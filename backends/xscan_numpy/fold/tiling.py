@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from xscan.contract import Geometry, Loop, ScanGeometry
-from xscan.contract.rounding import ceil_div, round_up
+from xscan.contract.rounding import ceil_div, power_below, round_up
 from xscan.operators import Operator, dtypes
 from xscan.operators.dtypes import ITEMSIZE
 from xscan.operators.lowering import lower, real_parts
@@ -20,8 +20,11 @@ _TILE = 1 << 16
 """Elements in a tile, where there is a choice."""
 _SMALLEST_TILE = 32
 """A reduction with smaller ones spends longer finding them than it would gathering."""
-WORTH_SHARING = 1 << 20
+WORTH_SHARING = 1 << 21
 """The work, in elements times their cost, below which a second pass costs more than it gains."""
+_WORTH_WIDENING = 1 << 18
+"""Likewise for a kernel of its own, with more lanes for narrow integers."""
+_LEAST_COST = 4
 _LONGEST_TASK = 1 << 29
 """In the same unit: some tens of milliseconds."""
 _FEWEST_TILES = {True: 8, False: 64}
@@ -47,13 +50,14 @@ class Tiling(NamedTuple):
     piece: int
     """The length along the axis."""
     repeats: int
+    searches: bool = False
 
 
 @lru_cache(maxsize=1024)
 def cost(operator: Operator, *names: str) -> int:
     """Estimate the work of one element, in vector instructions with their loads and stores."""
     graphs = filter(None, (getattr(operator, name) for name in names or ("lift", "combine")))
-    return 4 + sum(printer.cost(lower(graph, operator.parameters)) for graph in graphs)
+    return _LEAST_COST + sum(printer.cost(lower(graph, operator.parameters)) for graph in graphs)
 
 
 def choose(geometry: Geometry, axis: Loop, repeats: Loop, copies: int, vector_bytes: int) -> Tiling:
@@ -71,6 +75,13 @@ def choose(geometry: Geometry, axis: Loop, repeats: Loop, copies: int, vector_by
     across, line_loop = _direction(geometry, axis, lanes)
     lines, length = geometry.batch[line_loop], axis.size * repeats.size
     work = geometry.lines * copies * length * cost(operator)
+    searches = not (scans or across) and _can_search(geometry, axis, repeats, lanes)
+    if not scans and (searches or across or operator.commutes) and work > _WORTH_WIDENING:
+        members = operator.inputs[:1] if searches else operator.state
+        room = lines.size if across else axis.size // 4
+        full = vector_bytes // max(ITEMSIZE[dtypes.computed_as(dtype)] for dtype in members)
+        lanes = max(lanes, min(full, power_below(room)))
+    work = work_of(geometry.lines * copies * length, operator, lanes, searches)
     while across and work > WORTH_SHARING and lanes // 2 >= max(lines.size, _FEWEST_LANES):
         lanes //= 2
     pitch, axis_pitch = _pitch(geometry, lines), _pitch(geometry, axis)
@@ -104,7 +115,19 @@ def choose(geometry: Geometry, axis: Loop, repeats: Loop, copies: int, vector_by
     turns = _even(repeats.size, max(longest // axis.size, 1), 1)
     if not across:
         strip = min(max(_TILE // (piece * turns), 1), strip) if at_once == 1 else strip
-    return Tiling(across, lanes, line_loop, strip, piece, turns)
+    return Tiling(across, lanes, line_loop, strip, piece, turns, searches)
+
+
+def work_of(elements: int, operator: Operator, lanes: int, searches: bool) -> int:
+    """Return elements times their cost, which is less where many narrow ones share a vector."""
+    return ceil_div(elements * (_LEAST_COST if searches else cost(operator)), max(lanes // 16, 1))
+
+
+def _can_search(geometry: Geometry, axis: Loop, repeats: Loop, lanes: int) -> bool:
+    """Return whether the operator finds an element, and positions rise along whole vectors."""
+    if not geometry.operator.finds or repeats.size > 1 or axis.size < lanes:
+        return False
+    return geometry.accessors[1].slot is None and axis.strides[1] > 0
 
 
 def lanes_of(operator: Operator, vector_bytes: int) -> int:

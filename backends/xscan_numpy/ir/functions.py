@@ -137,16 +137,22 @@ class Function:
         return results.get()
 
     @contextmanager
-    def loop(self, start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
-        """Run the body for each index of a rising range."""
+    def loop(
+        self, start: Value | int, stop: Value | int | Variable, step: Value | int = 1
+    ) -> Iterator[Value]:
+        """Run the body for each index of a rising range. The body may lower a variable `stop`."""
+
+        def is_before_stop(index: Value) -> Value:
+            return index < (stop.get()[0] if isinstance(stop, Variable) else stop)
+
         counter, top = Variable(self.word(start)), self._fresh("loop")
-        with self.when(self.word(start) < stop):
+        with self.when(is_before_stop(self.word(start))):
             self._enter(top)
             (index,) = counter.get()
             yield index
             following, after = index + step, self._fresh("after")
             counter.set(following)
-            self.emit(f"br {following < stop}, label %{top}, label %{after}")
+            self.emit(f"br {is_before_stop(following)}, label %{top}, label %{after}")
             self._body.append(f"{after}:")
 
     def _enter(self, label: str) -> None:

@@ -9,6 +9,7 @@ from xscan_numpy.fold.tiles import RUN, Split
 from xscan_numpy.fold.tiling import choose
 from xscan_numpy.launch import Schedule
 from xscan_numpy.reduce.kernel import reduce
+from xscan_numpy.reduce.search import search
 
 
 def schedule(geometry: ReduceGeometry, vector_bytes: int, scratch: int = 0) -> Schedule:
@@ -21,11 +22,12 @@ def schedule(geometry: ReduceGeometry, vector_bytes: int, scratch: int = 0) -> S
     tiling = choose(geometry, axis, repeats, prod(loop.size for loop in outer), vector_bytes)
     counts = [loop.size for loop in outer]
     counts += [Split(repeats, tiling.repeats).pieces, Split(axis, tiling.piece).pieces]
+    body = search if tiling.searches else reduce
     if prod(counts) == 1:
-        return Schedule((tiled(reduce, geometry, tiling, axis, repeats),), scratch)
+        return Schedule((tiled(body, geometry, tiling, axis, repeats),), scratch)
 
     partials = Partials(geometry, counts, tiling, scratch)
-    first = partials.reducing(reduce, geometry, tiling, axis, repeats, outer)
+    first = partials.reducing(body, geometry, tiling, axis, repeats, outer)
     members, outputs = len(partials.accessors), slice(len(operator.inputs), None)
     rest = ReduceGeometry(
         operator=of_states(operator, finished=True),

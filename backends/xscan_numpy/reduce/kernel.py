@@ -7,7 +7,7 @@ from xscan_numpy.fold.tiles import RUN, Cursor, Span, Tile
 from xscan_numpy.ir import FLAG, WORD, Value, Variable
 from xscan_numpy.ir.access import first_lanes
 
-_BLOCK = 16
+_BLOCK = 64
 """The vectors that are joined as one tree, where they must stay in order."""
 
 
@@ -24,12 +24,16 @@ def _across(fold: Fold, tile: Tile) -> None:
     with f.loop(0, tile.repeats.size) as repeat, f.loop(0, tile.axis.size, RUN) as at:
         row = tile.corner.moved(tile.repeats, repeat).moved(tile.axis, at)
         steps = (tile.axis.size - at).at_most(RUN)
+        goes_on = (at + RUN < tile.axis.size) | (repeat + 1 < tile.repeats.size)
         with f.loop(0, tile.lines.size, lanes) as line:
             here, count = row.moved(tile.lines, line), (tile.lines.size - line).at_most(lanes)
             run = _run(fold, here, tile.axis, steps, 1, tile.lines, count)
-            buffer.put(line, fold.extended(buffer.get(line), repeat + at > 0, run))
-    with f.loop(0, tile.lines.size, lanes) as line:
-        _finish(fold, tile, line, fold.narrowed(buffer.get(line)))
+            total = fold.extended(buffer.get(line), repeat + at > 0, run)
+            f.either(
+                goes_on,
+                lambda: buffer.put(line, total),
+                lambda: _finish(fold, tile, line, fold.narrowed(total)),
+            )
 
 
 def _in_any_order(fold: Fold, tile: Tile) -> None:
