@@ -2,6 +2,8 @@ import argparse
 import json
 from dataclasses import replace
 from functools import partial
+from math import prod
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import xscan
 from xscan import bench
 from xscan.bench import devices, folds, layers, runner
 from xscan.bench.peers import PEERS
+from xscan.conformance import samples
 
 
 @pytest.fixture(autouse=True)
@@ -47,6 +50,19 @@ def test_a_run_is_saved_and_shown_again(backend, tmp_path, capsys):
     assert capsys.readouterr().out == table
 
 
+def test_a_file_of_the_release_is_shown_as_it_was(capsys):
+    saved = Path(__file__).with_name("released.json")
+    assert command("--load", saved) == 0
+    assert capsys.readouterr().out.strip() == saved.with_suffix(".txt").read_text().strip()
+
+
+def test_every_built_in_has_rows_and_a_share_counts_inputs_and_results():
+    names = {case.function for case in bench.SUITES["reduce"](devices.Host(), True)}
+    assert names == set(samples.REDUCTIONS)
+    (row,) = rows_of(folds.case(devices.Host(), "argmax", folds.FOLDS["argmax"], (10, 100), 1))
+    assert row.share * row.seconds * 1e9 == pytest.approx(4 * 1000 + 8 * 10)
+
+
 def test_plot(tmp_path):
     pytest.importorskip("matplotlib")
     picture = tmp_path / "run.svg"
@@ -63,14 +79,14 @@ def test_a_wrong_result_is_not_timed():
     def drops_a_carry(x):
         return np.concatenate([half.cumsum() for half in np.split(x, 2)])
 
-    case = folds.scan(devices.Host(), "cumsum", (1 << 16,), 0)
+    case = folds.case(devices.Host(), "cumsum", folds.FOLDS["cumsum"], (1 << 16,), 0)
     (row,) = rows_of(with_call(case, "xscan", drops_a_carry))
     assert row.seconds is None
     assert "relative error" in row.note
 
 
 def test_a_peer_that_fails_or_errs_gets_a_note():
-    case = folds.scan(devices.Host(), "cumsum", (64,), 0)
+    case = folds.case(devices.Host(), "cumsum", folds.FOLDS["cumsum"], (64,), 0)
     case = with_call(case, "numpy", lambda x: x * np.nan)
     ours, wrong, broken = rows_of(with_call(case, "scipy", lambda x: x[99]), ["numpy", "scipy"])
     assert ours.seconds and not ours.note
@@ -79,14 +95,14 @@ def test_a_peer_that_fails_or_errs_gets_a_note():
 
 
 def test_a_failure_of_ours_sets_the_exit_status(monkeypatch, capsys):
-    monkeypatch.setattr(xscan, "sum", np.max)
+    monkeypatch.setitem(folds.FOLDS, "sum", folds.FOLDS["sum"]._replace(function=np.max))
     assert command("--backend", "numpy", "--suite", "overhead", "--match", "^sum", "--peers") == 1
     assert "* xscan, sum (1024) axis 0: relative error" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", folds._SCANS)
-def test_each_scan_passes_its_check(name):
-    case = folds.scan(devices.Host(), name, (3, 40_000), 1)
+@pytest.mark.parametrize("name", folds.FOLDS)
+def test_each_scan_and_reduction_passes_its_check(name):
+    case = folds.case(devices.Host(), name, folds.FOLDS[name], (3, 40_000), 1)
     assert [row.note for row in rows_of(case, ["numpy"]) if row.note] == []
 
 
@@ -111,11 +127,13 @@ def test_full_suites_have_distinct_cases_that_fit(name, memory, monkeypatch):
     monkeypatch.setattr(layers.peers, "has_torch", lambda device: True)
     device = devices.Host()
     device.name, device.is_gpu, device.memory = name, name == "cuda", memory
+    device.tiled = lambda block, shape, offset=0: block.itemsize * prod(shape)
+    device.upload = lambda host: host.nbytes
     for title, suite in bench.SUITES.items():
         cases = list(suite(device, True))
         assert cases or title in ("dask", "model")  # These need an optional library.
         assert len({case.name for case in cases}) == len(cases)
-        assert all(case.bytes < 0.7 * memory for case in cases)
+        assert all(sum(case.inputs()) < 0.35 * memory for case in cases)
         assert all(set(case.calls) <= {"xscan", *PEERS} for case in cases)
 
 

@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 import sys
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,8 +16,8 @@ from xscan.bench.peers import PEERS
 from xscan.bench.runner import measure
 
 SUITES: dict[str, Suite] = {
-    "scan": folds.scans,
-    "reduce": folds.reductions,
+    "scan": partial(folds.suite, reductions=False),
+    "reduce": partial(folds.suite, reductions=True),
     "recurrence": folds.recurrences,
     "overhead": folds.overhead,
     "ssd": layers.forward,

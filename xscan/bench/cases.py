@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 from xscan.bench.devices import Device, Index
-from xscan.contract import Array
+from xscan.contract import Array, Shape
 
 Call: TypeAlias = Callable[[], Any]
 Binder: TypeAlias = Callable[..., Call]
@@ -31,8 +31,12 @@ class Case:
     expect: Callable[..., Check]
     """From the operands to the check of a first call's result."""
     tolerance: float = 1e-4
-    bytes: int = 0
-    """Each input once and each output once. Zero where bandwidth is beside the point."""
+    memory_bound: bool = True
+    """Whether to compare its time with that of a copy of its inputs and results."""
+    in_place: int = 0
+    """How many of its last results are updated in place."""
+    exclusive: bool = False
+    """Whether its first call must have the device to itself."""
     length: int | None = None
     """Its place in a sweep."""
     series: str = ""
@@ -46,6 +50,12 @@ class Case:
     def name(self) -> str:
         """As the table prints it."""
         return f"{self.function} {self.label}"
+
+
+def label(shape: Shape) -> str:
+    """Return a shape as the table prints it."""
+    sizes = (f"2^{n.bit_length() - 1}" if n > 1 << 16 and n.bit_count() == 1 else n for n in shape)
+    return f"({', '.join(map(str, sizes))})"
 
 
 Suite: TypeAlias = Callable[[Device, bool], Iterable[Case]]

@@ -68,10 +68,13 @@ def scan(
     return lambda result, fetch: relative_error(compare(result, fetch))
 
 
-def reduction(device: Device, x: Array, axis: int, reference: Callable[[Values], Any]) -> Check:
+def reduction(
+    device: Device, inputs: Sequence[Array], axis: int, reference: Callable[[Values], Any]
+) -> Check:
     """Check a few whole lines."""
+    (x,) = inputs
     expected = [
-        (line, reference(device.fetch(x, (*line[:axis], slice(None), *line[axis:]))))
+        (line, reference(device.fetch(x, (*line[:axis], slice(None), *line[axis:])).astype(float)))
         for line in _lines(x.shape, axis)
     ]
     return lambda result, fetch: relative_error((fetch(result, at), y) for at, y in expected)
@@ -109,9 +112,9 @@ def layer(device: Device, operands: dict[str, Array]) -> Check:
         ids = np.searchsorted(device.fetch(operands["cu_seqlens"], ()), tokens, side="right")
         reaches &= ids[:, None] == ids
     decay = np.cumsum(step * sample("A"))
-    mixer = np.exp(np.where(reaches, decay[:, None] - decay, -np.inf))
-    mixer = mixer * (sample("C") @ sample("B").T) * step + sample("D") * np.eye(len(tokens))
-    expected = mixer.T @ sample("dy") if "dy" in operands else mixer @ sample("x")
+    weights = np.exp(np.where(reaches, decay[:, None] - decay, -np.inf))
+    weights = weights * (sample("C") @ sample("B").T) * step + sample("D") * np.eye(len(tokens))
+    expected = weights.T @ sample("dy") if "dy" in operands else weights @ sample("x")
     if "z" in operands:
         expected *= sample("z") / (1 + np.exp(-sample("z")))
     index = (batch - 1, slice(max(length - _SETTLED, 0), None), heads - 1)

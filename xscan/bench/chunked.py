@@ -26,9 +26,7 @@ def cases(device: Device, full: bool) -> Iterator[Case]:
             "xscan": partial(_bind, xscan.cumulative_sum, axis),
             "dask": partial(_bind, lambda x, axis: x.cumsum(axis), axis),
         }
-        yield replace(
-            folds.scan(device, "cumsum", shape, axis), function="cumsum/dask", calls=calls
-        )
+        yield replace(folds.case(device, "cumsum/dask", folds.CUMSUM, shape, axis), calls=calls)
 
 
 def _bind(function: Callable[..., Array], axis: int, x: Array) -> Call:

@@ -21,12 +21,12 @@ Index: TypeAlias = tuple[int | slice, ...]
 class Arrays(ABC):
     """One library's arrays on one device."""
 
-    def adopt(self, x: Array) -> Array:
+    def share(self, x: Array) -> Array:
         """Return one of the device's own arrays as this library's, over the same memory."""
         return x
 
     @abstractmethod
-    def wait(self, result: Any) -> None:
+    def synchronize(self, result: Any) -> None:
         """Return when `result`, and all that was started before it, is computed."""
 
     @abstractmethod
@@ -93,7 +93,7 @@ class Host(Device):
         if hasattr(os, "sysconf"):
             self.memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
-    def wait(self, result: Any) -> None:
+    def synchronize(self, result: Any) -> None:
         """Do nothing: a call returns when it is done."""
 
     def fetch(self, x: Array, index: Index) -> NDArray[Any]:
@@ -128,7 +128,7 @@ class Cuda(Device):
         self.model = cupy.cuda.runtime.getDeviceProperties(self._device.id)["name"].decode()
         self.memory = self._device.mem_info[0]
 
-    def wait(self, result: Any) -> None:
+    def synchronize(self, result: Any) -> None:
         """Wait for every stream."""
         self._device.synchronize()
 
@@ -187,7 +187,7 @@ class OpenCL(Device):
         """Copy a host array to the device."""
         return self._array.to_device(self._queue, host, allocator=self._allocate)
 
-    def wait(self, result: Any) -> None:
+    def synchronize(self, result: Any) -> None:
         """Drain the queue."""
         self._queue.finish()
 

@@ -14,7 +14,6 @@ from xscan.bench import checks, data, folds, peers
 from xscan.bench.cases import Binder, Call, Case
 from xscan.bench.devices import Device
 from xscan.contract import Array, Shape
-from xscan.operators.dtypes import ITEMSIZE
 
 
 class Sizes(NamedTuple):
@@ -51,8 +50,8 @@ def forward(device: Device, full: bool) -> Iterator[Case]:
     if not full:
         return
     plain = _layer(device, "S1", half)
-    graphs = {name: _graphed(plain.calls[name], name) for name in ("xscan", "mamba-ssm")}
-    yield replace(plain, function=f"{plain.function}/graph", calls=graphs)
+    graphs = {name: _graphed(plain.calls[name], capture) for name, capture in _CAPTURES.items()}
+    yield replace(plain, function=f"{plain.function}/graph", calls=graphs, exclusive=True)
     for name in LAYERS if half != "float16" else ():
         yield _layer(device, name, "float16", compare=False)
     yield _layer(device, "S2", "float32")
@@ -78,13 +77,26 @@ def growth(device: Device, full: bool) -> Iterator[Case]:
     """A length that is beyond the cache already, and ten times as much."""
     length = device.elements(full) // (16 if device.is_gpu else 2)
     for times in (1, 10):
-        yield folds.scan(device, "cumsum", (times * length,), 0, compare=False)
+        yield folds.case(device, "cumsum", folds.CUMSUM, (times * length,), 0)
     for times in (1, 10):
         yield _layer(device, "S1", "float32", compare=False, stretch=2 * times)
 
 
 def _half() -> str:
     return "bfloat16" if data.HAS_BFLOAT16 else "float16"
+
+
+def _operands(sizes: Sizes, tokens: Shape, dtype: str) -> dict[str, tuple[str, Shape, str]]:
+    """Return the distribution, shape and type of each operand."""
+    _, _, H, P, G, N = sizes
+    return {
+        "x": ("normal", (*tokens, H, P), dtype),
+        "dt": ("steps", (*tokens, H), "float32"),
+        "A": ("rates", (H,), "float32"),
+        "B": ("normal", (*tokens, G, N), dtype),
+        "C": ("normal", (*tokens, G, N), dtype),
+        "D": ("normal", (H,), "float32"),
+    }
 
 
 def _layer(
@@ -94,22 +106,14 @@ def _layer(
     sizes = sizes._replace(length=stretch * sizes.length)
     while 64 * prod(sizes[:4]) > device.memory:
         sizes = sizes._replace(length=sizes.length // 2)
-    rows = _SEQUENCES if option == "packed" else sizes.batch
     if option == "packed":
         sizes = sizes._replace(batch=1, length=sizes.batch * sizes.length)
-    b, L, H, P, G, N = sizes
-    operands: dict[str, tuple[str, Shape, str]] = {
-        "x": ("normal", (b, L, H, P), dtype),
-        "dt": ("raw steps" if option == "softplus" else "steps", (b, L, H), "float32"),
-        "A": ("rates", (H,), "float32"),
-        "B": ("normal", (b, L, G, N), dtype),
-        "C": ("normal", (b, L, G, N), dtype),
-        "D": ("normal", (H,), "float32"),
-    }
+    operands, L = _operands(sizes, sizes[:2], dtype), sizes.length
     if option in ("z", "backward"):
         operands["z" if option == "z" else "dy"] = operands["x"]
     if option == "softplus":
-        operands["dt_bias"] = ("biases", (H,), "float32")
+        operands["dt"] = ("raw steps", *operands["dt"][1:])
+        operands["dt_bias"] = ("biases", (sizes.heads,), "float32")
     names = [*operands, "cu_seqlens"] if option == "packed" else list(operands)
 
     def inputs() -> list[Array]:
@@ -127,12 +131,10 @@ def _layer(
     if compare:
         calls["mamba-ssm"] = _mamba
     if option == "backward":
-        calls = {library: _differentiated(bind) for library, bind in calls.items()}
+        calls = {library: peers.backward(bind) for library, bind in calls.items()}
     elif compare:
         calls["transformers"] = _transformers
         calls |= {} if dtype == "float32" else {"fla-core": _fla}
-    read = sum(prod(shape) * ITEMSIZE[kind] for _, shape, kind in operands.values())
-    written = b * L * H * P * ITEMSIZE[dtype] + 4 * rows * H * P * N
     return Case(
         function="/".join(filter(None, ("ssd", dtype, option))),
         label=f"{name} {tuple(sizes)}",
@@ -140,22 +142,15 @@ def _layer(
         calls=calls,
         expect=lambda *arrays: checks.layer(device, dict(zip(names, arrays, strict=True))),
         tolerance=_TOLERANCES[dtype],
-        bytes=0 if option == "backward" else read + written,
+        memory_bound=option != "backward",
         arrays="torch" if option == "backward" else "native",
     )
 
 
 def _step(device: Device, batch: int, dtype: str) -> Case:
     _, _, H, P, G, N = LAYERS["S2"]
-    operands: dict[str, tuple[str, Shape, str]] = {
-        "x": ("normal", (batch, H, P), dtype),
-        "dt": ("steps", (batch, H), "float32"),
-        "A": ("rates", (H,), "float32"),
-        "B": ("normal", (batch, G, N), dtype),
-        "C": ("normal", (batch, G, N), dtype),
-        "D": ("normal", (H,), "float32"),
-        "state": ("normal", (batch, H, P, N), "float32"),
-    }
+    operands = _operands(LAYERS["S2"], (batch,), dtype)
+    operands["state"] = ("normal", (batch, H, P, N), "float32")
 
     def ours(x: Array, dt: Array, A: Array, B: Array, C: Array, D: Array, state: Array) -> Call:
         return partial(xscan.ssd_step, x, dt, A, B, C, D=D, state=state.copy(), inplace=True)
@@ -165,7 +160,7 @@ def _step(device: Device, batch: int, dtype: str) -> Case:
         state, dt = state.clone(), dt[..., None].expand(x.shape)
         A, D = A[:, None, None].expand(H, P, N), D[:, None].expand(H, P)
         bias = D.new_zeros(H)[:, None].expand(H, P)
-        return lambda: (update(state, x, dt, A, B, C, D, dt_bias=bias),)
+        return lambda: (update(state, x, dt, A, B, C, D, dt_bias=bias), state)
 
     return Case(
         function=f"ssd_step/{dtype}",
@@ -174,7 +169,7 @@ def _step(device: Device, batch: int, dtype: str) -> Case:
         calls={"xscan": ours, "mamba-ssm": mamba},
         expect=partial(checks.step, device),
         tolerance=_TOLERANCES[dtype],
-        bytes=2 * batch * (4 * H * P * N + (H * P + G * N) * ITEMSIZE[dtype]),
+        in_place=1,
     )
 
 
@@ -202,40 +197,19 @@ def _fla(x: Array, dt: Array, A: Array, B: Array, C: Array, D: Array) -> Call:
     return call
 
 
-def _differentiated(bind: Binder) -> Binder:
-    def bind_gradients(*arrays: Array) -> Call:
-        leaves = [x.detach().requires_grad_() for x in arrays[:-1]]
-        layer, grad = bind(*leaves), import_module("torch").autograd.grad
-        return lambda: grad(layer()[0], leaves, arrays[-1])
-
-    return bind_gradients
-
-
-def _graphed(bind: Binder, library: str) -> Binder:
-    """Capture a call in a CUDA graph. That waits for a second call, which has the GPU to itself."""
+def _graphed(bind: Binder, capture: Callable[[Call], tuple[Call, Any]]) -> Binder:
+    """Capture a call in a CUDA graph."""
 
     def bind_replay(*arrays: Array) -> Call:
-        call, capture = bind(*arrays), _capture if library == "xscan" else _capture_torch
-        captured: list[tuple[Callable[[], None], Any]] = []
-        warm = False
-
-        def replay() -> Any:
-            nonlocal warm
-            if not warm:
-                warm = True
-                return call()
-            if not captured:
-                captured.append(capture(call))
-            launch, result = captured[0]
-            launch()
-            return result
-
-        return replay
+        call = bind(*arrays)
+        call()
+        launch, result = capture(call)
+        return lambda: launch() or result
 
     return bind_replay
 
 
-def _capture(call: Call) -> tuple[Callable[[], None], Any]:
+def _capture(call: Call) -> tuple[Call, Any]:
     with import_module("cupy").cuda.Stream(non_blocking=True) as stream:
         call()  # Fills this stream's memory pool, which nothing else draws on.
         stream.synchronize()
@@ -247,9 +221,12 @@ def _capture(call: Call) -> tuple[Callable[[], None], Any]:
     return partial(graph.launch, stream), result
 
 
-def _capture_torch(call: Call) -> tuple[Callable[[], None], Any]:
+def _capture_torch(call: Call) -> tuple[Call, Any]:
     cuda = import_module("torch").cuda
     graph = cuda.CUDAGraph()
     with cuda.graph(graph):
         result = call()
     return graph.replay, result
+
+
+_CAPTURES = {"xscan": _capture, "mamba-ssm": _capture_torch}

@@ -50,6 +50,7 @@ def _case(function: str, label: str, bind: Callable[[], Call]) -> Case:
         },
         expect=expect,
         tolerance=1e-3,
+        memory_bound=False,
         arrays="torch",
     )
 

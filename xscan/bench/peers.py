@@ -1,10 +1,11 @@
 """The other libraries: which there are, their arrays, and how each spells the scans."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, Literal, NamedTuple
+from pkgutil import resolve_name
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,15 +61,15 @@ class Torch(Arrays):
     def __init__(self, device: Device) -> None:
         self._torch, self._device = import_module("torch"), device
 
-    def adopt(self, x: Array) -> Array:
+    def share(self, x: Array) -> Array:
         """Share an array's memory."""
         if x.dtype.name == "bfloat16":
             return self._torch.from_dlpack(x.view(np.int16)).view(self._torch.bfloat16)
         return self._torch.from_dlpack(x)
 
-    def wait(self, result: Any) -> None:
+    def synchronize(self, result: Any) -> None:
         """Wait for the device."""
-        self._device.wait(result)
+        self._device.synchronize(result)
 
     def fetch(self, x: Array, index: Index) -> NDArray[Any]:
         """Copy part of a tensor."""
@@ -90,12 +91,12 @@ class Jax(Arrays):
     def __init__(self, device: Device) -> None:
         self._jax, self._device = import_module("jax"), device
 
-    def adopt(self, x: Array) -> Array:
+    def share(self, x: Array) -> Array:
         """Share an array's memory."""
-        self._device.wait(x)
+        self._device.synchronize(x)
         return self._jax.numpy.from_dlpack(x)
 
-    def wait(self, result: Any) -> None:
+    def synchronize(self, result: Any) -> None:
         """Wait for a result."""
         self._jax.block_until_ready(result)
 
@@ -111,86 +112,93 @@ def arrays(kind: str, device: Device) -> Arrays:
     return device if kind == "native" else Torch(device) if kind == "torch" else Jax(device)
 
 
-def _numpy_like(xp: Any) -> dict[str, Callable[..., Array]]:
-    return {
-        "cumsum": xp.cumsum,
-        "cumsum/reverse": lambda x, axis: xp.flip(xp.cumsum(xp.flip(x, axis), axis), axis),
-        "cumprod": xp.cumprod,
-        "sum": xp.sum,
-        "max": lambda x, axis: (xp.amax if hasattr(xp, "amax") else xp.max)(x, axis),
-        "argmax": xp.argmax,
-    }
+Spelling: TypeAlias = str | Callable[..., Array]
+"""A peer's function of `(x, axis)`, or its name as `pkgutil.resolve_name` takes it."""
 
-
-def _spellings(peer: str) -> dict[str, Callable[..., Array]]:
-    """Return a peer's functions of `(x, axis)`."""
-    xp = import_module(peer)
-    if peer == "numpy":
-        extra = {"cummax": xp.maximum.accumulate, "cumlogsumexp": xp.logaddexp.accumulate}
-        return _numpy_like(xp) | extra
-    if peer == "scipy":
-        return {"logsumexp": import_module("scipy.special").logsumexp}
-    if peer == "cupy":
-        return _numpy_like(xp) | {"logsumexp": import_module("cupyx.scipy.special").logsumexp}
-    if peer == "torch":
-        return _numpy_like(xp) | {
-            "cumsum/reverse": lambda x, axis: x.flip(axis).cumsum(axis).flip(axis),
-            "cummax": lambda x, axis: x.cummax(axis).values,
-            "cumlogsumexp": xp.logcumsumexp,
-            "logsumexp": xp.logsumexp,
-        }
-    if peer == "jax":
-        return _numpy_like(xp.numpy) | {
-            "cumsum/reverse": partial(xp.lax.cumsum, reverse=True),
-            "cummax": xp.lax.cummax,
-            "cumlogsumexp": xp.lax.cumlogsumexp,
-            "logsumexp": xp.nn.logsumexp,
-        }
-    own = import_module("pyopencl.array")
-    return {
-        "cumsum": lambda x, axis: own.cumsum(x),
-        "sum": lambda x, axis: own.sum(x),
-        "max": lambda x, axis: own.max(x),
-    }
-
-
-_GENERAL = ("numpy", "cupy", "torch", "jax")
-_OFFERED_BY = {
-    "cumsum": (*_GENERAL, "pyopencl"),
-    "cumsum/reverse": _GENERAL,
-    "cumprod": _GENERAL,
-    "cummax": ("numpy", "torch", "jax"),
-    "cumlogsumexp": ("numpy", "torch", "jax"),
-    "sum": (*_GENERAL, "pyopencl"),
-    "max": (*_GENERAL, "pyopencl"),
-    "argmax": _GENERAL,
-    "logsumexp": ("scipy", "cupy", "torch", "jax"),
+_LIKE_NUMPY = {"numpy": "numpy", "cupy": "cupy", "torch": "torch", "jax": "jax.numpy"}
+_OTHERWISE: dict[str, dict[str, Spelling]] = {
+    "cumsum": {"pyopencl": "pyopencl.array:cumsum"},
+    "sum": {"pyopencl": "pyopencl.array:sum"},
+    "max": {"torch": "torch:amax", "pyopencl": "pyopencl.array:max"},
+    "min": {"torch": "torch:amin", "pyopencl": "pyopencl.array:min"},
+    "cummax": {
+        "numpy": "numpy:maximum.accumulate",
+        "torch": lambda x, axis: x.cummax(axis).values,
+        "jax": "jax.lax:cummax",
+    },
+    "cummin": {
+        "numpy": "numpy:minimum.accumulate",
+        "torch": lambda x, axis: x.cummin(axis).values,
+        "jax": "jax.lax:cummin",
+    },
+    "cumlogsumexp": {
+        "numpy": "numpy:logaddexp.accumulate",
+        "torch": "torch:logcumsumexp",
+        "jax": "jax.lax:cumlogsumexp",
+    },
+    "logsumexp": {
+        "scipy": "scipy.special:logsumexp",
+        "cupy": "cupyx.scipy.special:logsumexp",
+        "torch": "torch:logsumexp",
+        "jax": "jax.nn:logsumexp",
+    },
+}
+REVERSED_CUMSUM: dict[str, Spelling] = {
+    **dict.fromkeys(("numpy", "cupy"), lambda x, at: np.flip(np.flip(x, at).cumsum(at), at)),
+    "torch": lambda x, axis: x.flip(axis).cumsum(axis).flip(axis),
+    "jax": lambda x, axis: resolve_name("jax.lax:cumsum")(x, axis, reverse=True),
 }
 
 
-def folds(function: str, rank: int, axis: int) -> dict[str, Binder]:
-    """Return the peers that have a scan or a reduction."""
+def spellings(name: str) -> dict[str, Spelling]:
+    """Return each peer's spelling of a scan or a reduction. What NumPy has, most have."""
+    usual = {peer: f"{module}:{name}" for peer, module in _LIKE_NUMPY.items() if hasattr(np, name)}
+    return {**usual, **_OTHERWISE.get(name, {})}
+
+
+def resolve(spelling: Spelling) -> Callable[..., Array]:
+    """Return a function, importing its library."""
+    return resolve_name(spelling) if isinstance(spelling, str) else spelling
+
+
+def binders(spelled: Mapping[str, Spelling], rank: int, axis: int) -> dict[str, Binder]:
+    """Return the peers' calls along an axis. PyOpenCL's functions take none."""
 
     def bind(peer: str, x: Array) -> Call:
-        spelled = _spellings(peer)[function]
+        function = resolve(spelled[peer])
         if peer == "jax":
-            return partial(import_module("jax").jit(lambda x: spelled(x, axis)), x)
-        return partial(spelled, x, axis)
+            return jitted(lambda x: function(x, axis))(x)
+        return partial(function, x) if peer == "pyopencl" else partial(function, x, axis)
 
-    offering = _OFFERED_BY.get(function, ())
-    return {peer: partial(bind, peer) for peer in offering if peer != "pyopencl" or rank == 1}
+    return {peer: partial(bind, peer) for peer in spelled if peer != "pyopencl" or rank == 1}
+
+
+def jitted(function: Callable[..., Any]) -> Binder:
+    """Return JAX's call of a function."""
+    return lambda *inputs: partial(import_module("jax").jit(function), *inputs)
+
+
+def backward(bind: Binder) -> Binder:
+    """Extend torch's call with its backward pass. The last input is the first result's gradient."""
+
+    def bind_gradients(*inputs: Array) -> Call:
+        leaves = [x.detach().requires_grad_() for x in inputs[:-1]]
+        forward, grad = bind(*leaves), import_module("torch").autograd.grad
+        return lambda: grad(y[0] if isinstance(y := forward(), tuple) else y, leaves, inputs[-1])
+
+    return bind_gradients
+
+
+def affine(earlier: Any, later: Any) -> Any:
+    """Compose two maps `h -> a * h + b`, each given as `(b, a)`."""
+    return later[1] * earlier[0] + later[0], earlier[1] * later[1]
 
 
 def recurrences(rank: int, axis: int) -> dict[str, Binder]:
     """Return the peers that have a linear recurrence along this axis."""
 
-    def jax(b: Array, a: Array) -> Call:
-        def compose(f: Any, g: Any) -> Any:
-            return f[0] * g[0], g[0] * f[1] + g[1]
-
-        xp = import_module("jax")
-        scan = xp.jit(lambda a, b: xp.lax.associative_scan(compose, (a, b), axis=axis)[1])
-        return partial(scan, a, b)
+    def jax(b: Array, a: Array) -> Array:
+        return import_module("jax").lax.associative_scan(affine, (b, a), axis=axis)[0]
 
     def fla(b: Array, a: Array) -> Call:
         scan, log_a = import_module("fla.ops.hgrn").chunk_hgrn, a.log()
@@ -203,4 +211,4 @@ def recurrences(rank: int, axis: int) -> dict[str, Binder]:
         (3, 1): {"fla-core": fla},
         (3, 2): {"accelerated-scan": accelerated},
     }
-    return {"jax": jax, **special.get((rank, axis), {})}
+    return {"jax": jitted(jax), **special.get((rank, axis), {})}

@@ -35,21 +35,19 @@ def measure(
         with ThreadPoolExecutor(width) as pool:
             each = pool.map if width > 1 else map
             prepared = list(each(partial(_prepare, device, suite, peers), group))
-            early = [
-                entry for entries in prepared for entry in entries if entry.start == "compiles"
-            ]
-            list(each(_Entry.try_out, early))
+            early = [trial for trials in prepared for trial in trials if trial.start == "compiles"]
+            list(each(_Trial.warm_up, early))
         del early
         while prepared:
             rows = []
-            for entry in prepared.pop(0):
-                times = history.setdefault((entry.row.series, entry.row.library), [])
-                if entry.row.series and entry.row.library != "xscan" and _is_hopeless(times):
-                    entry.row.note = "left out: slow already at shorter lengths"
+            for trial in prepared.pop(0):
+                times = history.setdefault((trial.row.series, trial.row.library), [])
+                if trial.row.series and trial.row.library != "xscan" and _is_hopeless(times):
+                    trial.row.note = "left out: slow already at shorter lengths"
                 else:
-                    entry.finish(bandwidth)
-                    times += filter(None, [entry.row.seconds])
-                rows.append(entry.row)
+                    trial.time(bandwidth)
+                    times += filter(None, [trial.row.seconds])
+                rows.append(trial.row)
             yield rows
 
 
@@ -57,11 +55,11 @@ def copy_bandwidth(device: Device, full: bool) -> float:
     """Return the bytes read and written per second by a copy into a new array."""
     x = data.random(device, "normal", (device.elements(full),), "float32")
     copy = partial(device.copy, x)
-    device.wait(copy())
+    device.synchronize(copy())
     return float(2 * x.nbytes / min(_seconds(copy, device, device) for _ in range(2)))
 
 
-class _Entry:
+class _Trial:
     """One library's attempt at one case."""
 
     def __init__(self, device: Device, suite: str, case: Case, library: str) -> None:
@@ -76,12 +74,13 @@ class _Entry:
             length=case.length,
         )
         peer = PEERS.get(library)
-        self.start = peer.start if peer else "ready" if case.times_itself else "compiles"
+        self.start = peer.start if peer else "ready" if case.exclusive else "compiles"
         self.kind = peer.arrays if peer else case.arrays
         self.inputs: Sequence[Array] = ()
         self.check: Check | None = None
         self._call: Call | None = None
-        self._first_seconds, self._result_bytes = 0.0, 0
+        self._first_seconds = 0.0
+        self._result_bytes: list[int] = []
 
     @contextmanager
     def noting(self) -> Iterator[None]:
@@ -92,19 +91,19 @@ class _Entry:
             lines = str(error).strip().splitlines() or [""]
             self.row.note = f"{type(error).__name__}: {lines[0][:200]}"
 
-    def try_out(self) -> None:
+    def warm_up(self) -> None:
         """Make the first call, and check its result. A peer that is inexact is timed anyway."""
         check, self.check, row = self.check, None, self.row
         if check is None:
             return
         with self.noting():
             library = arrays(self.kind, self.device)
-            call = self.case.calls[row.library](*map(library.adopt, self.inputs))
+            call = self.case.calls[row.library](*map(library.share, self.inputs))
             start = perf_counter()
             result = call()
-            library.wait(result)
+            library.synchronize(result)
             self._first_seconds = result if self.case.times_itself else perf_counter() - start
-            self._result_bytes = _fresh_bytes(result, row.suite)
+            self._result_bytes = _sizes(result if isinstance(result, tuple) else [result])
             error = check(result, library.fetch)
             row.error = error if error < float("inf") else None
             if not error <= self.case.tolerance:
@@ -112,34 +111,37 @@ class _Entry:
             if not row.note or row.library != "xscan":
                 self._call = call
 
-    def finish(self, bandwidth: float) -> None:
+    def time(self, bandwidth: float) -> None:
         """Fill in the row."""
-        self.try_out()
+        self.warm_up()
         row, call = self.row, self._call
         if call is None:
             return
         with self.noting():
             library = arrays(self.kind, self.device)
-            if self.case.times_itself or (self.start == "ready" and self._first_seconds > _LONG):
+            if self.case.times_itself or (
+                row.library != "xscan" and self.start == "ready" and self._first_seconds > _LONG
+            ):
                 row.seconds = self._first_seconds
             else:
                 row.seconds = _seconds(call, library, self.device)
-            if self.case.bytes:
-                row.share = self.case.bytes / bandwidth / row.seconds
+            if self.case.memory_bound:
+                row.share = sum(_sizes(self.inputs) + self._result_bytes) / bandwidth / row.seconds
             if not self.case.times_itself and (row.library == "xscan" or self.start == "tunes"):
                 peak = library.peak(call)
-                row.extra_bytes = None if peak is None else max(peak - self._result_bytes, 0)
+                fresh = sum(self._result_bytes[: -self.case.in_place or None])
+                row.extra_bytes = None if peak is None else max(peak - fresh, 0)
 
 
-def _prepare(device: Device, suite: str, peers: Sequence[str], case: Case) -> list[_Entry]:
+def _prepare(device: Device, suite: str, peers: Sequence[str], case: Case) -> list[_Trial]:
     libraries = ["xscan", *(peer for peer in peers if peer in case.calls)]
-    entries = [_Entry(device, suite, case, library) for library in libraries]
-    with entries[0].noting():
+    trials = [_Trial(device, suite, case, library) for library in libraries]
+    with trials[0].noting():
         inputs = case.inputs()
         check = case.expect(*inputs)
-        for entry in entries:
-            entry.inputs, entry.check = inputs, check
-    return entries
+        for trial in trials:
+            trial.inputs, trial.check = inputs, check
+    return trials
 
 
 def _seconds(call: Callable[[], Any], library: Arrays, device: Device) -> float:
@@ -149,7 +151,7 @@ def _seconds(call: Callable[[], Any], library: Arrays, device: Device) -> float:
         start = perf_counter()
         for _ in range(count - 1):
             call()
-        library.wait(call())
+        library.synchronize(call())
         return (perf_counter() - start) / count
 
     target = _GPU_ROUND if device.is_gpu else _CPU_ROUND
@@ -162,10 +164,8 @@ def _seconds(call: Callable[[], Any], library: Arrays, device: Device) -> float:
     return median(per_call(ceil(target / estimate)) for _ in range(_ROUNDS))
 
 
-def _fresh_bytes(result: Any, suite: str) -> int:
-    """Return the size of the arrays that a call made. A step's state is updated in place."""
-    parts = result if isinstance(result, tuple) else (result,)
-    return sum(getattr(part, "nbytes", 0) for part in parts[: 1 if suite == "step" else None])
+def _sizes(values: Sequence[Any]) -> list[int]:
+    return [getattr(x, "nbytes", 0) for x in values]
 
 
 def _is_hopeless(times: Sequence[float]) -> bool:

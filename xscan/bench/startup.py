@@ -72,6 +72,8 @@ def _case(function: str, label: str, script: str, runs: int) -> Case:
         inputs=list,
         calls={"xscan": lambda: partial(_last_of, runs, script)},
         expect=lambda: lambda seconds, fetch: 0.0,  # The script checks its own result.
+        memory_bound=False,
+        exclusive=True,
         times_itself=True,
     )
 

@@ -103,9 +103,7 @@ class TorchPlan:
     ) -> Sequence[Any]:
         like = next(x for x in operands if isinstance(x, torch.Tensor))
         read = [spec and x for spec, x in zip(self._problem.operands, operands, strict=True)]
-        call, tensors = call.on_arrays(
-            read, lambda x: TORCH.full((), x.item(), x.dtype.name, like)
-        )
+        call, tensors = call.on_arrays(read, lambda x: TORCH.full((), x.item(), x.dtype.name, like))
         types = tuple(spec.dtype for spec in self._problem.results)
         if out and isinstance(self._problem, LayerProblem):
             if not transformed:
