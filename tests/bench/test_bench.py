@@ -2,7 +2,7 @@ import argparse
 import json
 from dataclasses import replace
 from functools import partial
-from math import prod
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -112,6 +112,15 @@ def test_each_suite_passes_its_checks(suite):
     assert command(*options, "--peers") == 0
 
 
+def test_the_operators_pass_their_checks(monkeypatch, tmp_path):
+    """JAX is left out, for its time to compile."""
+    monkeypatch.setattr(devices.Device, "elements", lambda self, full: 1 << 17)
+    saved, peers = tmp_path / "run.json", ["torch"] if find_spec("torch") else []
+    options = ("--backend", "numpy", "--suite", "operators", "--json", saved)
+    assert command(*options, "--peers", "numpy", *peers) == 0
+    assert [row for row in json.loads(saved.read_text())["rows"] if row["note"]] == []
+
+
 @pytest.mark.parametrize("option", ["z", "softplus", "packed", "backward"])
 def test_each_layer_option_passes_its_check(option):
     if option == "backward":
@@ -127,13 +136,13 @@ def test_full_suites_have_distinct_cases_that_fit(name, memory, monkeypatch):
     monkeypatch.setattr(layers.peers, "has_torch", lambda device: True)
     device = devices.Host()
     device.name, device.is_gpu, device.memory = name, name == "cuda", memory
-    device.tiled = lambda block, shape, offset=0: block.itemsize * prod(shape)
-    device.upload = lambda host: host.nbytes
+    device.tiled = lambda block, shape, offset=0: np.broadcast_to(block[0], shape)
+    device.upload = np.asarray
     for title, suite in bench.SUITES.items():
         cases = list(suite(device, True))
         assert cases or title in ("dask", "model")  # These need an optional library.
         assert len({case.name for case in cases}) == len(cases)
-        assert all(sum(case.inputs()) < 0.35 * memory for case in cases)
+        assert all(sum(x.nbytes for x in case.inputs()) < 0.35 * memory for case in cases)
         assert all(set(case.calls) <= {"xscan", *PEERS} for case in cases)
 
 

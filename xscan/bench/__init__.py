@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import xscan
-from xscan.bench import chunked, folds, layers, models, report, startup
+from xscan.bench import chunked, folds, layers, models, operators, report, startup
 from xscan.bench.cases import Case, Row, Suite
 from xscan.bench.devices import DEVICES, Device
 from xscan.bench.peers import PEERS
@@ -23,6 +23,7 @@ SUITES: dict[str, Suite] = {
     "ssd": layers.forward,
     "step": layers.step,
     "backward": layers.backward,
+    "operators": operators.cases,
     "model": models.cases,
     "sweep": folds.sweep,
     "growth": layers.growth,

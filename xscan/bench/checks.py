@@ -37,12 +37,13 @@ def scan(
     *,
     reverse: bool = False,
     exclusive: bool = False,
+    element_ndim: int = 0,
 ) -> Check:
     """Check both ends and the middle of a few lines, each window from the carry that enters it.
 
     The first input is the one that a carry can stand in for. Only sums may be exclusive.
     """
-    shape, direction = inputs[0].shape, -1 if reverse else 1
+    shape, direction = inputs[0].shape[: -element_ndim or None], -1 if reverse else 1
     width = min(_WINDOW, shape[axis])
     last = shape[axis] - width
 

@@ -46,6 +46,7 @@ PEERS = {
     "fla-core": Peer("fla", ("cuda",), "torch", "tunes"),
     "accelerated-scan": Peer("accelerated_scan", ("cuda",), "torch", "tunes"),
 }
+_WIDE = ("int64", "uint64", "float64", "complex128")
 
 
 def has_torch(device: Device) -> bool:
@@ -94,7 +95,7 @@ class Jax(Arrays):
     def share(self, x: Array) -> Array:
         """Share an array's memory."""
         self._device.synchronize(x)
-        return self._jax.numpy.from_dlpack(x)
+        return _in_x64(partial(self._jax.numpy.from_dlpack, x))
 
     def synchronize(self, result: Any) -> None:
         """Wait for a result."""
@@ -175,7 +176,19 @@ def binders(spelled: Mapping[str, Spelling], rank: int, axis: int) -> dict[str, 
 
 def jitted(function: Callable[..., Any]) -> Binder:
     """Return JAX's call of a function."""
-    return lambda *inputs: partial(import_module("jax").jit(function), *inputs)
+
+    def bind(*inputs: Array) -> Call:
+        call = partial(import_module("jax").jit(function), *inputs)
+        return partial(_in_x64, call) if any(x.dtype.name in _WIDE for x in inputs) else call
+
+    return bind
+
+
+def _in_x64(call: Call) -> Any:
+    """Turn on JAX's 64-bit types for one call. Others are timed in its default mode."""
+    jax = import_module("jax")
+    with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
+        return call()
 
 
 def backward(bind: Binder) -> Binder:

@@ -51,6 +51,15 @@ def measure(
             yield rows
 
 
+def first_seconds(device: Device, case: Case) -> float:
+    """Return the time of xscan's first call, whose result must be right."""
+    (trial,) = _prepare(device, "", (), case)
+    trial.warm_up()
+    if trial.row.note:
+        raise RuntimeError(trial.row.note)
+    return trial.first_seconds
+
+
 def copy_bandwidth(device: Device, full: bool) -> float:
     """Return the bytes read and written per second by a copy into a new array."""
     x = data.random(device, "normal", (device.elements(full),), "float32")
@@ -79,7 +88,7 @@ class _Trial:
         self.inputs: Sequence[Array] = ()
         self.check: Check | None = None
         self._call: Call | None = None
-        self._first_seconds = 0.0
+        self.first_seconds = 0.0
         self._result_bytes: list[int] = []
 
     @contextmanager
@@ -102,7 +111,7 @@ class _Trial:
             start = perf_counter()
             result = call()
             library.synchronize(result)
-            self._first_seconds = result if self.case.times_itself else perf_counter() - start
+            self.first_seconds = result if self.case.times_itself else perf_counter() - start
             self._result_bytes = _sizes(result if isinstance(result, tuple) else [result])
             error = check(result, library.fetch)
             row.error = error if error < float("inf") else None
@@ -120,9 +129,9 @@ class _Trial:
         with self.noting():
             library = arrays(self.kind, self.device)
             if self.case.times_itself or (
-                row.library != "xscan" and self.start == "ready" and self._first_seconds > _LONG
+                row.library != "xscan" and self.start == "ready" and self.first_seconds > _LONG
             ):
-                row.seconds = self._first_seconds
+                row.seconds = self.first_seconds
             else:
                 row.seconds = _seconds(call, library, self.device)
             if self.case.memory_bound:

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from xscan.bench.cases import Case
@@ -63,6 +63,21 @@ def cases(device: Device, full: bool) -> Iterator[Case]:
         )
         yield _case(name, "first call, empty cache", script, runs=1)
         yield _case(name, "first call, warm cache", script, runs=2)
+
+
+_CASE_SCRIPT = """
+from {module} import {name}
+from xscan.bench.devices import DEVICES
+from xscan.bench.runner import first_seconds
+device = DEVICES[{backend!r}]()
+print(first_seconds(device, {name}(device)))
+"""
+
+
+def first_call(device: Device, make: Callable[[Device], Case]) -> Case:
+    """Return the first call of a case with an empty cache. `make` must be importable."""
+    script = _CASE_SCRIPT.format(module=make.__module__, name=make.__name__, backend=device.name)
+    return _case(make(device).function, "first call, empty cache", script, runs=1)
 
 
 def _case(function: str, label: str, script: str, runs: int) -> Case:

@@ -67,7 +67,10 @@ def _declare(name: str, op: str, beats: Any, end: int) -> tuple[Reduction, Reduc
     best = Recipe(lambda a, b: (apply(op, a[0], b[0]),), commutes=True)
     common: Any = {"computes_in": dtypes.REALS}
     position = Reduction(
-        name=f"arg{name}", recipe=replace(_position_of(beats), finds=op), finds_position=True, **common
+        name=f"arg{name}",
+        recipe=replace(_position_of(beats), finds=op),
+        finds_position=True,
+        **common,
     )
     value = Reduction(name=name, recipe=best, gradient=partial(_gradient, position), **common)
     return (
