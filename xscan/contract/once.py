@@ -5,6 +5,7 @@ import functools
 import logging  # noqa: F401  Its hook must run after ours: it locks what many imports need.
 import os
 import threading
+import time
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Generic, TypeVar, cast
 from weakref import WeakValueDictionary
@@ -12,7 +13,7 @@ from weakref import WeakValueDictionary
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
-_changed = threading.Condition()
+_gate = threading.RLock()
 _working: list[int] = []
 """The threads that a fork has to wait for."""
 
@@ -23,14 +24,12 @@ def delaying_fork() -> Iterator[None]:
 
     An import holds such a lock. Bodies never wait for each other. This is a decorator too.
     """
-    with _changed:
+    with _gate:
         _working.append(threading.get_ident())
     try:
         yield
     finally:
-        with _changed:
-            _working.remove(threading.get_ident())
-            _changed.notify_all()
+        _working.remove(threading.get_ident())
 
 
 def built_once(limit: int | None) -> Callable[[F], F]:
@@ -48,7 +47,7 @@ def built_once(limit: int | None) -> Callable[[F], F]:
         def get(*arguments: Hashable) -> Any:
             key = hash(arguments)
             with delaying_fork():
-                with _changed:
+                with _gate:
                     lock = locks.setdefault(key, threading.RLock())
                 with lock:
                     return remembered(*arguments)
@@ -78,11 +77,14 @@ class lazy_property(Generic[T]):
 
 
 def _before_fork() -> None:
-    _changed.acquire()
-    _changed.wait_for(lambda: set(_working) <= {threading.get_ident()})
+    _gate.acquire()
+    while set(_working) - {threading.get_ident()}:
+        _gate.release()
+        time.sleep(0.001)
+        _gate.acquire()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_before_fork, after_in_parent=_changed.release, after_in_child=_changed.release
+        before=_before_fork, after_in_parent=_gate.release, after_in_child=_gate.release
     )

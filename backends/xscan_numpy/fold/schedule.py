@@ -13,7 +13,7 @@ from xscan.contract import Accessor, Geometry, Loop, ReduceGeometry, ScanGeometr
 from xscan.contract.rounding import round_up
 from xscan.operators import Operator
 from xscan.operators.dtypes import ITEMSIZE
-from xscan_numpy.fold.tiles import Pass, Split, Tile, Variant
+from xscan_numpy.fold.tiles import Pass, Split, Tile, Variant, streams
 from xscan_numpy.fold.tiling import Tiling, work_of
 from xscan_numpy.launch import SCRATCH
 
@@ -104,46 +104,40 @@ def tiled(
 
     The last `partials` accessors move only between tiles, by `jumps` along the axis and repeats.
     """
-    batch = list(geometry.batch)
+    operator, accessors, batch = geometry.operator, geometry.accessors, list(geometry.batch)
     lines = batch.pop(tiling.line_loop)
     splits = Split(lines, tiling.strip), Split(axis, tiling.piece), Split(repeats, tiling.repeats)
-    own = len(geometry.accessors) - partials
-    grid = [Loop(loop.size, (*loop.strides, 0, 0, 0)) for loop in batch]
-    for number, (split, extra) in enumerate(zip(splits, (0, *jumps), strict=True)):
-        strides = [split.step * stride for stride in split.loop.strides]
-        strides[own:] = [stride + extra for stride in strides[own:]]
-        grid.append(
-            Loop(split.pieces, (*strides, *(split.step * (at == number) for at in range(3))))
-        )
-    # Tiles that are neighbours in memory are consecutive tasks, and so go to one thread.
-    arrays = [at for at in range(own) if geometry.accessors[at].slot is not None]
-    grid.sort(key=lambda loop: -sum(abs(loop.strides[at]) for at in arrays))
-    variant = Variant(
-        body,
-        geometry.operator,
-        isinstance(geometry, ReduceGeometry),
-        tiling.across,
-        tiling.lanes,
-        positions=tuple([each.slot is None for each in geometry.accessors]),
-        shifts=tuple([each.shift for each in geometry.accessors]),
-    )
-    readable = axis.size
-    if isinstance(geometry, ScanGeometry):
-        variant = variant._replace(exclusive=geometry.exclusive, carried=partials > 0)
-        readable = geometry.readable
+    own = len(accessors) - partials
+    grid = [Loop(loop.size, (*loop.strides, 0, 0, 0)) for loop in batch if loop.size > 1]
+    for number, (loop, step) in enumerate(splits):
+        if loop.size > step:
+            strides = [step * stride for stride in loop.strides]
+            strides[own:] = [stride + (0, *jumps)[number] for stride in strides[own:]]
+            strides += [step * (at == number) for at in range(3)]
+            grid.append(Loop(splits[number].pieces, tuple(strides)))
+    if len(grid) > 1:
+        # Tiles that are neighbours in memory are consecutive tasks, and so go to one thread.
+        arrays = [at for at in range(own) if accessors[at].slot is not None]
+        grid.sort(key=lambda loop: -sum(abs(loop.strides[at]) for at in arrays))
+
+    reduces = isinstance(geometry, ReduceGeometry)
+    positions = tuple([each.slot is None for each in accessors])
     vector = lines if tiling.across else axis
-    steps = tuple([vector.strides[at] if vector.size > 1 else 1 for at in variant.streams])
+    steps = [
+        vector.strides[at] if vector.size > 1 else 1 for at in streams(operator, reduces, positions)
+    ]
     large = geometry.lines * axis.size * repeats.size >= _WORTH_A_KERNEL
-    if set(steps) <= ({-1, 0, 1} if large else {1}):
-        variant = variant._replace(steps=steps)
-    moving = tuple([loop for loop in grid if loop.size > 1])
-    work = work_of(
-        tiling.strip * tiling.piece * tiling.repeats,
-        variant.operator,
-        tiling.lanes,
-        tiling.searches,
+    variant = Variant(
+        *(body, operator, reduces, tiling.across, tiling.lanes, positions),
+        shifts=tuple([each.shift for each in accessors]),
+        steps=tuple(steps) if set(steps) <= ({-1, 0, 1} if large else {1}) else (),
+        exclusive=isinstance(geometry, ScanGeometry) and geometry.exclusive,
+        carried=partials > 0 and not reduces,
     )
-    return Pass(variant, geometry.accessors, splits, moving, readable, work)
+    readable = geometry.readable if isinstance(geometry, ScanGeometry) else axis.size
+    elements = tiling.strip * tiling.piece * tiling.repeats
+    work = work_of(elements, operator, tiling.lanes, tiling.searches)
+    return Pass(variant, accessors, splits, tuple(grid), readable, work)
 
 
 def of_states(operator: Operator, finished: bool) -> Operator:

@@ -53,8 +53,7 @@ class Variant(NamedTuple):
     @property
     def streams(self) -> list[int]:
         """The arrays that are read or written at every element."""
-        count = len(self.operator.inputs) + len(self.operator.outputs) * (not self.reduces)
-        return [at for at in range(count) if not self.positions[at]]
+        return streams(self.operator, self.reduces, self.positions)
 
     def write(self, f: Function) -> None:
         """Write the kernel."""
@@ -62,6 +61,12 @@ class Variant(NamedTuple):
         arguments = _Arguments(f, self, words)
         with f.loop(start, stop) as task:
             self.body(arguments.tile(task))
+
+
+def streams(operator: Operator, reduces: bool, positions: tuple[bool, ...]) -> list[int]:
+    """Return `Variant.streams`."""
+    count = len(operator.inputs) + (0 if reduces else len(operator.finish.results))
+    return [at for at in range(count) if not positions[at]]
 
 
 class Split(NamedTuple):
@@ -99,7 +104,7 @@ class Pass(NamedTuple):
     @property
     def tiles(self) -> int:
         """The number of tasks."""
-        return prod(loop.size for loop in self.grid)
+        return prod([loop.size for loop in self.grid])
 
     def table(self) -> bytes:
         """Return the part of the arguments that never changes."""

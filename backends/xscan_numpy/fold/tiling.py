@@ -4,7 +4,10 @@ A line is folded in one go where possible. It is cut into pieces when there are 
 share out, or when it is too long for accuracy, for the cache or for Ctrl-C.
 """
 
+from collections.abc import Iterable
 from functools import lru_cache
+from math import inf
+from operator import mul
 from typing import NamedTuple
 
 from xscan.contract import Geometry, Loop, ScanGeometry
@@ -72,20 +75,21 @@ def choose(geometry: Geometry, axis: Loop, repeats: Loop, copies: int, vector_by
     """
     operator, scans = geometry.operator, isinstance(geometry, ScanGeometry)
     lanes = lanes_of(operator, vector_bytes)
-    across, line_loop = _direction(geometry, axis, lanes)
+    axis_pitch, repeats_pitch, *pitches = _pitches(geometry, (axis, repeats, *geometry.batch))
+    across, line_loop = _direction(geometry, axis, lanes, axis_pitch, pitches)
     lines, length = geometry.batch[line_loop], axis.size * repeats.size
-    work = geometry.lines * copies * length * cost(operator)
+    count, each = geometry.lines * copies, cost(operator)
+    work = count * length * each
     searches = not (scans or across) and _can_search(geometry, axis, repeats, lanes)
     if not scans and (searches or across or operator.commutes) and work > _WORTH_WIDENING:
         members = operator.inputs[:1] if searches else operator.state
         room = lines.size if across else axis.size // 4
         full = vector_bytes // max(ITEMSIZE[dtypes.computed_as(dtype)] for dtype in members)
         lanes = max(lanes, min(full, power_below(room)))
-    work = work_of(geometry.lines * copies * length, operator, lanes, searches)
+    work = work_of(count * length, operator, lanes, searches)
     while across and work > WORTH_SHARING and lanes // 2 >= max(lines.size, _FEWEST_LANES):
         lanes //= 2
-    pitch, axis_pitch = _pitch(geometry, lines), _pitch(geometry, axis)
-    densest = min(_pitch(geometry, loop) for loop in (axis, repeats, *geometry.batch))
+    pitch, densest = pitches[line_loop], min(axis_pitch, repeats_pitch, *pitches)
 
     # Vectors that are not of neighbours come back to each cache line, which must still be there.
     strip, longest = lines.size, length
@@ -98,15 +102,14 @@ def choose(geometry: Geometry, axis: Loop, repeats: Loop, copies: int, vector_by
         longest = int(_CACHED_BYTES // axis_pitch)
     at_once = strip if across or axis_pitch > pitch else 1
 
-    tiles = geometry.lines // lines.size * copies * ceil_div(lines.size, at_once)
+    tiles = count // lines.size * ceil_div(lines.size, at_once)
     if work > WORTH_SHARING and tiles < _FEWEST_TILES[scans]:
         longest = min(longest, _TILE // at_once)
-    longest = min(longest, _LONGEST_TASK // (at_once * cost(operator)))
+    longest = min(longest, _LONGEST_TASK // (at_once * each))
     if _rounds(operator):
         in_runs = not scans and (across or operator.commutes)
         longest = min(longest, LONGEST_CHAIN * (1 if across else lanes) * (RUN if in_runs else 1))
-    state_bytes = sum(ITEMSIZE[dtype] for dtype in operator.state)
-    shortest = geometry.lines * copies * length * state_bytes // _MOST_SCRATCH
+    shortest = count * length * sum(map(ITEMSIZE.__getitem__, operator.state)) // _MOST_SCRATCH
     longest = max(longest, shortest, _SHORTEST_PIECE)
     if length < 2 * _SHORTEST_PIECE:
         longest = length
@@ -130,6 +133,7 @@ def _can_search(geometry: Geometry, axis: Loop, repeats: Loop, lanes: int) -> bo
     return geometry.accessors[1].slot is None and axis.strides[1] > 0
 
 
+@lru_cache(maxsize=1024)
 def lanes_of(operator: Operator, vector_bytes: int) -> int:
     """Fill a register with the widest float of the state, or else with its widest member."""
     members = real_parts(operator.state)
@@ -137,33 +141,36 @@ def lanes_of(operator: Operator, vector_bytes: int) -> int:
     return max(vector_bytes, 32) // max(4, *(ITEMSIZE[dtype] for dtype in floats or members))
 
 
-def _direction(geometry: Geometry, axis: Loop, lanes: int) -> tuple[bool, int]:
+def _direction(
+    geometry: Geometry, axis: Loop, lanes: int, axis_pitch: float, pitches: list[float]
+) -> tuple[bool, int]:
     """Lay the vectors on the densest loop that is long enough for them, or else on the longest."""
-    batch = sorted(range(len(geometry.batch)), key=lambda at: _pitch(geometry, geometry.batch[at]))
     # A reduction that must keep its order joins whole blocks, which short lines would not fill.
     scans = isinstance(geometry, ScanGeometry)
     length = 3 * lanes / 4 if scans or geometry.operator.commutes else 4 * lanes
     width = max(min(_FEWEST_LANES, lanes / 2), 0 if scans else _SMALLEST_TILE / axis.size)
-    options = [(axis, axis.size / length, False, batch[0])]
-    options += [(geometry.batch[at], geometry.batch[at].size / width, True, at) for at in batch]
-    _, _, across, line_loop = min(
-        options, key=lambda option: (-min(option[1], 1), _pitch(geometry, option[0]))
-    )
-    return across, line_loop
+    options = [(-min(axis.size / length, 1), axis_pitch, False, pitches.index(min(pitches)))]
+    for at, loop in enumerate(geometry.batch):
+        options.append((-min(loop.size / width, 1), pitches[at], True, at))
+    return min(options)[2:]
 
 
-def _pitch(geometry: Geometry, loop: Loop) -> float:
-    """Return the largest step of an input or an output along a loop, in bytes."""
-    if loop.size == 1:
-        return float("inf")
+def _pitches(geometry: Geometry, loops: Iterable[Loop]) -> list[float]:
+    """Return the largest step of an input or an output along each loop, in bytes."""
     operator = geometry.operator
-    moving = len(operator.inputs) + len(operator.outputs) * isinstance(geometry, ScanGeometry)
-    steps = zip(geometry.accessors[:moving], loop.strides, strict=False)
-    pitches = [abs(step) * ITEMSIZE[each.dtype] for each, step in steps if each.slot is not None]
+    moving = len(operator.inputs) + len(operator.finish.results) * isinstance(
+        geometry, ScanGeometry
+    )
+    sizes = [ITEMSIZE[x.dtype] * (x.slot is not None) for x in geometry.accessors[:moving]]
     # A loop that only broadcasts is as good as a dense one, and no better.
-    return max(1, *pitches, *(ITEMSIZE[dtype] for dtype in operator.inputs[:1]))
+    least = ITEMSIZE[operator.inputs[0]] if operator.inputs else 1
+    return [
+        max(least, *map(abs, map(mul, sizes, strides))) if size > 1 else inf
+        for size, strides in loops
+    ]
 
 
+@lru_cache(maxsize=1024)
 def _rounds(operator: Operator) -> bool:
     """Return whether a long chain of `combine` gathers error that no wider total absorbs."""
     exact = {"argument", "parameter", "constant", "where", "maximum", "minimum"}

@@ -29,11 +29,11 @@ _FEWEST_TASKS, _TASKS = 4, 32
 
 def is_for(geometry: Geometry) -> bool:
     """Return whether a problem is for this engine."""
-    operator = geometry.operator
+    operator, slots = geometry.operator, [each.slot for each in geometry.accessors]
     return (
-        len(geometry.accessors) > _MOST_ACCESSORS
+        len(slots) > _MOST_ACCESSORS
         or len(operator.state) > _MOST_MEMBERS
-        or any(len(block) > 1 for block in geometry.blocks)
+        or (len(set(slots)) < len(slots) and len(geometry.blocks) < len(slots))
         or cost(operator, "lift", "combine", "finish", "emit") > _MOST_COST
     )
 

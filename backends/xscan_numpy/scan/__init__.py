@@ -13,15 +13,16 @@ def schedule(geometry: ScanGeometry, vector_bytes: int, scratch: int = 0) -> Sch
     """Schedule a scan, given the scratch bytes that are taken already."""
     geometry = with_a_batch(geometry)
     axis, operator, batch = geometry.axis, geometry.operator, geometry.batch
-    tiling = choose(geometry, axis, once(geometry), 1, vector_bytes)
+    unit = once(geometry)
+    tiling = choose(geometry, axis, unit, 1, vector_bytes)
     pieces = Split(axis, tiling.piece).pieces
     if pieces == 1:
-        return Schedule((tiled(scan, geometry, tiling, axis, once(geometry)),), scratch)
+        return Schedule((tiled(scan, geometry, tiling, axis, unit),), scratch)
 
     # The last piece's total is of no use.
     partials = Partials(geometry, [pieces - 1], tiling, scratch)
     most = axis._replace(size=(pieces - 1) * tiling.piece)
-    first = partials.reducing(reduce, geometry, tiling, most, once(geometry))
+    first = partials.reducing(reduce, geometry, tiling, most, unit)
     first = first._replace(readable=geometry.readable)
     seeds = slice(len(operator.inputs) + len(operator.outputs), None)
     between = ScanGeometry(
