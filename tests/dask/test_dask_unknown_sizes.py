@@ -26,7 +26,7 @@ def assert_as_on_host(function, *arrays, **options):
     np.testing.assert_allclose(lazy, call(lambda x: x[KEEP]), rtol=1e-12, strict=True)
 
 
-@pytest.mark.parametrize("function", [*samples.SCANS, *samples.REDUCTIONS])
+@pytest.mark.parametrize("function", samples.SCANS + samples.REDUCTIONS)
 def test_each_function(function):
     x = samples.suited(function, (60, 3)).astype(np.float64)
     for axis in (0, 1) if function in samples.SCANS else (0, 1, None):
@@ -52,9 +52,20 @@ def test_user_operators_keep_their_order():
     np.testing.assert_array_equal(dask.compute(*scanned), expected)
 
 
+def test_elements_with_axes_and_maps():
+    x = samples.values((60, 2), "float64")
+    assert_as_on_host(lambda x: xscan.associative_scan(lambda a, b: a + b, x, element_ndim=1), x)
+    assert_as_on_host(lambda x, y: xscan.map(lambda a, b: a * b, x, y), x, x[:, :1])
+    with pytest.raises(ValueError, match="compute_chunk_sizes"):
+        xscan.associative_scan(lambda a, b: a + b, masked(np.ones((60, 200))), element_ndim=1)
+    with pytest.raises(ValueError, match="compute_chunk_sizes"):
+        xscan.associative_scan(lambda a, b: a + b, masked(x).T, element_ndim=1)
+
+
 def test_nothing_is_selected():
     x = masked(np.ones(60), np.zeros(60, bool))
     assert xscan.prod(x).compute() == 1
+    assert xscan.associative_reduce(lambda a, b: a * b, x, identity=1).compute() == 1
     assert xscan.cumulative_sum(x, include_initial=True).compute().tolist() == [0]
     for function in (xscan.max, xscan.argmin):
         with pytest.raises(ValueError, match="needs an element"):

@@ -15,6 +15,15 @@ from xscan.operators import DType, Operator
 Shape: TypeAlias = tuple[int, ...]
 
 
+class _Unknown(int):
+    def __repr__(self) -> str:
+        return "nan"
+
+
+UNKNOWN = _Unknown(2**31 - 1)
+"""Stands in for a size that Dask does not know. It is prime, so it shows in any product."""
+
+
 class Spec(NamedTuple):
     """What is known of an array without reading it."""
 

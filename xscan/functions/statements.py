@@ -19,6 +19,7 @@ from xscan.contract import (
     Traits,
     UnsupportedError,
 )
+from xscan.contract.problems import UNKNOWN
 from xscan.elements import expansion, trees
 from xscan.elements.captures import Constant, Source
 from xscan.elements.program import Operands, Programs
@@ -63,6 +64,7 @@ class _Statement:
             Spec(constant.shape, constant.dtype.name) if constant else operand
             for constant, operand in zip(operation.identity, self.operands.identity, strict=True)
         ]
+        self.has_identity = any(member is not None for member in self._identity)
         for member, (element, dtype) in zip(self._identity, self.state, strict=True):
             if not broadcasts_to(shape_of(member), element):
                 wanted = f"broadcast to the state's, {element}" if element else "be a scalar"
@@ -73,7 +75,7 @@ class _Statement:
                 raise TypeError(f"identity is complex, but must be real for a state of {dtype}")
 
     def require_identity(self, need: str) -> None:
-        if self._identity[0] is None:
+        if not self.has_identity:
             raise ValueError(f"identity is None, but {need} needs one")
 
     def fold(self, with_identity: bool) -> tuple[Fold, Recipe, tuple[DType, ...]]:
@@ -184,9 +186,11 @@ class _Reduce(_Users):
             call.require_identity(f"an empty reduction of shape {call.shape}")
         if call.excess:
             return call.tree(shape, axes=options.axis)
-        if needed and any(isinstance(member, Spec) for member in call.operands.identity):
+        arrays = any(isinstance(member, Spec) for member in call.operands.identity)
+        if needed and arrays:
             return call.identities(shape)
-        fold, recipe, outputs = call.fold(needed)
+        may_be_needed = UNKNOWN in call.shape and call.has_identity and not arrays
+        fold, recipe, outputs = call.fold(needed or may_be_needed)
         return with_call(fold.reduce(recipe, outputs, options))
 
 

@@ -15,6 +15,7 @@ from xscan.contract import (
     ArrayProblem,
     Explanation,
     LayerProblem,
+    MapProblem,
     Plan,
     Problem,
     ReduceProblem,
@@ -23,11 +24,12 @@ from xscan.contract import (
     Traits,
     UnsupportedError,
 )
+from xscan.contract.problems import UNKNOWN
 from xscan.contract.strided import dense
 from xscan.frontend.devices import asarray
 from xscan.frontend.function import REGISTRY
-from xscan.interop.dask import layers, reductions, scans
-from xscan.interop.dask.chunks import UNKNOWN
+from xscan.interop.dask import folds, layers, reductions, scans
+from xscan.interop.dask.chunks import unknown_size
 from xscan.interop.dask.tasks import Tasks
 
 
@@ -76,6 +78,8 @@ class DaskAdapter:
     def plan(self, problem: Problem) -> Plan:
         """Solve a problem."""
         if isinstance(problem, ArrayProblem):
+            if any(isinstance(x, Spec) and UNKNOWN in x.shape for x in problem.operands):
+                raise unknown_size("an operator too large to compile")
             raise UnsupportedError("it is made of calls on whole Dask arrays, not on chunks")
         return _LazyPlan(problem)
 
@@ -112,6 +116,8 @@ class _LazyPlan:
                 scans.scan(tasks, problem, operands)
             case ReduceProblem():
                 reductions.reduce(tasks, problem, operands)
+            case MapProblem():
+                folds.elementwise(tasks, problem, operands)
             case LayerProblem():
                 layers.layer(tasks, problem, operands)
             case _:

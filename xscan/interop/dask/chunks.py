@@ -32,15 +32,6 @@ Argument: TypeAlias = Any
 """A value, or what Dask turns into one before it calls a task: a reference or a nested task."""
 
 
-class _Unknown(int):
-    def __repr__(self) -> str:
-        return "nan"
-
-
-UNKNOWN = _Unknown(2**31 - 1)
-"""Stands in for a size that Dask does not know. It is prime, so it shows in any product."""
-
-
 def unknown_size(needer: str) -> ValueError:
     """Return the error for what cannot be done lazily."""
     return ValueError(

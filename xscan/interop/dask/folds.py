@@ -1,4 +1,4 @@
-"""What scans and reductions share: a grid of blocks, and the problem restated for one of them."""
+"""What scans, reductions and maps share: a grid of blocks, and the problem restated for one."""
 
 import pickle
 from collections.abc import Collection, Sequence
@@ -9,12 +9,23 @@ from typing import Any, TypeVar
 import numpy as np
 from dask.task_spec import List, Task
 
-from xscan.contract import Array, FoldProblem, Position, ReduceProblem, ScanProblem, Spec, View
+from xscan.contract import (
+    Array,
+    FoldProblem,
+    MapProblem,
+    Position,
+    ReduceProblem,
+    ScanProblem,
+    Spec,
+    View,
+)
+from xscan.contract.problems import UNKNOWN
 from xscan.interop.dask.chunks import (
-    UNKNOWN,
     Argument,
     Block,
     Span,
+    blocks,
+    chunks_of,
     spans,
     unknown_size,
 )
@@ -23,6 +34,15 @@ from xscan.interop.dask.tasks import Tasks
 from xscan.operators import Operator
 
 P = TypeVar("P", bound=FoldProblem)
+
+
+def elementwise(tasks: Tasks, problem: MapProblem, operands: Sequence[Any]) -> None:
+    """Add the tasks of a map."""
+    fold = Fold(tasks, problem, operands)
+    run = fold.bound(fold.problem)
+    mapped = {at: tasks.read("map", run, *fold.arguments(own)) for at, own in blocks(fold.grid)}
+    for _ in problem.results:
+        tasks.result(chunks_of(fold.grid), mapped)
 
 
 class Fold:
@@ -49,17 +69,21 @@ class Fold:
         )
         self.arrays = len(views)
 
-        self.grid: list[list[Span]] = []
-        for axis, size in enumerate(problem.shape):
-            # An axis that no operand has, such as a square's columns, is cut like the one before.
-            lacking = not any(x.along(axis) for x in self._operands)
-            like = axis - (lacking and size == problem.shape[axis - 1])
-            self.grid.append(spans(size, self._operands, like))
+        # An axis that no operand has, such as a square's columns, is cut like the one before.
+        shape = problem.shape
+        lacking = [k for k in range(len(shape)) if not any(x.along(k) for x in self._operands)]
+        if any(shape[axis] == UNKNOWN for axis in lacking):
+            raise unknown_size(problem.function)
+        self.grid = [
+            spans(size, self._operands, axis - (axis in lacking and size == shape[axis - 1]))
+            for axis, size in enumerate(shape)
+        ]
         positions = [source for source in problem.inputs if isinstance(source, Position)]
-        self._located = self._locate(tasks, positions) if positions else []
+        told = positions or any(shape[axis] != 1 for axis in lacking)
+        self._located = self._locate(tasks, positions) if told else []
 
     def arguments(self, block: Block) -> list[Argument]:
-        """Return a block's arrays, and where it lies if the operator reads that."""
+        """Return a block's arrays, and where it lies if they do not tell all."""
         located = self._located and List(*map(getitem, self._located, block))
         return [[x.piece(block) for x in self._operands], located]
 
@@ -107,9 +131,9 @@ class Fold:
             if cuts[0].size is not None or not any(each.weights[axis] for each in positions):
                 located.append({span: span for span in cuts})
                 continue
-            x = next((x for x in self._operands if x.along(axis)), None)
+            x = next(x for x in self._operands if x.along(axis))
             steps = [step for each in positions for step in each.weights if step]
-            if x is None or any(step % UNKNOWN == 0 for step in steps):
+            if any(step % UNKNOWN == 0 for step in steps):
                 raise unknown_size(self.problem.function)
             corner = [others[0] for others in self.grid]
             pieces = (x.piece(replaced(corner, {axis}, span)) for span in cuts)
@@ -121,14 +145,14 @@ class Fold:
 
 def _axes(x: Array, view: View) -> tuple[list[int | None], list[int]]:
     """Find an array's axes among those of its view, which has ones inserted."""
-    own, new = [UNKNOWN if np.isnan(size) else size for size in x.shape], []
+    own, new = [UNKNOWN if np.isnan(n) else n for n in x.shape[: x.ndim - len(view.at)]], []
     axes: list[int | None] = []
     for axis, size in enumerate(view.shape):
         if own[len(axes) :][:1] == [size]:
             axes.append(None if size == 1 else axis)
         else:
             new.append(axis)
-    return axes, new
+    return [*axes, *[None] * len(view.at)], new
 
 
 def members(operator: Operator, shape: tuple[int, ...], first: int) -> tuple[View, ...]:

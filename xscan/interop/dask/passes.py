@@ -1,9 +1,10 @@
-"""What a worker runs for a scan or a reduction: one operator, or a part of it, on one block."""
+"""What a worker runs for a scan, a reduction or a map: an operator, or a part of it, on a block."""
 
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -70,7 +71,7 @@ class Pass:
     scalars: tuple[np.generic, ...]
 
     def __call__(self, arrays: Sequence[Array], block: Sequence[Span] = ()) -> State:
-        """Run on arrays of the problem's rank. `block` is needed if an input is a position."""
+        """Run on arrays of the problem's rank. `block` tells what they cannot, as a position."""
         adapter, operands, described = describe([*arrays, *self.scalars])
         return _plan(self.pickled, adapter, described, tuple(block))(operands, ())
 
@@ -126,7 +127,10 @@ def _plan(pickled: bytes, adapter: Adapter, described: tuple[Described, ...], bl
                 )
             kept = (axis for axis in range(rank) if problem.keepdims or axis not in problem.axes)
             sizes = [1 if axis in problem.axes else shape[axis] for axis in kept]
-    results = tuple(Spec(tuple(sizes), spec.dtype, problem.device) for spec in problem.results)
+    results = tuple(
+        Spec((*sizes, *spec.shape[len(spec.shape) - ndim :]), spec.dtype, problem.device)
+        for spec, ndim in zip(problem.results, problem.element_ndims or repeat(0), strict=False)
+    )
     return adapter.plan(replace(problem, results=results))
 
 

@@ -66,7 +66,8 @@ class _Scanner:
         later = replace(problem, include_initial=False)
         seeds = members(precise(operator), replaced(problem.shape, {axis}, 1), fold.arrays)
         seeding = precise(operator).resumed().unfinished()
-        seeded = replace(later, exclusive=False, reverse=False, results=results_of(seeding))
+        seeded = replace(later, results=results_of(seeding), element_ndims=())
+        seeded = replace(seeded, exclusive=False, reverse=False)
         return cls(
             axis,
             flips,
