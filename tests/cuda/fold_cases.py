@@ -91,6 +91,7 @@ CASES = {
     "matrices": Products("scan", 3, (70_002,), (0,), "2048 steps x 1, joined"),
     "matrices in reverse": Products("scan", 2, (70_000,), (0,), "joined", reverse=True),
     "columns of matrices": Products("scan", 3, (3000, 24), (0,), "x 8, joined", "uint16"),
+    "columns of large matrices": Products("scan", 4, (33_000, 2), (0,), "x 2, joined", "uint64"),
     "reduced matrices": Products("reduce", 4, (2, 40_000), (1,), "; then"),
     "shifted rows": Products("emit", 1, (3, 24_577), (1,), "joined", reverse=True, shift=1),
     "shifted columns": Products("emit", 2, (2000, 36), (0,), "joined", shift=-1),

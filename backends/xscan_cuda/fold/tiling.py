@@ -157,11 +157,11 @@ def _fit(lines: Lines, tile_bytes: int) -> Tiling:
 def _column_width(lines: Lines, leader: Operand, slots: int, bytes_read: int) -> int:
     """Return how many long columns a tile should span."""
     size = max(power_below(leader.size), 2)
-    width = max(COLUMN_BYTES // size, 1)
+    width = max(COLUMN_BYTES // size, 2)
     if leader.stride(lines.axis) % (width * leader.numbers) or leader.alignment < 16:
         shortest = power_above(SCRATCH_RATIO * lines.handed_on // max(bytes_read, 1))
         width = max(width, min(UNALIGNED_COLUMN_BYTES // size, slots // shortest))
-    return min(width, slots // 64)
+    return max(min(width, slots // 64), 2)  # A tile of one lane stays in its column.
 
 
 def _distance(loop: Loop, operand: Operand) -> float:
