@@ -19,7 +19,7 @@ BLOCK = re.compile(r"^(?:<!-- needs (\w+) -->\n)?```python\n(.*?)^```", re.MULTI
 PAGES = [
     page for page in [ROOT / "README.md", *DOCS.glob("*.md")] if BLOCK.search(page.read_text())
 ]
-EXAMPLES = [path for path in DOCS.glob("examples/*.py") if path.stem != "quickstart"]
+EXAMPLES = [path for path in DOCS.glob("examples/*.py") if "sys.argv" in path.read_text()]
 OPTIONAL = ("dask", "jax", "scipy", "skimage", "torch", "transformers")
 
 
@@ -65,6 +65,13 @@ def run_example(example, backend, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [str(example), backend])
     runpy.run_path(str(example), run_name="__main__")
     assert capsys.readouterr().out.startswith(f"{backend}: ")
+
+
+def test_the_kalman_filter_is_fitted_by_gradient(monkeypatch, capsys):
+    pytest.importorskip("torch")
+    monkeypatch.syspath_prepend(DOCS / "examples")
+    runpy.run_path(str(DOCS / "examples/kalman_fit.py"))
+    assert "is fitted as 0.247" in capsys.readouterr().out
 
 
 def test_the_table_of_dtypes_is_true(target):
