@@ -26,6 +26,11 @@ class CudaKernels:
         return map.plan(geometry, runtime.device(device))
 
     @property
+    def groupings(self) -> Mapping[type, Callable[[Any, Hashable], Launch]]:
+        """The planner of each kind of grouping."""
+        return {}
+
+    @property
     def layers(self) -> Mapping[str, Callable[[Any], Launch]]:
         """The planner of each layer."""
         return {"ssd": ssd.plan, "ssd_step": ssd.plan_step, "ssd_backward": ssd.plan_backward}

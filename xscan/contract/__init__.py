@@ -18,6 +18,7 @@ from xscan.contract.geometry import (
     ScanGeometry,
     element_strides,
 )
+from xscan.contract.groups import ByLabels, ByOffsets, ByWindow, GroupGeometry, GroupProblem
 from xscan.contract.kernels import Kernels, Launch, Memory
 from xscan.contract.problems import (
     ArrayProblem,
@@ -43,10 +44,15 @@ __all__ = [
     "Array",
     "ArrayProblem",
     "Backend",
+    "ByLabels",
+    "ByOffsets",
+    "ByWindow",
     "Described",
     "Explanation",
     "FoldProblem",
     "Geometry",
+    "GroupGeometry",
+    "GroupProblem",
     "Kernels",
     "Launch",
     "LayerProblem",

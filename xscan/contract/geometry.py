@@ -193,6 +193,17 @@ def map_geometry(problem: MapProblem) -> Geometry:
     )
 
 
+def lines_along(
+    problem: FoldProblem, axis: int
+) -> tuple[tuple[Accessor, ...], tuple[Loop, ...], Loop]:
+    """Return the accessors, the batch and the loop over the inputs' `axis`, as they lie."""
+    arrays = [_input(problem, source) for source in problem.inputs]
+    arrays += _outputs(problem, problem.results[0].shape[: len(problem.shape)])
+    others = [other for other in memory_order(problem) if other != axis]
+    along = Loop(problem.shape[axis], tuple(each.strides[axis] for each in arrays))
+    return tuple(each.accessor for each in arrays), _loops(arrays, problem.shape, others), along
+
+
 def merged(loops: Iterable[Loop]) -> tuple[Loop, ...]:
     """Drop loops that run once, and join neighbours that every accessor steps through as one."""
     result: list[Loop] = []

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from xscan.contract.backend import Array
 from xscan.contract.geometry import Geometry, ReduceGeometry, ScanGeometry
+from xscan.contract.groups import GroupGeometry
 from xscan.contract.problems import Spec
 
 
@@ -57,6 +58,10 @@ class Kernels(Protocol):
 
     def map(self, geometry: Geometry, device: Hashable) -> Launch:
         """Schedule an elementwise function. An output may be an input, element for element."""
+
+    @property
+    def groupings(self) -> Mapping[type, Callable[[GroupGeometry, Hashable], Launch]]:
+        """The planner of each kind of `Grouping`. Any other runs on `portable`."""
 
     @property
     def layers(self) -> Mapping[str, Callable[[Any], Launch]]:

@@ -12,6 +12,7 @@ from xscan.contract.geometry import (
     reduce_geometry,
     scan_geometry,
 )
+from xscan.contract.groups import GroupProblem, group_geometry
 from xscan.contract.kernels import Kernels, Launch, Memory
 from xscan.contract.overlap import hazards
 from xscan.contract.problems import (
@@ -47,6 +48,8 @@ def schedule(kernels: Kernels, problem: Problem) -> Launch:
             return kernels.reduce(geometry, problem.device)
         case MapProblem():
             return kernels.map(map_geometry(problem), problem.device)
+        case GroupProblem() if type(problem.by) in kernels.groupings:
+            return kernels.groupings[type(problem.by)](group_geometry(problem), problem.device)
         case LayerProblem() if problem.function in kernels.layers:
             return kernels.layers[problem.function](problem)
     raise UnsupportedError(f"the {kernels.name} backend cannot run {problem.function}")
