@@ -27,6 +27,11 @@ class CPUKernels:
         """Schedule an elementwise function."""
         return _launch(geometry, map.schedule, runs.elementwise)
 
+    @property
+    def groupings(self) -> Mapping[type, Callable[[Any, Hashable], Launch]]:
+        """The planner of each kind of grouping."""
+        return {}
+
     @lazy_property
     def layers(self) -> Mapping[str, Callable[[Any], Launch]]:
         """The planner of each layer."""

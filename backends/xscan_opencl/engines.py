@@ -28,6 +28,11 @@ class OpenCLKernels:
         return self.scan(lines, device)
 
     @property
+    def groupings(self) -> Mapping[type, Callable[[Any, Hashable], Launch]]:
+        """The planner of each kind of grouping."""
+        return {}
+
+    @property
     def layers(self) -> Mapping[str, Callable[[Any], Launch]]:
         """The planner of each layer."""
         return {"ssd": _ssd, "ssd_step": _ssd}
