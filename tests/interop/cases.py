@@ -100,7 +100,12 @@ def _on_x(function, **options):
 
 
 def _declared(family):
-    return {name: function for name, function in PUBLIC.items() if type(function) is family}
+    """Return the family's functions of one array."""
+    return {
+        name: function
+        for name, function in PUBLIC.items()
+        if isinstance(function, family) and getattr(function, "inputs", 1) == 1
+    }
 
 
 def _scans():

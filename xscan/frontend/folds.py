@@ -50,6 +50,12 @@ def reduced_shape(shape: Shape, options: ReduceOptions) -> Shape:
     return tuple(1 if axis in axes else shape[axis] for axis in kept)
 
 
+def row_major(shape: Shape, axes: Sequence[int]) -> tuple[int, ...]:
+    """Return the weight of each axis in the row-major position along some of them."""
+    steps = {axis: prod(shape[other] for other in axes if other > axis) for axis in axes}
+    return tuple(steps.get(axis, 0) for axis in range(len(shape)))
+
+
 def scanned_shape(shape: Shape, options: ScanOptions, ids: Described) -> Shape:
     """Return the shape of a scan's result."""
     if options.include_initial and (options.exclusive or ids):
@@ -99,7 +105,7 @@ class Fold:
         function: str,
         described: Sequence[Described],
         shape: Shape,
-        elements: Sequence[Shape] = ((),),
+        elements: Sequence[Shape] = (),
     ) -> None:
         """`shape` is what the leading axes broadcast to. `elements` are those of the results."""
         self._function, self._described, self.shape = function, described, shape
@@ -199,7 +205,7 @@ class Fold:
         seeds: tuple[Feed, ...] = (),
         ids: DType | None = None,
     ) -> dict[str, Any]:
-        results = list(zip(self._elements, outputs, strict=True))
+        results = list(zip(self._elements or [()] * len(outputs), outputs, strict=True))
         operator = build(
             recipe,
             tuple(self._inputs.feeds),

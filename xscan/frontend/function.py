@@ -77,6 +77,10 @@ class Function(ABC):
     def check(self, problem: Problem, operands: Sequence[Any]) -> None:  # noqa: B027
         """Refuse bad values in operands that are in host memory."""
 
+    def differentiated(self, call: "Call") -> "Call":
+        """Return the call to make where a gradient may follow. It may have further results."""
+        return call
+
     def needed(self, call: "Call", operands: Arrays, results: Arrays) -> tuple[Arrays, Arrays]:
         """Return the operands and results, with `None` for each that the gradient does not read."""
         kept = [None if slot in self.unread else x for slot, x in enumerate(operands)]

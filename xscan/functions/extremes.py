@@ -4,7 +4,6 @@ import operator
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from math import inf
 from typing import Any
 
 from xscan.contract import Array
@@ -14,9 +13,9 @@ from xscan.frontend.arguments import (
     single_axis,
 )
 from xscan.frontend.function import Arrays, Point
+from xscan.functions.backward import NotingReduction, derived, spread
+from xscan.functions.compiled import Hints
 from xscan.functions.families import Reduction, Scan
-from xscan.functions.lines import Line, along_one_axis, as_inclusive, with_axes
-from xscan.functions.sums import cumulative_sum
 from xscan.operators import dtypes
 from xscan.operators.recipe import Recipe, Values
 from xscan.operators.tracer import Traced, apply, where
@@ -37,49 +36,41 @@ def _position_of(beats: Callable[[Traced, Traced], Traced]) -> Recipe:
     return Recipe(choose, finish=lambda value, position: (position,), commutes=True)
 
 
-def _gradient(find: Reduction, point: Point, g: Array) -> Arrays:
+def _slope(x: Traced, position: Traced, best: Traced, g: Traced) -> Traced:
+    return where(position == best, g.astype(dtypes.computed_as(g.dtype)), 0)
+
+
+def _gradient(point: Point, g: Array, _: None) -> Arrays:
     """The gradient goes to the element that `argmax` or `argmin` names."""
-
-    def chosen(x: Array) -> Array:
-        return point.on.arange(x.shape[-1], x) == find.result((x,), (-1, None, True))
-
-    mask = along_one_axis(point, chosen, point.operands[0])
-    return (point.on.xp.where(mask, with_axes(point, g), 0),)
+    return spread(point, _slope, point.results[1], g)
 
 
-def _cumulative_gradient(identity: float, point: Point, g: Array) -> Arrays:
+def _cumulative_gradient(recipe: Recipe, point: Point, g: Array) -> Arrays:
     """An element that sets a record gets the gradients of the results until the next record."""
-
-    def inclusive(line: Line, x: Array, y: Array, g: Array) -> Array:
-        xp = line.on.xp
-        held = line.previous(y, 0)
-        starts = ~line.previous(line.on.full(y.shape, True, "bool", y), False)
-        record = starts | ((y != held) & ~xp.isnan(held))
-        reigns = cumulative_sum(record, axis=line.axis, reverse=line.reverse)
-        gathered = cumulative_sum(g, **replace(line.back, ids=reigns).options)
-        return xp.where(record, gathered, 0)
-
-    return as_inclusive(point, g, identity, inclusive)
+    return derived(point, g, recipe, Hints(widens=True, saves_state=True))
 
 
 def _declare(name: str, op: str, beats: Any, end: int) -> tuple[Reduction, Reduction, Scan]:
     """Declare an extreme, its position and its scan. `end` picks the identity from the extremes."""
     best = Recipe(lambda a, b: (apply(op, a[0], b[0]),), commutes=True)
     common: Any = {"computes_in": dtypes.REALS}
-    position = Reduction(
-        name=f"arg{name}",
-        recipe=replace(_position_of(beats), finds=op),
-        finds_position=True,
-        **common,
-    )
-    value = Reduction(name=name, recipe=best, gradient=partial(_gradient, position), **common)
+    running = replace(best, identity=lambda dtype: dtypes.extremes(dtype)[end])
+    position = replace(_position_of(beats), finds=op)
     return (
-        value,
-        position,
+        NotingReduction(
+            name=name,
+            recipe=best,
+            noting=replace(position, finish=lambda value, at: (value, at)),
+            notes=(lambda traits, _: traits.default_int,),
+            notes_position=True,
+            gradient=_gradient,
+            **common,
+        ),
+        Reduction(name=f"arg{name}", recipe=position, finds_position=True, **common),
         Scan(
             name=f"cumulative_{name}",
-            recipe=replace(best, identity=lambda dtype: dtypes.extremes(dtype)[end]),
-            gradient=partial(_cumulative_gradient, (-inf, inf)[end]),
+            recipe=running,
+            gradient=partial(_cumulative_gradient, running),
             reads_results=True,
             **common,
         ),

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from math import prod
 from typing import Any, ClassVar
 
 from xscan.contract import Array, Described, Problem, Shape, Traits
 from xscan.frontend.annotations import ArrayT
 from xscan.frontend.arguments import broadcast, given, reduced_axes, scan_axis, shape_of
-from xscan.frontend.folds import Fold, ReduceOptions, ScanOptions, reduced_shape
+from xscan.frontend.folds import Fold, ReduceOptions, ScanOptions, reduced_shape, row_major
 from xscan.frontend.framework import Framework
 from xscan.frontend.function import Arrays, Call, Function
 from xscan.operators import DType, dtypes
@@ -112,8 +111,7 @@ class Reduction(BuiltIn):
             )
         settled = ReduceOptions(axes, dtype, bool(keepdims))
         if self.finds_position:
-            weights = {each: prod(shape[at] for at in axes if at > each) for each in axes}
-            fold.count([weights.get(each, 0) for each in range(len(shape))])
+            fold.count(row_major(shape, axes))
             dtype = traits.default_int
         problem = fold.reduce(self.recipe, (dtype,), settled)
         return replace(problem, call=Call(self, settled, len(shape)))

@@ -1,13 +1,11 @@
 """What gradient rules share: moving along a scan's axis, and back over a reduction's axes."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from math import prod
 from typing import Any
 
 from xscan.contract import Array
 from xscan.frontend.framework import Framework
-from xscan.frontend.function import Arrays, Point
+from xscan.frontend.function import Point
 
 
 @dataclass(frozen=True)
@@ -66,47 +64,12 @@ class Line:
             moved = self.on.xp.where(self.rest(self.ids) == self.back.rest(self.ids), moved, fill)
         return self.prepend(fill if head is None else head, moved)
 
-    def carry(self, initial: Array | None, rank: int) -> Array | None:
-        """Give `initial` the axis."""
-        if initial is None:
-            return None
-        return self.on.xp.expand_dims(self.on.pad_rank(initial, rank - 1), axis=self.axis)
-
     def uncarry(self, gradient: Array) -> Array:
         """Return the first position without its axis, or zeros if there is none."""
         return self.on.xp.sum(self.first(gradient), axis=self.axis)
 
     def _take(self, x: Array, part: slice) -> Array:
         return x[(*[slice(None)] * self.axis, part)]
-
-
-def as_inclusive(
-    point: Point, g: Array, identity: float, inclusive: Callable[[Line, Array, Any, Array], Array]
-) -> Arrays:
-    """Differentiate any scan by the rule for the inclusive one, with `initial` as an element."""
-    call, (y,) = point.call, point.results
-    x = accumulated(point)
-    line = Line.of(point, x.shape[call.options.axis])
-    initial = line.carry(point.operands[1], call.rank)
-    if g.shape[call.options.axis] == 0:
-        return g, line.uncarry(g)
-    if call.options.exclusive:
-        gradient = inclusive(line, line.previous(x, identity, initial), y, g)
-        return line.back.previous(gradient, 0), line.uncarry(gradient)
-    if initial is None and not call.options.include_initial:
-        return (inclusive(line, x, y, g),)
-    x = line.prepend(identity if initial is None else initial, x)
-    if not call.options.include_initial:
-        y, g = None if y is None else line.prepend(initial, y), line.prepend(0, g)
-        if line.ids is not None:
-            line = replace(line, ids=line.prepend(line.first(line.ids), line.ids))
-    gradient = inclusive(line, x, y, g)
-    return line.rest(gradient), line.uncarry(gradient)
-
-
-def accumulated(point: Point) -> Array:
-    """Return the input in the type that it was computed in."""
-    return point.on.widen(point.on.cast(point.operands[0], point.call.options.dtype))
 
 
 def with_axes(point: Point, y: Array) -> Array:
@@ -117,13 +80,3 @@ def with_axes(point: Point, y: Array) -> Array:
     sizes = iter(y.shape)
     shape = tuple(1 if axis in call.options.axis else next(sizes) for axis in range(call.rank))
     return point.on.xp.reshape(y, shape)
-
-
-def along_one_axis(point: Point, function: Callable[[Array], Array], x: Array) -> Array:
-    """Apply a function that keeps the shape to `x` with the reduced axes joined as its last."""
-    xp, axes = point.on.xp, point.call.options.axis
-    order = (*(axis for axis in range(x.ndim) if axis not in axes), *axes)
-    moved, kept = xp.permute_dims(x, order), x.ndim - len(axes)
-    rows = xp.reshape(moved, (*moved.shape[:kept], prod(moved.shape[kept:])))
-    back = tuple(map(order.index, range(x.ndim)))
-    return xp.permute_dims(xp.reshape(function(rows), moved.shape), back)

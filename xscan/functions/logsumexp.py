@@ -1,21 +1,21 @@
 """Sums of exponentials, as their logarithms."""
 
+from dataclasses import replace
 from math import inf
 from typing import Any
 
-from xscan.contract import Array
+from xscan.contract import Array, Spec
 from xscan.frontend.annotations import ArrayT, Axes, Operand, Plain
-from xscan.frontend.arguments import dtype_name, plain_axis
-from xscan.frontend.framework import Framework
+from xscan.frontend.arguments import dtype_name, plain_axis, shape_of
 from xscan.frontend.function import Arrays, Point
-from xscan.functions.extremes import cumulative_max
-from xscan.functions.families import Reduction, Scan, inexact
-from xscan.functions.lines import Line, accumulated, as_inclusive, with_axes
-from xscan.functions.recurrence import linear_recurrence
-from xscan.functions.sums import sum
+from xscan.functions.backward import NotingReduction, derived, restated, spread
+from xscan.functions.compiled import COMPILED
+from xscan.functions.families import Scan, inexact
+from xscan.functions.recurrence import COMPENSATED, RECURRENCE, UNROUNDED
 from xscan.operators import dtypes
+from xscan.operators.derivatives import chain, difference, plus
 from xscan.operators.recipe import Recipe, Values, constant
-from xscan.operators.tracer import apply, primitive, where
+from xscan.operators.tracer import Traced, apply, primitive, where
 
 
 def _log_add(earlier: Values, later: Values) -> Values:
@@ -37,45 +37,81 @@ _LOG_ADD = Recipe(
 )
 
 
-def _share(on: Framework, part: Array, whole: Array) -> Array:
-    """Return `exp(part - whole)` for `part <= whole`, which is zero if both are `-inf`."""
-    return on.xp.exp(part - on.xp.where(whole == -inf, 0, whole))
+# Gradients weigh an element against the peak and the sum. The result will not do: beside a large
+# peak, rounding loses the rest of the sum.
 
 
-def _per(on: Framework, g: Array, total: Array) -> Array:
-    """Divide by a sum of weights, unless they are all zero."""
-    return g / on.xp.where(total == 0, 1, total)
+def _weight(x: Traced, peak: Traced) -> Traced:
+    """Return `exp(x - peak)`, which is zero for `-inf` even if there is nothing else."""
+    return where(x == -inf, 0, apply("exp", difference(x, peak)))
 
 
-def _gradient(point: Point, g: Array) -> Arrays:
-    """The slopes are the softmax, or zeros if every element is `-inf`.
+def _slope(x: Traced, _: Traced, peak: Traced, total: Traced, g: Any, dtotal: Any) -> Traced:
+    scale = dtotal if g is None else plus(dtotal, g.astype(total.dtype) / total)
+    return chain(_weight(x.astype(peak.dtype), peak), scale)
 
-    The result is only a shift: after rounding, it may be too coarse to make the weights sum to one.
-    """
-    on, (y,) = point.on, point.results
-    weights = _share(on, accumulated(point), with_axes(point, y))
-    total = sum(weights, axis=point.call.options.axis, keepdims=True)
-    return (weights * _per(on, with_axes(point, g), total),)
+
+def _gradient(point: Point, g: Array, _: Array, dtotal: Array) -> Arrays:
+    """The slopes are the softmax. The peak cancels from them, so it counts as a constant."""
+    return spread(point, _slope, *point.results[1:], g, dtotal)
+
+
+def _lesser_share(peak: Traced, rest: Traced, x: Traced) -> Values:
+    """Return the last element's share of the sum, or minus the others' if that is the smaller."""
+    return (where((x == peak) & (rest < 1) & (x > -inf), -rest, _weight(x, peak)) / (1 + rest),)
+
+
+_SHARES = Recipe(
+    lambda earlier, later: (*_log_add(earlier[:2], later[:2]), later[2]),
+    lift=lambda x: (x, constant(0, x), x),
+    finish=_lesser_share,
+    widens=True,
+)
+
+
+def _mixture(lesser: Traced, v: Traced) -> Values:
+    """Return the step `h -> (1 - share) * h + share * v`, as a recurrence's state."""
+    leads = primitive("copysign", 1, lesser) < 0
+    kept = where(leads, -lesser, 1 - lesser)
+    return kept, where(leads, 0, 1 - kept - lesser), where(leads, 1 + lesser, lesser) * v
+
+
+_TANGENTS = replace(
+    UNROUNDED,
+    lift=_mixture,
+    seed=lambda a, _, initial: (constant(1, a), constant(0, a), where(initial == -inf, 0, initial)),
+)
+"""From the shares and the tangents of the elements to the tangents of the results."""
 
 
 def _cumulative_gradient(point: Point, g: Array) -> Arrays:
-    """Each result's softmax is kept relative to the running maximum.
-
-    Not relative to the result: beside a large maximum, rounding loses the rest of the sum.
-    """
-
-    def inclusive(line: Line, x: Array, y: None, g: Array) -> Array:
-        on, peak = line.on, cumulative_max(x, **line.options)
-        weight, fade = _share(on, x, peak), _share(on, line.previous(peak, -inf), peak)
-        total = linear_recurrence(fade, weight, **line.options)
-        following = line.back.previous(fade, 0)
-        return weight * linear_recurrence(following, _per(on, g, total), **line.back.options)
-
-    return as_inclusive(point, g, -inf, inclusive)
+    """A result moves by the weighted mean of its elements' moves, which is a linear recurrence."""
+    call, (x, *others) = point.call, point.specs
+    dtype = dtypes.computed_as(call.options.dtype)
+    inclusive = point._replace(call=call.changed(exclusive=False, include_initial=False))
+    (shares,) = COMPILED.run(point.operands, restated(inclusive, _SHARES, dtype))
+    linear = point._replace(
+        call=call._replace(function=RECURRENCE),
+        operands=(shares, None, *point.operands[1:]),
+        specs=(Spec(shape_of(x), dtype), x, *others),
+        wanted=(False, *point.wanted),
+    )
+    return derived(linear, g, _TANGENTS, COMPENSATED._replace(widens=True))[1:]
 
 
 _COMMON: Any = {"recipe": _LOG_ADD, "dtype": inexact, "computes_in": dtypes.FLOATS}
-LOGSUMEXP = Reduction(name="logsumexp", gradient=_gradient, reads_results=True, **_COMMON)
+LOGSUMEXP = NotingReduction(
+    name="logsumexp",
+    noting=replace(
+        _LOG_ADD,
+        finish=lambda peak, rest: (*_LOG_ADD.finish(peak, rest), peak, 1 + rest),
+        identity=None,
+    ),
+    notes=(lambda _, dtype: dtypes.computed_as(dtype),) * 2,
+    nothing=(-inf, 0),
+    gradient=_gradient,
+    **_COMMON,
+)
 CUMULATIVE_LOGSUMEXP = Scan(name="cumulative_logsumexp", gradient=_cumulative_gradient, **_COMMON)
 
 

@@ -1,16 +1,14 @@
 """Products."""
 
-from dataclasses import replace
 from typing import Any
 
 from xscan.contract import Array
 from xscan.frontend.annotations import ArrayT, Axes, Operand, Plain
 from xscan.frontend.arguments import dtype_name, plain_axis
 from xscan.frontend.function import Arrays, Point
+from xscan.functions.backward import derived, restated
+from xscan.functions.compiled import Hints
 from xscan.functions.families import Reduction, Scan, wide_integers
-from xscan.functions.lines import Line, accumulated, along_one_axis, as_inclusive, with_axes
-from xscan.functions.recurrence import linear_recurrence
-from xscan.functions.sums import cumulative_sum
 from xscan.operators import dtypes
 from xscan.operators.compensated import compensated_product, corrected
 from xscan.operators.recipe import Recipe, Values, constant
@@ -45,39 +43,22 @@ _MULTIPLY = Recipe(
 """Not said to commute: of `2, 0.5, 2, ...` no prefix overflows, but every other factor does."""
 
 
-def _prod_gradient(point: Point, g: Array) -> Arrays:
-    """An element's slope is the product of the others, found without dividing."""
-
-    def others(x: Array) -> Array:
-        before = cumulative_prod(x, axis=-1, exclusive=True)
-        after = cumulative_prod(x, axis=-1, exclusive=True, reverse=True)
-        xp = point.on.xp
-        overflowed = (xp.isinf(before) & (after == 0)) | (xp.isinf(after) & (before == 0))
-        return xp.where(overflowed, 0, before) * xp.where(overflowed, 0, after)
-
-    return (with_axes(point, g) * along_one_axis(point, others, accumulated(point)),)
+_PLAIN = Recipe(lambda a, b: (a[0] * b[0],), identity=lambda _: 1)
+_FROM_RESULTS = Hints(compensation=lambda own: constant(0, own[-1]), saves_state=True)
 
 
-def _cumulative_gradient(point: Point, g: Array) -> Arrays:
+def _gradient(point: Point, g: Array) -> Arrays:
     """An element's slope is the product before it times the product after it: no division."""
-
-    def inclusive(line: Line, x: Array, y: None, g: Array) -> Array:
-        xp = line.on.xp
-        before = cumulative_prod(x, exclusive=True, **line.options)
-        following, back = line.back.previous(x, 0), line.back
-        after = linear_recurrence(following, g, **back.options)
-        # A zero must stop an overflow. Restarting there does, but has no second derivative.
-        runs = cumulative_sum(following == 0, axis=back.axis, reverse=back.reverse)
-        stopped = linear_recurrence(following, g, **replace(back, ids=runs).options)
-        return before * xp.where(xp.isfinite(after), after, xp.where(before == 0, 0, stopped))
-
-    return as_inclusive(point, g, 1, inclusive)
+    hints, dtype = _FROM_RESULTS, point.call.options.dtype
+    if point.results[0] is None or dtype in dtypes.HALVES:
+        before = restated(point, _MULTIPLY, dtypes.computed_as(dtype)).operator
+        hints = hints._replace(saves_state=False, accurate=before)
+    return derived(point, g, _PLAIN, hints)
 
 
-PROD = Reduction(name="prod", recipe=_MULTIPLY, dtype=wide_integers, gradient=_prod_gradient)
-CUMULATIVE_PROD = Scan(
-    name="cumulative_prod", recipe=_MULTIPLY, dtype=wide_integers, gradient=_cumulative_gradient
-)
+_COMMON: Any = {"recipe": _MULTIPLY, "dtype": wide_integers, "gradient": _gradient}
+PROD = Reduction(name="prod", **_COMMON)
+CUMULATIVE_PROD = Scan(name="cumulative_prod", reads_results=True, **_COMMON)
 
 
 def prod(

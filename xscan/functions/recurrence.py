@@ -9,8 +9,9 @@ from xscan.frontend.annotations import ArrayT, Operand, Plain
 from xscan.frontend.arguments import broadcast, given, inexact_dtype, plain_axis, shape_of
 from xscan.frontend.folds import Fold
 from xscan.frontend.function import Arrays, Point
+from xscan.functions.backward import derived
+from xscan.functions.compiled import Hints
 from xscan.functions.families import Scan
-from xscan.functions.lines import Line
 from xscan.operators import dtypes
 from xscan.operators.compensated import compensated_product, multiply_add
 from xscan.operators.recipe import Recipe, Values, constant
@@ -40,17 +41,21 @@ _AFFINE = Recipe(
 )
 
 
+UNROUNDED = replace(
+    _AFFINE,
+    combine=lambda a, b: (a[0] * b[0], b[1], multiply_add(b[0], a[2], b[2])),
+    identity=lambda _: 0,
+)
+"""What is differentiated. It passes the error of each `a` along, and does not use it."""
+
+COMPENSATED = Hints(compensation=lambda own: own[-2], saves_state=True)
+
+
 def _gradient(point: Point, g: Array) -> Arrays:
     """The gradient of `b` obeys the same recurrence backwards, with each `a` one place on."""
-    on, call, (h,) = point.on, point.call, point.results
-    a, _, initial, _ = point.operands
-    a, line = on.pad_rank(a, call.rank), Line.of(point, g.shape[call.options.axis])
-    following = (
-        a if a.shape[call.options.axis] == 1 else replace(line.back, ids=None).previous(a, 0)
-    )
-    (db,) = call.changed(reverse=not call.options.reverse)(following, g, None, line.ids)
-    da = db * line.previous(h, 0, line.carry(initial, call.rank)) if point.wanted[0] else None
-    return da, db, line.uncarry(line.first(a) * line.first(db)) if point.wanted[2] else None
+    # A half type is too coarse for its powers to drift before they have faded.
+    coarse = point.on.dtype(point.operands[0]) in dtypes.HALVES
+    return derived(point, g, UNROUNDED, Hints(saves_state=True) if coarse else COMPENSATED)
 
 
 class _Recurrence(Scan):

@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from math import inf
 from typing import Any
 
-from xscan.contract import Array, Described, Problem, Shape, Traits
+from xscan.contract import Array, Described, Problem, ReduceProblem, Shape, Traits
 from xscan.frontend.annotations import ArrayT, Plain
 from xscan.frontend.arguments import scan_axis
 from xscan.frontend.folds import Fold, ScanOptions
 from xscan.frontend.framework import Framework
 from xscan.frontend.function import Arrays, Call, Point
+from xscan.functions.compiled import COMPILED, Index, Layout, Read, Wiring
 from xscan.functions.families import BuiltIn, inexact
-from xscan.functions.sums import cumulative_sum, sum
-from xscan.operators import dtypes
-from xscan.operators.recipe import Recipe
+from xscan.functions.sums import SUM, cumulative_sum
+from xscan.operators import DType, dtypes
+from xscan.operators.recipe import Feed, Recipe, build
 from xscan.operators.tracer import where
 
 _BELOW_DIAGONAL = Recipe(
@@ -26,11 +28,23 @@ _BELOW_DIAGONAL = Recipe(
 """Scanned down the rows of a matrix, on `x[row]` and `row - column`."""
 
 
+_LEFT_OF_DIAGONAL = replace(SUM.recipe, lift=lambda x, row, column: (where(column < row, x, 0),))
+
+
 def _gradient(point: Point, g: Array) -> Arrays:
     """`x[k]` is in the sums at `[i, j]` for `j < k <= i`."""
-    on, index = point.on, point.on.arange(g.shape[-1], g)
-    below = cumulative_sum(g, axis=-2, reverse=True, dtype=dtypes.computed_as(on.dtype(g)))
-    return (sum(on.xp.where(index < index[:, None], below, 0), axis=-1),)
+    dtype = point.on.dtype(g)
+    below = cumulative_sum(g, axis=-2, reverse=True, dtype=dtypes.computed_as(dtype))
+    return COMPILED.run((below,), _row_sums(g.ndim, dtype))
+
+
+@lru_cache(maxsize=64)
+def _row_sums(rank: int, dtype: DType) -> Wiring:
+    computed, index = dtypes.computed_as(dtype), Feed("int64", "int64")
+    operator = build(_LEFT_OF_DIAGONAL, (Feed(computed, computed), index, index), (dtype,))
+    inputs = Read(0), Index((rank - 2,)), Index((rank - 1,))
+    layouts, results = (Layout(tuple(range(rank))),), (((), dtype),)
+    return Wiring(ReduceProblem, operator, rank, layouts, inputs, results, axes=(rank - 1,))
 
 
 class _Segsum(BuiltIn):

@@ -6,18 +6,27 @@ in the other direction, which starts from zero and emits the gradient of `x[t]`.
 like any other, and has a backward pass in its turn.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Any, Literal, NamedTuple
 
 from xscan.operators import transitions
 from xscan.operators.derivatives import Cotangent, Tape, plus
-from xscan.operators.dtypes import HALVES, DType, computed_as
-from xscan.operators.graph import Graph
+from xscan.operators.dtypes import DType
 from xscan.operators.operator import Operator
-from xscan.operators.pruning import Dependence, closure, narrowed, pruned
 from xscan.operators.recipe import Values
+from xscan.operators.rewriting import (
+    Dependence,
+    closure,
+    computed,
+    mapping,
+    narrowed,
+    pruned,
+    traced,
+    with_wide,
+    zeros,
+)
 from xscan.operators.tracer import Trace, Traced, replay, where
 from xscan.operators.transitions import Compensation, spread
 
@@ -52,6 +61,8 @@ class Request(NamedTuple):
     saved: tuple[tuple[int, int], ...] = ()
     """Pairs of a member of the state, and the output of the forward pass that holds it."""
     compensation: Compensation | None = None
+    widens: bool = False
+    """Whether a long serial run needs double precision."""
 
 
 class Adjoint(NamedTuple):
@@ -72,7 +83,7 @@ def held(operator: Operator, *, exclusive: bool) -> tuple[tuple[int, int], ...]:
 def states_of(operator: Operator, members: Sequence[int]) -> tuple[Operator, list[int], list[int]]:
     """Return an operator that outputs these members, as `pruned` does."""
     finish = narrowed(operator.unfinished().finish, range(len(operator.state)), members)
-    empty = _zeros((), finish.result_dtypes)
+    empty = zeros((), finish.result_dtypes)
     return pruned(replace(operator, finish=finish, empty=empty, emit=None))
 
 
@@ -83,9 +94,7 @@ def of_map(operator: Operator, request: Request, *, totals: bool = False) -> Adj
     lift = Tape(trace, operator.lift, step.inputs())
     state = read("state", len(operator.state)) if totals else lift.results
     found = lift.pull_back(Tape(trace, operator.finish, state).pull_back(step.cotangents()))
-    outputs = trace.graph(step.stored(found))
-    used = sorted(Dependence(outputs).sources()) or [0]
-    function = mapping(narrowed(outputs, used), operator.parameters)
+    function, used = mapping(trace.graph(step.stored(found)), operator.parameters)
     return Adjoint(function, tuple(step.sources[number] for number in used))
 
 
@@ -120,27 +129,14 @@ def of_scan(operator: Operator, request: Request) -> Adjoint:
         run = transition.of_both(earlier[1:split], later[1:split])
         return later[0], *run, *transition.applied(earlier[1:split], later[split:], earlier[split:])
 
-    combine = _traced(state * 2, compose)
+    combine = traced(state * 2, compose)
     step = _Step(operator, request, state)
     emit = step.trace.graph(step.gradients(spread(len(before), carried, step.carry[split:])))
-    finish, seed = _zeros(state, emit.result_dtypes), _zeros((), state)
+    finish, seed = zeros(state, emit.result_dtypes), zeros((), state)
     whole = Operator(operator.parameters, lift, combine, finish, seed=seed, emit=emit)
     smaller, used, _ = pruned(whole)
+    smaller = with_wide(smaller) if request.widens else smaller
     return Adjoint(smaller, tuple(step.sources[number] for number in used))
-
-
-def mapping(function: Graph, parameters: tuple[DType, ...] = ()) -> Operator:
-    """Return the operator whose map is a graph."""
-
-    def unrounded(position: int) -> int:
-        op, dtype, operands, _ = function.nodes[position]
-        return operands[0] if op == "cast" and dtype in HALVES else position
-
-    exact = function._replace(results=tuple(map(unrounded, function.results)))
-    lift = _traced(function.arguments, lambda inputs: map(_computed, replay(exact, inputs)))
-    state = lift.result_dtypes
-    finish = _traced(state, lambda values: map(Traced.astype, values, function.result_dtypes))
-    return Operator(parameters, lift, _traced(state * 2, lambda both: both[len(state) :]), finish)
 
 
 class _Step:
@@ -168,7 +164,7 @@ class _Step:
 
     def cotangents(self) -> list[Cotangent]:
         present = self._request.cotangents
-        given = [_computed(self._values[Source("cotangent", number)]) for number in present]
+        given = [computed(self._values[Source("cotangent", number)]) for number in present]
         if self._request.only_last:
             given = [where(self._values[Source("last")] == 0, g, 0) for g in given]
         return spread(len(self._operator.outputs), present, given)
@@ -205,12 +201,12 @@ class _Step:
                 return state + replay(operator.finish, state)
             emit = operator.emit
             outputs = replay(emit, before + inputs) if emit else replay(operator.finish, before)
-            outputs = tuple(map(_computed, outputs))
+            outputs = tuple(map(computed, outputs))
             return _chosen(edge, own, state) + _chosen(edge, [0] * len(outputs), outputs)
 
         count = size + len(operator.inputs)
         arguments = (*before, *self.inputs(), *(() if alone is None else (alone,)))
-        tape = Tape(self.trace, _traced([x.dtype for x in arguments], step), arguments)
+        tape = Tape(self.trace, traced([x.dtype for x in arguments], step), arguments)
         found = tape.pull_back([*after, *self.cotangents()])
         return found[:size], found[size:count]
 
@@ -260,19 +256,3 @@ def _chosen(edge: Sequence[Traced], there: Sequence[Any], elsewhere: Values) -> 
 
 def _or_zero(g: Cotangent) -> Traced | int:
     return 0 if g is None else g
-
-
-def _computed(x: Traced) -> Traced:
-    return x.astype(computed_as(x.dtype))
-
-
-def _traced(arguments: Iterable[DType], function: Callable[[Values], Iterable[Traced]]) -> Graph:
-    trace = Trace()
-    return trace.graph(list(function(tuple(map(trace.argument, arguments)))))
-
-
-def _zeros(arguments: Iterable[DType], results: Iterable[DType]) -> Graph:
-    trace = Trace()
-    for dtype in arguments:
-        trace.argument(dtype)
-    return trace.graph([trace.value(0, dtype) for dtype in results])

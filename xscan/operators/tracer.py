@@ -175,9 +175,11 @@ def primitive(op: str, *operands: Any) -> Traced:
     return first.trace.node(op, first.dtype, [first.trace.value(x, first.dtype) for x in operands])
 
 
-def replay(graph: Graph, arguments: Sequence[Traced]) -> tuple[Traced, ...]:
-    """Copy a finished graph into the trace of `arguments`."""
-    trace = arguments[0].trace
+def replay(
+    graph: Graph, arguments: Sequence[Traced], into: Trace | None = None
+) -> tuple[Traced, ...]:
+    """Copy a finished graph into a trace, by default that of `arguments`."""
+    trace = into or arguments[0].trace
     return graph.evaluate(
         arguments, lambda node, operands: trace.node(node.op, node.dtype, operands, node.payload)
     )

@@ -11,8 +11,8 @@ from xscan.operators.compensated import compensated_product, multiply_add
 from xscan.operators.derivatives import CONJUGATE_SLOPES, Cotangent, Tape, chain
 from xscan.operators.graph import Graph
 from xscan.operators.operator import Operator
-from xscan.operators.pruning import Dependence, closure, live_members
 from xscan.operators.recipe import Values
+from xscan.operators.rewriting import Dependence, closure, live_members
 from xscan.operators.tracer import Trace, Traced, replay, where
 
 Compensation: TypeAlias = Callable[[Values], Traced]

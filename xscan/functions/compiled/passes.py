@@ -16,6 +16,7 @@ class Hints(NamedTuple):
     """What a built-in function knows of its own scan, and the graphs do not show."""
 
     compensation: Compensation | None = None
+    widens: bool = False
     saves_state: bool = False
     """Whether the one result will do for the state's last member, however it was stored."""
     accurate: Operator | None = None
@@ -68,7 +69,9 @@ def plan(
         return None
     operator, outputs, count = wiring.operator, numbers(wiring.results), len(wiring.results)
     cotangents = tuple(number for number, read in enumerate(outputs) if given[read.slot])
-    request = Request(targets, cotangents, wiring.exclusive, compensation=hints.compensation)
+    request = Request(
+        targets, cotangents, wiring.exclusive, compensation=hints.compensation, widens=hints.widens
+    )
     scans = wiring.kind is ScanProblem or (wiring.kind is ReduceProblem and not additive(wiring))
     if not scans:
         found = adjoint.of_map(operator, request, totals=wiring.kind is ReduceProblem)

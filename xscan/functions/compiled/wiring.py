@@ -17,6 +17,7 @@ from xscan.contract import (
     View,
 )
 from xscan.frontend.arguments import broadcast
+from xscan.frontend.folds import row_major
 from xscan.operators import DType, Operator
 
 
@@ -153,11 +154,10 @@ class Wiring(NamedTuple):
             return View(read.slot, seen, read.at, read.shift)
 
         def position(axes: tuple[int, ...], from_end: bool) -> Position:
-            steps = {axis: prod(shape[other] for other in axes if other > axis) for axis in axes}
-            weights = tuple(
-                steps.get(axis, 0) * (-1 if from_end else 1) for axis in range(self.rank)
-            )
-            return Position(weights, prod(shape[axis] for axis in axes) - 1 if from_end else 0)
+            weights = row_major(shape, axes)
+            if not from_end:
+                return Position(weights)
+            return Position(tuple(-w for w in weights), prod(shape[axis] for axis in axes) - 1)
 
         options: dict[str, Any] = {}
         if self.kind is ScanProblem:

@@ -95,8 +95,11 @@ def _solve_vmap(arrays: Any, axes: Any, *, task: Task) -> Any:
 def _solve_jvp(arrays: Any, tangents: Any, *, task: Task) -> Any:
     if Call.of(task.problem) is None:
         return _jvp_of(portably, arrays, tangents, task=task)
-    results, (call, operands) = solve(task, arrays), _call(task, arrays)
-    _, moved = _call(task, tangents)
+    (call, operands), (_, moved) = _call(task, arrays), _call(task, tangents)
+    if (noting := call.function.differentiated(call)) is not call:
+        count = len(task.problem.results)
+        return _jvp_of(lambda *each: noting(*_call(task, each)[1])[:count], arrays, tangents)
+    results = solve(task, arrays)
     wanted = [
         t is not None and type(t) is not ad.Zero and t.dtype != jax.dtypes.float0 for t in moved
     ]

@@ -124,6 +124,12 @@ class Differentiable(torch.autograd.Function):  # type: ignore[misc]
         return results, (0,) * len(results)
 
 
+def differentiably(call: Call, operands: Sequence[Any], count: int) -> Sequence[Any]:
+    """Return the `count` results of a call, with all that follows its operands following them."""
+    results: Sequence[Any] = Differentiable.apply(call.function.differentiated(call), *operands)
+    return results[:count]
+
+
 def _without_tangent(x: Any) -> Any:
     return forward_ad.unpack_dual(x).primal if _has_tangent(x) else x
 

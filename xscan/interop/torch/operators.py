@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from xscan.frontend.function import Call
-from xscan.interop.torch.autograd import Differentiable, needs_derivative
+from xscan.interop.torch.autograd import differentiably, needs_derivative
 from xscan.interop.torch.memory import TYPES
 from xscan.interop.torch.private import private
 from xscan.operators import DType
@@ -56,7 +56,8 @@ def _fake(text: str, operands: Sequence[Any]) -> list[Any]:
 
 def _under_autograd(text: str, operands: Sequence[Any]) -> list[Any]:
     if needs_derivative(operands):
-        return list(Differentiable.apply(_parsed(text)[0], *operands))
+        call, results = _parsed(text)
+        return list(differentiably(call, operands, len(results)))
     with private("_C._AutoDispatchBelowAutograd")():
         return list(torch.ops.xscan.call.default(text, operands))
 

@@ -21,7 +21,7 @@ from xscan.contract.once import lazy_property
 from xscan.frontend.function import REGISTRY, Call
 from xscan.interop.kernels import kernels_of, on_device
 from xscan.interop.torch import operators
-from xscan.interop.torch.autograd import TORCH, Differentiable, needs_derivative
+from xscan.interop.torch.autograd import TORCH, differentiably, needs_derivative
 from xscan.interop.torch.memory import Place, TorchMemory
 from xscan.interop.torch.private import private, probe
 from xscan.operators import dtypes
@@ -111,7 +111,7 @@ class TorchPlan:
             if tensors[-1] is not None:
                 raise ValueError("state_indices cannot be used under a transform of torch.func")
         if transformed:
-            results = Differentiable.apply(call, *tensors)
+            results = differentiably(call, tensors, len(types))
         else:
             results = operators.run(call, types, tensors)
         return [y if target is None else target.copy_(y) for y, target in zip_longest(results, out)]

@@ -1,12 +1,14 @@
-"""Finds what depends on what, and drops the parts of an operator that nothing needs."""
+"""Makes graphs and operators out of others: smaller, wider, or in another role."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from xscan.operators import dtypes
-from xscan.operators.graph import Graph
+from xscan.operators.dtypes import HALVES, DType, computed_as, widened
+from xscan.operators.graph import Graph, Node
 from xscan.operators.operator import Operator
-from xscan.operators.tracer import Trace, Traced
+from xscan.operators.recipe import Values
+from xscan.operators.tracer import Trace, Traced, replay
 
 
 class Dependence:
@@ -85,3 +87,79 @@ def pruned(operator: Operator) -> tuple[Operator, list[int], list[int]]:
         wide=None,
     )
     return smaller, inputs, seeds
+
+
+def with_wide(operator: Operator) -> Operator:
+    """Give an operator that has a seed and `emit` its `wide` form, if that is any wider."""
+    assert operator.seed and operator.emit
+    state = tuple(map(widened, operator.state))
+    if state == operator.state:
+        return operator
+
+    def combine(both: Values) -> Values:
+        def visit(node: Node, operands: list[Traced]) -> Traced:
+            dtype, trace = widened(node.dtype), both[0].trace
+            if node.op == "cast":
+                return operands[0].astype(dtype)
+            if operands:
+                return trace.node(node.op, dtype, operands)
+            return trace.node(node.op, node.dtype, (), node.payload).astype(dtype)
+
+        return operator.combine.evaluate(both, visit)
+
+    def giving(graph: Graph) -> Graph:
+        trace = Trace()
+        results = replay(graph, tuple(map(trace.argument, graph.arguments)), trace)
+        return trace.graph(list(map(Traced.astype, results, state)))
+
+    def taking(graph: Graph) -> Graph:
+        types = state + graph.arguments[len(state) :]
+        return traced(
+            types, lambda each: replay(graph, [*map(Traced.astype, each, graph.arguments)])
+        )
+
+    wide = replace(
+        operator,
+        lift=giving(operator.lift),
+        combine=traced(state * 2, combine),
+        finish=taking(operator.finish),
+        seed=giving(operator.seed),
+        emit=taking(operator.emit),
+    )
+    return replace(operator, wide=wide)
+
+
+def mapping(function: Graph, parameters: tuple[DType, ...] = ()) -> tuple[Operator, list[int]]:
+    """Return the operator whose map is a graph, and the graph's arguments that it reads."""
+    used = sorted(Dependence(function).sources()) or [0]
+    function = narrowed(function, used)
+
+    def unrounded(position: int) -> int:
+        op, dtype, operands, _ = function.nodes[position]
+        return operands[0] if op == "cast" and dtype in HALVES else position
+
+    exact = function._replace(results=tuple(map(unrounded, function.results)))
+    lift = traced(function.arguments, lambda inputs: map(computed, replay(exact, inputs)))
+    state = lift.result_dtypes
+    finish = traced(state, lambda values: map(Traced.astype, values, function.result_dtypes))
+    later = traced(state * 2, lambda both: both[len(state) :])
+    return Operator(parameters, lift, later, finish), used
+
+
+def computed(x: Traced) -> Traced:
+    """Read a half type as float32."""
+    return x.astype(computed_as(x.dtype))
+
+
+def traced(arguments: Iterable[DType], function: Callable[[Values], Iterable[Traced]]) -> Graph:
+    """Return the graph of a function of a tuple."""
+    trace = Trace()
+    return trace.graph(list(function(tuple(map(trace.argument, arguments)))))
+
+
+def zeros(arguments: Iterable[DType], results: Iterable[DType]) -> Graph:
+    """Return a graph that ignores its arguments."""
+    trace = Trace()
+    for dtype in arguments:
+        trace.argument(dtype)
+    return trace.graph([trace.value(0, dtype) for dtype in results])
