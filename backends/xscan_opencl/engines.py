@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any
 
-from xscan.contract import Geometry, Loop, ScanGeometry
+from xscan.contract import Geometry
 from xscan_opencl import fold
 from xscan_opencl.launch import Launch
 from xscan_opencl.layers import ssd
@@ -16,16 +16,10 @@ class OpenCLKernels:
     name = "opencl"
 
     def scan(self, geometry: Geometry, device: Hashable) -> Launch:
-        """Schedule a scan or a reduction."""
+        """Schedule a scan, a reduction or a map."""
         return Launch(partial(fold.plan, geometry), device)
 
-    reduce = scan
-
-    def map(self, geometry: Geometry, device: Hashable) -> Launch:
-        """Schedule an elementwise function, as scans of one element."""
-        once = Loop(1, (0,) * len(geometry.accessors))
-        lines = ScanGeometry(**vars(geometry), axis=once, exclusive=False, readable=1)
-        return self.scan(lines, device)
+    reduce = map = scan
 
     @property
     def groupings(self) -> Mapping[type, Callable[[Any, Hashable], Launch]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xscan.contract import Accessor, Array, Launch, Loop, ScanGeometry, Spec
+from xscan.contract import Accessor, Array, Geometry, Launch, Loop, Spec
 from xscan.contract.geometry import merged
 from xscan.operators.dtypes import numpy_dtype
 from xscan.operators.operator import copying
@@ -85,16 +85,13 @@ def _copy(source: _Placing, target: _Placing, device: Device) -> Launch:
     loops.append(Loop(dtype.itemsize // part, (part // word, part // word)))
     loops.append(Loop(part // word, (-1 if swaps else 1, 1)))
     name = f"uint{8 * word}"
-    geometry = ScanGeometry(
+    geometry = Geometry(
         operator=copying(name),
         accessors=(Accessor(0, name, part - 1 if swaps else 0, word), Accessor(1, name, 0, word)),
         parameters=(),
         batch=merged(loops),
-        axis=Loop(1, (0, 0)),
-        exclusive=False,
-        readable=1,
     )
-    return kernels.scan(geometry, device)
+    return kernels.map(geometry, device)
 
 
 @cache

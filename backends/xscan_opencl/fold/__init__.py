@@ -1,4 +1,4 @@
-"""The one engine of scans and reductions."""
+"""The one engine of scans, reductions and maps."""
 
 from xscan.contract import Geometry
 from xscan_opencl.device import Limits
@@ -8,7 +8,7 @@ from xscan_opencl.launch import Plan
 
 
 def plan(geometry: Geometry, limits: Limits) -> Plan:
-    """Plan a scan or a reduction."""
+    """Plan a scan, a reduction or a map."""
     schedule = schedule_for(geometry, limits)
     passes = schedule.passes
     written = {out.accessor.slot for each in passes for out in each.sweep.outputs}

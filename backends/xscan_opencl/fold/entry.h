@@ -1,14 +1,13 @@
-// The kernel: gathers its arguments, and hands the group's share to `fold`.
+// The kernel: gathers its arguments, and hands them to `fold`.
 
-#define BUFFER(T, name) global T* name,
-kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void sweep(
-    EACH_BUFFER Parameters parameters, LAYOUT_ARGUMENT) {
-#undef BUFFER
-#define BUFFER(T, name) name,
-  const Buffers buffers = {EACH_BUFFER};
-  Layout layout = LAYOUT;
+#define ARGUMENT(i, T, size, alignment) global T* array##i,
+#define NAME(i, T, size, alignment) array##i,
 #define KNOWN(loop, operand, value) layout.loop.stride.of[operand] = value;
+
+kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void sweep(
+    EACH_ARRAY(ARGUMENT) Parameters parameters, LAYOUT_ARGUMENT) {
+  Layout layout = LAYOUT;
   EACH_KNOWN_STRIDE(KNOWN)
   local Shared shared;
-  fold(buffers, layout, origin_of_group(layout), &shared, parameters);
+  fold((Buffers){EACH_ARRAY(NAME) layout.scatter}, layout, &shared, parameters);
 }

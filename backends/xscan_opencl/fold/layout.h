@@ -1,6 +1,6 @@
-// Where a work-group's share of a pass lies. Every kernel starts here.
+// Where a share of a pass lies: that of a work-group, or in serial.cl that of a work-item.
 //
-// A pass has three loops that a group steps through: lines outside the axis, the axis, and lines
+// A pass has three loops that a share steps through: lines outside the axis, the axis, and lines
 // inside it. The grid cuts those into blocks, and adds any other loops.
 
 #include "include/common.h"
@@ -10,19 +10,24 @@ typedef struct { long of[OPERANDS]; } Offsets;
 
 typedef struct { long size; Offsets stride; } Loop;
 
-// Where a group starts, and its index there in each of the three loops.
+// Where a share starts, and its index there in each of the three loops.
 typedef struct { Offsets offsets; long outer, step, inner; } Origin;
 
 typedef struct { long count; Origin jump; } GridLoop;
 
+// Where in its element each number lies, for the arrays whose elements have gaps.
+typedef struct { long of[SCATTERED + 1]; } Scatter;
+
 typedef struct {
   Offsets start;
   Loop outer, axis, inner;
-  long height;      // The outer lines of one group.
-  long span;        // The steps of one group.
+  long height;      // The outer lines of one share.
+  long span;        // The steps of one share.
   long readable;    // The steps that have an input.
   long first_seed;  // A span that starts before this step has no seed.
+  long shares;      // The size of the grid.
   GridLoop grid[RANK];  // The fastest first.
+  Scatter scatter;
 } Layout;
 
 INLINE Offsets moved(Offsets offsets, Offsets stride, long times) {
@@ -31,9 +36,9 @@ INLINE Offsets moved(Offsets offsets, Offsets stride, long times) {
   return offsets;
 }
 
-INLINE Origin origin_of_group(Layout layout) {
+INLINE Origin origin_of(Layout layout, uint share) {
   Origin origin = {layout.start, 0, 0, 0};
-  uint rest = get_group_id(0);
+  uint rest = share;
   UNROLLED for (int level = 0; level < RANK; level++) {
     if (rest == 0) continue;  // A `break` would stop the unrolling, and spill the layout.
     const GridLoop loop = layout.grid[level];

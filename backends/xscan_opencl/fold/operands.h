@@ -2,42 +2,58 @@
 
 #include "fold/layout.h"
 
-// ---- Arguments. The operands are the inputs, the outputs, then the seeds. Only the inputs of
-// EACH_STORED are in memory: the value of one of EACH_POSITION is its offset.
+// ---- Operands: the inputs, the outputs, then the seeds. The host lists them:
+//
+//   EACH_ARRAY       F(operand, type, numbers of an element, alignment of an element)
+//   EACH_STORED      F(member of Inputs, type, where it is), and likewise
+//   EACH_RESULT      of Outputs, and
+//   EACH_CARRIED     of Seeds
+//   EACH_POSITION    F(member of Inputs, operand), which is in no memory: its value is its offset
 
-#define EACH_BUFFER EACH_STORED(INPUT) EACH_OUTPUT(OUTPUT) EACH_SEED(SEED)
-#define INPUT(n, T) BUFFER(const T, input##n)
-#define OUTPUT(n, T) BUFFER(T, output##n)
-#define SEED(n, T) BUFFER(const T, seed##n)
+// With its alignment known, an element is moved in the widest loads and stores that fit.
+#define BLOCK(i, T, size, alignment) \
+  typedef struct { T at[size]; } __attribute__((aligned(alignment))) Block##i;
+EACH_ARRAY(BLOCK)
 
-#define BUFFER(T, name) global T* name;
-typedef struct { EACH_BUFFER } Buffers;
-#undef BUFFER
+#define POINTER(i, T, size, alignment) global T* array##i;
+typedef struct { EACH_ARRAY(POINTER) Scatter scatter; } Buffers;
+
+#define DENSE(i, k) ((global Block##i*)(buffers.array##i + offsets.of[i]))->at[k]
+#define SPARSE(i, k) buffers.array##i[offsets.of[i] + buffers.scatter.of[k]]
 
 // One element of each input that is in memory.
-#define MEMBER(n, T) T m##n;
+#define MEMBER(n, T, number) T m##n;
 typedef struct { EACH_STORED(MEMBER) } Element;
 
+#define LOAD(n, T, number) loaded.m##n = number;
+
 INLINE Element load(Buffers buffers, Offsets offsets) {
-  Element element;
-#define LOAD(n, T) element.m##n = buffers.input##n[offsets.of[n]];
+  Element loaded;
   EACH_STORED(LOAD)
-  return element;
+  return loaded;
 }
 
-INLINE State lifted(Element element, Offsets offsets, Parameters parameters) {
+INLINE Inputs inputs_of(Element element, Offsets offsets) {
   Inputs inputs;
-#define FROM_ELEMENT(n, T) inputs.m##n = element.m##n;
-#define FROM_OFFSET(n, T) inputs.m##n = offsets.of[n];
+#define FROM_ELEMENT(n, T, number) inputs.m##n = element.m##n;
+#define FROM_OFFSET(n, i) inputs.m##n = offsets.of[i];
   EACH_STORED(FROM_ELEMENT)
   EACH_POSITION(FROM_OFFSET)
-  return lift(inputs, parameters);
+  return inputs;
 }
 
 INLINE void store(Buffers buffers, Offsets offsets, Outputs outputs) {
-#define STORE(n, T) buffers.output##n[offsets.of[FIRST_OUTPUT + n]] = outputs.m##n;
-  EACH_OUTPUT(STORE)
+#define STORE(n, T, number) number = outputs.m##n;
+  EACH_RESULT(STORE)
 }
+
+// A kernel combines in many places, and each would compile a long operator again.
+#if !INLINED
+static __attribute__((noinline)) State called_combine(State a, State b, Parameters parameters) {
+  return combine(a, b, parameters);
+}
+#define combine called_combine
+#endif
 
 // ---- Prefixes.
 
@@ -60,10 +76,9 @@ INLINE Prefix joined(Prefix earlier, Prefix later, Parameters parameters) {
 INLINE Prefix carried_in(Buffers buffers, Offsets offsets, bool wanted, Parameters parameters) {
 #if HAS_SEED
   if (wanted) {
-    Seeds seeds;
-#define LOAD_SEED(n, T) seeds.m##n = buffers.seed##n[offsets.of[FIRST_SEED + n]];
-    EACH_SEED(LOAD_SEED)
-    return some(seed(seeds, parameters));
+    Seeds loaded;
+    EACH_CARRIED(LOAD)
+    return some(seed(loaded, parameters));
   }
 #endif
   return none();
@@ -72,14 +87,14 @@ INLINE Prefix carried_in(Buffers buffers, Offsets offsets, bool wanted, Paramete
 // A scan's output. `prefix` is all that came before a run, `earlier` is the run up to the element
 // `own`, and `through` includes it. The prefix joins last, so that it cannot swallow small terms.
 INLINE Outputs scanned(
-    Prefix prefix, Prefix earlier, State own, State through, Parameters parameters) {
+    Prefix prefix, Prefix earlier, Inputs own, State through, Parameters parameters) {
 #if EXCLUSIVE
   prefix = joined(prefix, earlier, parameters);
 #if HAS_EMPTY
   if (!prefix.exists) return empty(parameters);
 #endif
-#if HAS_BEFORE
-  return before(prefix.state, own, parameters);
+#if HAS_EMIT
+  return emit(prefix.state, own, parameters);
 #else
   return finish(prefix.state, parameters);
 #endif

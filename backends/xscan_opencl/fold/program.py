@@ -4,6 +4,8 @@ import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import count
+from math import gcd
 from typing import Any
 
 from xscan.contract import Array, Loop
@@ -13,6 +15,7 @@ from xscan.operators.dtypes import ITEMSIZE
 from xscan_opencl.compiler import defines
 from xscan_opencl.device import Limits, driver
 from xscan_opencl.fold.schedule import Pass
+from xscan_opencl.fold.sweep import Operand, Sweep
 from xscan_opencl.launch import Step
 from xscan_opencl.runtime import Kernel
 
@@ -30,7 +33,8 @@ def step(work: Pass, parameters: Sequence[int], limits: Limits) -> Step:
     grid += [Loop(1, (0,) * (len(accessors) + 3))] * (_RANK - len(grid))
     loops = [tiling.lines.outer, sweep.axis, tiling.lines.inner]
     sizes = (tiling.lines.height, tiling.span, sweep.shape[-1] - sweep.unreadable, sweep.first_seed)
-    tail = _pack([*_flat(loops), *sizes, *_flat(grid)])
+    scattered = [at for each in sweep.operands if not each.dense for at in each.numbers]
+    tail = _pack([*_flat(loops), *sizes, work.shares, *_flat(grid), *scattered, 0])
     usual = _pack([accessor.offset for accessor in accessors]) + tail
     size = len(usual) + 8 * len(slots) + c.parameter_bytes(sweep.operator)
     indirect = size > limits.argument_bytes
@@ -56,15 +60,13 @@ def _source(work: Pass, limits: Limits, rank: int, indirect: bool) -> str:
     """Write the kernel of a pass. It depends on no length."""
     sweep, tiling = work
     loops = {"outer": tiling.lines.outer, "axis": sweep.axis, "inner": tiling.lines.inner}
-    inputs = [
-        (f"F({number}, {c.STORED[accessor.dtype]})", accessor.slot is not None)
-        for number, (accessor, _, _) in enumerate(sweep.inputs)
-    ]
     known = [
         f"F({name}, {number}, {stride})"
         for name, loop in loops.items()
         for number, stride in enumerate(loop.strides)
-        if tiling.specialised and loop.size > 1 and abs(stride) <= 1
+        if tiling.specialised
+        and loop.size > 1
+        and abs(stride) in (0, len(sweep.operands[number].numbers))
     ]
     macros = {
         **{name: int(value) for name, value in tiling.constants.items()},
@@ -74,16 +76,45 @@ def _source(work: Pass, limits: Limits, rank: int, indirect: bool) -> str:
         "EXCLUSIVE": int(sweep.exclusive),
         "RANK": rank,
         "OPERANDS": len(sweep.operands),
-        "FIRST_OUTPUT": len(sweep.inputs),
-        "FIRST_SEED": len(sweep.inputs) + len(sweep.outputs),
-        "EACH_STORED(F)": " ".join(call for call, stored in inputs if stored),
-        "EACH_POSITION(F)": " ".join(call for call, stored in inputs if not stored),
+        **_operand_macros(sweep),
         "EACH_KNOWN_STRIDE(F)": " ".join(known),
         "LAYOUT_ARGUMENT": "global const Layout* given" if indirect else "Layout given",
         "LAYOUT": "*given" if indirect else "given",
     }
     operator = c.print_operator(sweep.operator, _DIALECT)
     return f'{defines(macros)}#include "include/math.h"\n{operator}#include "{tiling.file}"\n'
+
+
+def _operand_macros(sweep: Sweep) -> dict[str, object]:
+    """Return the lists of operands.h."""
+    lists: dict[str, list[str]] = {
+        name: [] for name in ("ARRAY", "STORED", "POSITION", "RESULT", "CARRIED")
+    }
+    index, scattered = count(), count()
+    for name, own in {
+        "STORED": sweep.inputs,
+        "RESULT": sweep.outputs,
+        "CARRIED": sweep.seeds,
+    }.items():
+        member = count()
+        for operand, at in zip(own, index, strict=False):
+            kind, size = c.STORED[operand.accessor.dtype], len(operand.numbers)
+            if operand.accessor.slot is None:
+                lists["POSITION"].append(f"F({next(member)}, {at})")
+                continue
+            lists["ARRAY"].append(f"F({at}, {kind}, {size}, {_alignment(operand)})")
+            dense = operand.dense
+            for k in operand.numbers:
+                number = f"DENSE({at}, {k})" if dense else f"SPARSE({at}, {next(scattered)})"
+                lists[name].append(f"F({next(member)}, {kind}, {number})")
+    macros = {f"EACH_{name}(F)": " ".join(calls) for name, calls in lists.items()}
+    return {**macros, "SCATTERED": next(scattered)}
+
+
+def _alignment(operand: Operand) -> int:
+    """Return a power of two that divides the address and the size of every element."""
+    (_, dtype, offset, alignment, _), numbers, strides, leap = operand
+    return gcd(alignment, ITEMSIZE[dtype] * gcd(offset, len(numbers), leap, *strides))
 
 
 def _grid(work: Pass) -> Iterator[Loop]:

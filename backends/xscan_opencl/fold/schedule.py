@@ -6,9 +6,10 @@ carries each into its span. Either step may have to be cut again.
 """
 
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import NamedTuple
 
-from xscan.contract import Accessor, Geometry, ReduceGeometry, ScanGeometry
+from xscan.contract import Accessor, Geometry, Loop, ReduceGeometry, ScanGeometry
 from xscan.contract.rounding import ceil_div, round_up
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_opencl.device import Limits
@@ -32,15 +33,21 @@ class Pass(NamedTuple):
         return ceil_div(self.sweep.shape[-1], self.tiling.span)
 
     @property
+    def shares(self) -> int:
+        """The number of spans of blocks of lines."""
+        return self.spans * self.tiling.lines.blocks
+
+    @property
     def groups(self) -> int:
         """The number of work-groups."""
-        return self.spans * self.tiling.lines.groups
+        return ceil_div(self.shares, self.tiling.group_size if self.tiling.serial else 1)
 
     def __str__(self) -> str:
-        tiling, kind = self.tiling, "scan" if self.sweep.scans else "reduce"
-        tile = f"{tiling.lines.height} x {tiling.span} x {tiling.lines.width}"
-        items = f"{self.groups:,} x {tiling.group_size}"
-        return f"{kind} in {items} work-items, {tile} elements a group"
+        sweep, tiling = self
+        kind = "reduce" if not sweep.scans else "scan" if sweep.shape[-1] > 1 else "map"
+        tile = f"{tiling.lines.height} x {tiling.span} x {tiling.lines.width} elements"
+        items = f"{self.groups:,} x {tiling.group_size} work-items"
+        return f"{kind} in {items}, {tile} {'each' if tiling.serial else 'a group'}"
 
 
 @dataclass
@@ -94,39 +101,46 @@ class Schedule:
         self.add_reduction(rest, axes)
 
     def _pass(self, sweep: Sweep, span: int | None = None) -> Pass:
-        return Pass(sweep, (serial if self.limits.cpu else tiled).tile(sweep, self.limits, span))
+        if self.limits.cpu:
+            return Pass(sweep, serial.tile(sweep, self.limits, span))
+        tile = tiled.tile if tiled.suits(sweep.operator) else serial.tile_for_gpu
+        return Pass(sweep, tile(sweep, self.limits, span))
 
     def _allocate_states(self, sweep: Sweep, spans: int) -> tuple[Operand, ...]:
-        """Make room for a state for each span: an array for each member, in the input's order."""
+        """Make room for a state for each span: an array for each run of members of one type."""
         shape = (*sweep.shape[:-1], spans)
         strides, count = [0] * len(shape), 1
         for at in reversed(sweep.memory_order()):
             strides[at] = count
             count *= shape[at]
         operands = []
-        for dtype in sweep.operator.state:
+        for dtype, members in groupby(sweep.operator.state):
+            size = len(list(members))
             accessor = Accessor(SCRATCH, dtype, self.scratch_bytes // ITEMSIZE[dtype], _ALIGNMENT)
-            operands.append(Operand(accessor, tuple(strides)))
-            self.scratch_bytes += round_up(count * ITEMSIZE[dtype], _ALIGNMENT)
+            operands.append(Operand(accessor, tuple(range(size)), tuple(size * s for s in strides)))
+            self.scratch_bytes += round_up(count * size * ITEMSIZE[dtype], _ALIGNMENT)
         return tuple(operands)
 
 
 def schedule_for(geometry: Geometry, limits: Limits) -> Schedule:
-    """Return the passes of a scan or a reduction."""
+    """Return the passes of a scan, a reduction or a map."""
     schedule = Schedule(limits)
     if isinstance(geometry, ScanGeometry):
         sweep, past = Sweep.over(geometry, [geometry.axis]), geometry.axis.size - geometry.readable
         schedule.add_scan(replace(sweep, scans=True, exclusive=geometry.exclusive, unreadable=past))
     elif isinstance(geometry, ReduceGeometry):
         schedule.add_reduction(Sweep.over(geometry, geometry.axes), len(geometry.axes))
+    else:
+        once = Loop(1, (0,) * len(geometry.accessors))
+        schedule.add_scan(replace(Sweep.over(geometry, [once]), scans=True))
     return schedule
 
 
 def _by_span(totals: tuple[Operand, ...], start: int = 0) -> tuple[Operand, ...]:
     """Return operands that stand still within a span, at the total `start` places from its own."""
     return tuple(
-        Operand(accessor._replace(offset=accessor.offset + start * leap), (*strides, 0), leap)
-        for accessor, (*strides, leap), _ in totals
+        Operand(first._replace(offset=first.offset + start * leap), numbers, (*strides, 0), leap)
+        for first, numbers, (*strides, leap), _ in totals
     )
 
 
@@ -141,7 +155,7 @@ def _longest_last(sweep: Sweep, axes: int) -> Sweep:
 def _permuted(sweep: Sweep, order: list[int]) -> Sweep:
     def select(operands: tuple[Operand, ...]) -> tuple[Operand, ...]:
         return tuple(
-            Operand(own, tuple(strides[at] for at in order)) for own, strides, _ in operands
+            each._replace(strides=tuple(each.strides[at] for at in order)) for each in operands
         )
 
     shape = tuple(sweep.shape[at] for at in order)

@@ -1,5 +1,6 @@
-// Scans and reductions for CPUs. A work-group is one work-item, which folds its span of a block of
-// lines, up to LANES neighbouring lines at a time in loops that the compiler can vectorise.
+// Scans and reductions in which work-items share nothing. Each folds its span of a block of lines.
+// On a CPU it takes up to LANES neighbouring lines at a time, in loops that can be vectorised. On a
+// GPU this is the kernel for large states: it needs no local memory, and combines least often.
 //
 // Steps are folded in short runs, and the runs pairwise, so rounding errors grow with the
 // logarithm of the length. A span has fewer than 2^DEPTH runs.
@@ -20,15 +21,15 @@ INLINE void push(Stack* stack, State* totals, long number, int lanes, Parameters
   stack->depth++;
 }
 
-INLINE State state_at(Buffers buffers, Offsets offsets, Parameters parameters) {
-  return lifted(load(buffers, offsets), offsets, parameters);
+INLINE Inputs inputs_at(Buffers buffers, Offsets offsets) {
+  return inputs_of(load(buffers, offsets), offsets);
 }
 
 #if SCANS
 
 INLINE void fold_lines(
     Buffers buffers, Layout layout, Offsets line, long start, int lanes, Parameters parameters) {
-  const long steps = least(layout.span, layout.axis.size - start);
+  const long steps = MAPS ? 1 : least(layout.span, layout.axis.size - start);
   const bool seeded = HAS_SEED && start >= layout.first_seed;
   Stack stack;
   stack.depth = 0;
@@ -46,14 +47,14 @@ INLINE void fold_lines(
       const bool readable = !EXCLUSIVE || start + done + k < layout.readable;
       for (int lane = 0; lane < lanes; lane++) {
         const Offsets offsets = moved(row, layout.inner.stride, lane);
-        const State own = readable ? state_at(buffers, offsets, parameters) : none().state;
+        const Inputs own = readable ? inputs_at(buffers, offsets) : (Inputs){0};
         const Prefix prefix = {prefixes[stack.depth][lane], seeded || done};
         const Prefix earlier = {run[lane], k > 0};
-        run[lane] = appended(earlier, own, parameters);
+        run[lane] = appended(earlier, lift(own, parameters), parameters);
         store(buffers, offsets, scanned(prefix, earlier, own, run[lane], parameters));
       }
     }
-    if (done + RUN >= steps) return;
+    if (DEPTH == 1 || done + RUN >= steps) return;
     push(&stack, run, done / RUN, lanes, parameters);
     for (int lane = 0; lane < lanes; lane++) {
       const Prefix prefix = {prefixes[stack.depth - 1][lane], seeded || stack.depth > 1};
@@ -74,14 +75,14 @@ INLINE void total_lanes(
     for (int k = 0; k < count; k++) {
       const Offsets row = moved(line, steps.stride, done + k);
       for (int lane = 0; lane < lanes.size; lane++) {
-        const State own = state_at(buffers, moved(row, lanes.stride, lane), parameters);
+        const State own = lift(inputs_at(buffers, moved(row, lanes.stride, lane)), parameters);
         run[lane] = appended((Prefix){run[lane], k > 0}, own, parameters);
       }
     }
-    if (done + RUN >= steps.size) break;
+    if (DEPTH == 1 || done + RUN >= steps.size) break;
     push(&stack, run, done / RUN, lanes.size, parameters);
   }
-  push(&stack, run, (1L << stack.depth) - 1, lanes.size, parameters);  // Merges every block.
+  if (DEPTH > 1) push(&stack, run, (1L << stack.depth) - 1, lanes.size, parameters);  // Merges all.
 }
 
 INLINE void fold_lines(
@@ -100,7 +101,7 @@ INLINE void fold_lines(
         run[lane] = combine(run[lane], run[lane + width], parameters);
   }
   for (long left = rows * LANES; left < steps; left++) {
-    const State own = state_at(buffers, moved(line, stride, left), parameters);
+    const State own = lift(inputs_at(buffers, moved(line, stride, left)), parameters);
     run[0] = appended((Prefix){run[0], left > 0}, own, parameters);
   }
 #else
@@ -113,10 +114,11 @@ INLINE void fold_lines(
 
 #endif
 
-typedef char Shared;  // A lone work-item shares nothing.
+typedef char Shared;
 
-INLINE void fold(
-    Buffers buffers, Layout layout, Origin origin, local Shared* shared, Parameters parameters) {
+INLINE void fold(Buffers buffers, Layout layout, local Shared* shared, Parameters parameters) {
+  if (get_global_id(0) >= layout.shares) return;
+  const Origin origin = origin_of(layout, get_global_id(0));
   const int lanes = LANES == 1 || INTERLEAVED ? 1 : least(LANES, layout.inner.size - origin.inner);
   const long lines = least(layout.height, layout.outer.size - origin.outer);
   for (long line = 0; line < lines; line++) {

@@ -1,23 +1,32 @@
-"""A sweep: one scan or reduction along one axis. Every schedule is a sequence of them."""
+"""A sweep: one scan or reduction along one axis. A map is a scan of an axis of length one."""
 
+from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
-from xscan.contract import Accessor, Geometry, Loop
+from xscan.contract import Accessor, Geometry, Loop, UnsupportedError
 from xscan.contract.geometry import merged
 from xscan.operators import DType, Operator
 
 
 class Operand(NamedTuple):
-    """An input, output or seed, and how it moves."""
+    """An array that is an input, an output or a seed, and how it moves."""
 
     accessor: Accessor
+    """That of the number of an element that lies first in memory."""
+    numbers: tuple[int, ...]
+    """How far past that each number of an element is."""
     strides: tuple[int, ...]
-    """For each dimension of the sweep, in elements."""
+    """For each dimension of the sweep. Like the offsets, they count numbers."""
     leap: int = 0
     """A further move from one span of the axis to the next."""
+
+    @property
+    def dense(self) -> bool:
+        """Whether an element's numbers fill a block of memory, in any order."""
+        return max(self.numbers) < len(self.numbers)
 
 
 @dataclass(frozen=True)
@@ -40,15 +49,19 @@ class Sweep:
     @classmethod
     def over(cls, geometry: Geometry, axes: Sequence[Loop]) -> "Sweep":
         """Return the reduction of the last of `axes`."""
-        loops, operator = (*geometry.batch, *axes), geometry.operator
-        operands = tuple(
-            Operand(accessor, tuple(loop.strides[number] for loop in loops))
-            for number, accessor in enumerate(geometry.accessors)
-        )
-        inputs = len(operator.inputs)
-        seeds = inputs + len(operator.outputs)
-        shape = tuple(loop.size for loop in loops)
-        return cls(operator, shape, operands[:inputs], operands[inputs:seeds], operands[seeds:])
+        loops, accessors = (*geometry.batch, *axes), geometry.accessors
+        if any(accessor.shift for accessor in accessors):
+            raise UnsupportedError("the opencl backend takes no gradients, so it shifts no input")
+        first_output = len(geometry.operator.inputs)
+        ends = first_output, first_output + len(geometry.operator.outputs)
+        kinds: list[list[Operand]] = [[], [], []]
+        for block in geometry.blocks:
+            first = min((accessors[at] for at in block), key=lambda accessor: accessor.offset)
+            numbers = tuple(accessors[at].offset - first.offset for at in block)
+            strides = tuple(loop.strides[block.start] for loop in loops)
+            kinds[bisect(ends, block.start)].append(Operand(first, numbers, strides))
+        inputs, outputs, seeds = map(tuple, kinds)
+        return cls(geometry.operator, tuple(loop.size for loop in loops), inputs, outputs, seeds)
 
     @property
     def operands(self) -> tuple[Operand, ...]:
@@ -57,8 +70,9 @@ class Sweep:
 
     @property
     def stored(self) -> list[DType]:
-        """The types of the inputs that are in memory."""
-        return [accessor.dtype for accessor, *_ in self.inputs if accessor.slot is not None]
+        """The type of each number of the inputs that are in memory."""
+        stored = (each for each in self.inputs if each.accessor.slot is not None)
+        return [each.accessor.dtype for each in stored for _ in each.numbers]
 
     @property
     def axis(self) -> Loop:
@@ -79,6 +93,9 @@ class Sweep:
     def lines(self) -> tuple[tuple[Loop, ...], tuple[Loop, ...]]:
         """Return the loops that lie outside the axis in memory, and those that lie inside it."""
         order = self.memory_order()
+        if self.shape[-1] == 1:  # A map. Its tiles should cover the two fastest loops.
+            loops = merged(map(self._loop, order))
+            return loops[:-1], loops[-1:]
         place = order.index(len(order) - 1)
         return merged(map(self._loop, order[:place])), merged(map(self._loop, order[place + 1 :]))
 

@@ -92,14 +92,14 @@ INLINE Offsets next_offsets(Layout layout, Offsets offsets, int item) {
 #define BANKS(T) (sizeof(T) > 4 ? 16 : 32)
 #define STRETCH(T) (RUN * INNER > BANKS(T) ? RUN * INNER : BANKS(T))
 #define SLOTS(T) (STAGED ? GROUP * ITEMS + (GROUP * ITEMS / STRETCH(T) + 1) * INNER : 1)
-#define STAGE_MEMBER(n, T) union { T value; uint bank; } m##n[SLOTS(T)];
+#define STAGE_MEMBER(n, T, number) union { T value; uint bank; } m##n[SLOTS(T)];
 #define TOTALS_MEMBER(n, T) T m##n[CHUNKS > 1 ? GROUP : 1];
 
 typedef struct {
   union {
     struct { EACH_STORED(STAGE_MEMBER) } inputs;
 #if SCANS
-    struct { EACH_OUTPUT(STAGE_MEMBER) } outputs;
+    struct { EACH_RESULT(STAGE_MEMBER) } outputs;
 #endif
   } stage;
   struct { EACH_MEMBER(TOTALS_MEMBER) } totals;
@@ -144,8 +144,8 @@ INLINE void load_tile(
     }
   }
 #if STAGED
-#define STAGE_INPUT(n, T) SLOT(inputs, n, T, memory) = elements[item].m##n;
-#define UNSTAGE_INPUT(n, T) elements[item].m##n = SLOT(inputs, n, T, runs);
+#define STAGE_INPUT(n, T, number) SLOT(inputs, n, T, memory) = elements[item].m##n;
+#define UNSTAGE_INPUT(n, T, number) elements[item].m##n = SLOT(inputs, n, T, runs);
   if (LOOPS) barrier(CLK_LOCAL_MEM_FENCE);
   EACH_ITEM { EACH_STORED(STAGE_INPUT) }
   barrier(CLK_LOCAL_MEM_FENCE);
@@ -156,12 +156,12 @@ INLINE void load_tile(
 INLINE void store_tile(
     Outputs* results, Buffers buffers, Layout layout, Tile tile, local Shared* shared) {
 #if STAGED && SCANS
-#define STAGE_OUTPUT(n, T) SLOT(outputs, n, T, runs) = results[item].m##n;
-#define UNSTAGE_OUTPUT(n, T) results[item].m##n = SLOT(outputs, n, T, memory);
+#define STAGE_OUTPUT(n, T, number) SLOT(outputs, n, T, runs) = results[item].m##n;
+#define UNSTAGE_OUTPUT(n, T, number) results[item].m##n = SLOT(outputs, n, T, memory);
   if (CHUNKS == 1) barrier(CLK_LOCAL_MEM_FENCE);  // Otherwise the runs have met since `load_tile`.
-  EACH_ITEM { EACH_OUTPUT(STAGE_OUTPUT) }
+  EACH_ITEM { EACH_RESULT(STAGE_OUTPUT) }
   barrier(CLK_LOCAL_MEM_FENCE);
-  EACH_ITEM { EACH_OUTPUT(UNSTAGE_OUTPUT) }
+  EACH_ITEM { EACH_RESULT(UNSTAGE_OUTPUT) }
 #endif
   const Tile mine = from(layout, tile, first_in_memory());
   Offsets offsets = mine.offsets;

@@ -39,8 +39,8 @@ INLINE State reduce_runs(State total, int count, local Shared* shared, Parameter
 
 #if SCANS
 
-INLINE void fold(
-    Buffers buffers, Layout layout, Origin origin, local Shared* shared, Parameters parameters) {
+INLINE void fold(Buffers buffers, Layout layout, local Shared* shared, Parameters parameters) {
+  const Origin origin = origin_of(layout, get_group_id(0));
   const int steps = least(layout.span, layout.axis.size - origin.step);
   const int readable = EXCLUSIVE ? least(steps, layout.readable - origin.step) : steps;
 
@@ -63,12 +63,14 @@ INLINE void fold(
     load_tile(elements, buffers, layout, tile_at(layout, origin, done, readable), shared);
 
     UNROLLED for (int run = 0; run < RUNS; run++) {
-      State own[RUN], through[RUN];
+      Inputs own[RUN];
+      State through[RUN];
       UNROLLED for (int k = 0; k < RUN; k++) {
         const int item = run * RUN + k;
         const Offsets offsets = offsets_of(layout, mine.offsets, item_in_runs(item));
-        own[k] = lifted(elements[item], offsets, parameters);
-        through[k] = k ? combine(through[k - 1], own[k], parameters) : own[k];
+        own[k] = inputs_of(elements[item], offsets);
+        through[k] = lift(own[k], parameters);
+        if (k) through[k] = combine(through[k - 1], through[k], parameters);
       }
 
       const Prefix carry = joined(far[run], near, parameters);
@@ -97,8 +99,8 @@ INLINE void fold(
 
 #else
 
-INLINE void fold(
-    Buffers buffers, Layout layout, Origin origin, local Shared* shared, Parameters parameters) {
+INLINE void fold(Buffers buffers, Layout layout, local Shared* shared, Parameters parameters) {
+  const Origin origin = origin_of(layout, get_group_id(0));
   const int steps = least(layout.span, layout.axis.size - origin.step);
 
   State sums[RUNS];
@@ -115,7 +117,7 @@ INLINE void fold(
       UNROLLED for (int k = 0; k < RUN; k++) {
         const Coord coord = item_in_runs(run * RUN + k);
         const Offsets offsets = offsets_of(layout, mine.offsets, coord);
-        const State own = lifted(elements[run * RUN + k], offsets, parameters);
+        const State own = lift(inputs_of(elements[run * RUN + k], offsets), parameters);
         const State longer = k ? combine(total, own, parameters) : own;
         if (k == 0 || coord.step < mine.real.step) total = longer;
       }

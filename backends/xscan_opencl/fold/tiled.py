@@ -1,9 +1,10 @@
-"""The planner of tiled.cl, the kernel for GPUs."""
+"""The planner of tiled.cl, the usual kernel for GPUs."""
 
 from math import prod
 from typing import NamedTuple
 
 from xscan.contract.rounding import ceil_div, power_above, power_below
+from xscan.operators import Operator
 from xscan_opencl.device import Limits
 from xscan_opencl.fold.sweep import Sweep
 from xscan_opencl.fold.tiling import Lines, Tiling, held_bytes, shortest_span
@@ -12,6 +13,8 @@ from xscan_opencl.fold.tiling import Lines, Tiling, held_bytes, shortest_span
 class Policy(NamedTuple):
     """The kernel's tuning."""
 
+    state_bytes: int = 64  # A larger state is better left to serial.cl.
+    inlined: int = 256  # A `combine` of more operations is called, so that it is compiled once.
     group_size: int = 128
     items: int = 16  # The most elements that a work-item holds.
     small: int = 1 << 16  # Up to this many elements, all shapes share a kernel that compiles fast,
@@ -30,6 +33,11 @@ class Policy(NamedTuple):
 POLICY = Policy()
 
 
+def suits(operator: Operator) -> bool:
+    """Return whether states are small enough to be exchanged between work-items."""
+    return held_bytes(operator.state) <= POLICY.state_bytes
+
+
 def tile(sweep: Sweep, limits: Limits, span: int | None) -> Tiling:
     """Choose the work of each group, whose `span` may be settled already."""
     length = span or sweep.shape[-1]
@@ -40,7 +48,7 @@ def tile(sweep: Sweep, limits: Limits, span: int | None) -> Tiling:
     group_size, items = _capacity(sweep, limits, *most)
     volume = group_size * items
     outside, inside = sweep.lines()
-    if small:
+    if small or (length == 1 and not outside):
         outside, inside = outside + inside, ()
     columns = power_above(inside[-1].size) if inside else 1
     longest = volume // min(columns, POLICY.columns, volume)
@@ -50,8 +58,8 @@ def tile(sweep: Sweep, limits: Limits, span: int | None) -> Tiling:
         width = min(width, group_size)
         steps = volume // width
     lines = Lines.cut(sweep, outside, inside, volume // (steps * width), width)
-    enough = small or lines.groups >= filling
-    span = span or steps * _chain(sweep, limits, steps, lines.groups, enough)
+    enough = small or lines.blocks >= filling
+    span = span or steps * _chain(sweep, limits, steps, lines.blocks, enough)
 
     run = min(steps, items)
     interleaved = sweep.reorders and width * steps // run >= POLICY.coalesced
@@ -60,6 +68,7 @@ def tile(sweep: Sweep, limits: Limits, span: int | None) -> Tiling:
         "STEPS": steps,
         "INNER": width,
         "LOOPS": small or span > steps,
+        "INLINED": len(sweep.operator.combine.nodes) <= POLICY.inlined,
         "NEAR": POLICY.chain,
         "COMMUTES": sweep.reorders,
         "INTERLEAVED": interleaved,
@@ -85,10 +94,11 @@ def _capacity(sweep: Sweep, limits: Limits, group_size: int, items: int) -> tupl
     operator = sweep.operator
     state = held_bytes(operator.state)
     slot = max(held_bytes(sweep.stored), sweep.scans * held_bytes(operator.outputs))
-    operations = sum(len(graph.nodes) for graph in (operator.lift, operator.combine))
+    graphs = (operator.lift, operator.combine, operator.emit or operator.finish)
+    operations = sum(len(graph.nodes) for graph in graphs)
     held = max(slot, state) if sweep.scans else slot
     items = power_below(min(items, POLICY.item_bytes // held, POLICY.item_operations // operations))
     # The gaps in the stage add at most a quarter, and a little is left to the compiler.
-    local = items * slot * 5 // 4 + state
+    local = (items > 1) * items * slot * 5 // 4 + state
     fitting = limits.local_bytes * 7 // 8 // local
     return power_below(min(group_size, limits.group_size, fitting)), items

@@ -34,14 +34,14 @@ class Lines(NamedTuple):
         return cls(outer, inside[-1] if inside else once, tuple(rest), height, width)
 
     @property
-    def groups(self) -> int:
+    def blocks(self) -> int:
         """The number of blocks."""
         blocks = ceil_div(self.outer.size, self.height) * ceil_div(self.inner.size, self.width)
         return blocks * prod(loop.size for loop in self.rest)
 
 
 class Tiling(NamedTuple):
-    """A kernel whose work-groups each own `span` steps of a block of lines."""
+    """A kernel in which each owner has `span` steps of a block of lines."""
 
     file: str
     group_size: int
@@ -50,6 +50,8 @@ class Tiling(NamedTuple):
     """Whether strides of 0, 1 and -1 are compiled in."""
     lines: Lines
     span: int
+    serial: bool = False
+    """Whether the owners are work-items, not groups."""
 
 
 def shortest_span(sweep: Sweep, ratio: int) -> int:
