@@ -6,6 +6,7 @@ Made-up limits shrink the GPU's tiles, so that a few thousand elements reach eve
 import contextlib
 import sys
 from functools import partial
+from itertools import accumulate
 from unittest import mock
 
 import numpy as np
@@ -129,6 +130,31 @@ def scattered(queue):
     assert_equal([result], [x[view].cumsum(4, x.dtype)])
 
 
+def product(earlier, later):
+    return later @ earlier
+
+
+def matrices(queue, size, shape, view=(), reduce=False, seeded=False):
+    """Integer matrices along the first axis. Odd diagonals keep their products from dying out."""
+    x = integers((*shape, size, size)) * 2 + np.eye(size, dtype=np.uint32)
+    x, there = x[view], put(queue, x)[view]
+    start = x[0] + np.uint32(2) if seeded else None
+    right = np.stack(list(accumulate(x, product, initial=start)))[seeded:]
+    if reduce:
+        result = xscan.associative_reduce(product, there, axis=0, element_ndim=2)
+    else:
+        initial = put(queue, start) if seeded else None
+        result = xscan.associative_scan(product, there, axis=0, element_ndim=2, initial=initial)
+    assert_equal([result], [right[-1] if reduce else right])
+
+
+def mapped(queue, shape, other):
+    x, y = integers(shape), integers(other, 1)
+    there = put(queue, x)
+    xscan.map(lambda a, b: a * b + a, there, put(queue, y), out=there)
+    assert_equal([there], [x * y + x])
+
+
 CASES = {
     "small scan": partial(ordered_scan, shape=(45,), axis=0),
     "rows shorter than a run": partial(ordered_scan, shape=(75, 2), axis=1, initial=(3, 5)),
@@ -150,6 +176,12 @@ CASES = {
     "free axes": partial(free_reduction, shape=(61, 7, 2), axes=(0, 2)),
     "free short rows": partial(free_reduction, shape=(21, 7), axes=(1,)),
     "positions": partial(first_maximum, shape=(3, 150), axis=1),
+    "small matrices": partial(matrices, size=2, shape=(150,), view=np.s_[:, ::-1]),
+    "large matrices": partial(matrices, size=5, shape=(67, 2), seeded=True),
+    "matrices with gaps": partial(
+        matrices, size=6, shape=(19,), view=np.s_[:, 1:, :5], reduce=True
+    ),
+    "map": partial(mapped, shape=(2, 13, 11), other=(13, 1)),
 }
 
 FULL_SIZE_CASES = {

@@ -144,7 +144,7 @@ def test_gpu_schedule_at_full_size(case):
         FULL_SIZE_CASES[case](queue)
 
 
-@pytest.mark.parametrize("case", ["split line", "few columns", "free axes"])
+@pytest.mark.parametrize("case", ["split line", "few columns", "free axes", "large matrices"])
 def test_cpu_schedule_on_many_cores(case):
     with pretending(TOY_CPU, **TOY_TUNING) as queue:
         CASES[case](queue)
@@ -164,5 +164,5 @@ def test_gpu_schedule_keeps_float32_accurate():
 def test_a_layout_too_large_for_an_argument_goes_in_a_buffer():
     x = integers((9, 5), dtype=np.int64)
     with pretending(TOY_CPU._replace(argument_bytes=64)) as queue:
-        assert "global const Layout*" in xscan.explain(xscan.sum, put(queue, x), axis=0).source
+        assert "#define INDIRECT 1" in xscan.explain(xscan.sum, put(queue, x), axis=0).source
         assert_equal([xscan.sum(put(queue, x), axis=0)], [x.sum(0)])

@@ -5,8 +5,8 @@
 
 #include "include/common.h"
 
-// An offset for each operand, in elements.
-typedef struct { long of[OPERANDS]; } Offsets;
+// How far each cursor has moved, in numbers. An operand follows one of them.
+typedef struct { long of[CURSORS]; } Offsets;
 
 typedef struct { long size; Offsets stride; } Loop;
 
@@ -15,11 +15,7 @@ typedef struct { Offsets offsets; long outer, step, inner; } Origin;
 
 typedef struct { long count; Origin jump; } GridLoop;
 
-// Where in its element each number lies, for the arrays whose elements have gaps.
-typedef struct { long of[SCATTERED + 1]; } Scatter;
-
 typedef struct {
-  Offsets start;
   Loop outer, axis, inner;
   long height;      // The outer lines of one share.
   long span;        // The steps of one share.
@@ -27,17 +23,19 @@ typedef struct {
   long first_seed;  // A span that starts before this step has no seed.
   long shares;      // The size of the grid.
   GridLoop grid[RANK];  // The fastest first.
-  Scatter scatter;
 } Layout;
 
+// Where each operand starts. Then, for those whose elements have gaps, where each number lies.
+typedef struct { long of[PLACES]; } Places;
+
 INLINE Offsets moved(Offsets offsets, Offsets stride, long times) {
-  UNROLLED for (int operand = 0; operand < OPERANDS; operand++)
-    offsets.of[operand] += stride.of[operand] * times;
+  UNROLLED for (int cursor = 0; cursor < CURSORS; cursor++)
+    offsets.of[cursor] += stride.of[cursor] * times;
   return offsets;
 }
 
-INLINE Origin origin_of(Layout layout, uint share) {
-  Origin origin = {layout.start, 0, 0, 0};
+INLINE Origin origin_of(Layout layout, Offsets start, uint share) {
+  Origin origin = {start, 0, 0, 0};
   uint rest = share;
   UNROLLED for (int level = 0; level < RANK; level++) {
     if (rest == 0) continue;  // A `break` would stop the unrolling, and spill the layout.

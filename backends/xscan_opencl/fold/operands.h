@@ -8,7 +8,7 @@
 //   EACH_STORED      F(member of Inputs, type, where it is), and likewise
 //   EACH_RESULT      of Outputs, and
 //   EACH_CARRIED     of Seeds
-//   EACH_POSITION    F(member of Inputs, operand), which is in no memory: its value is its offset
+//   EACH_POSITION    F(member of Inputs, operand, cursor): its value is its offset
 
 // With its alignment known, an element is moved in the widest loads and stores that fit.
 #define BLOCK(i, T, size, alignment) \
@@ -16,10 +16,10 @@
 EACH_ARRAY(BLOCK)
 
 #define POINTER(i, T, size, alignment) global T* array##i;
-typedef struct { EACH_ARRAY(POINTER) Scatter scatter; } Buffers;
+typedef struct { EACH_ARRAY(POINTER) Places places; Offsets start; } Buffers;
 
-#define DENSE(i, k) ((global Block##i*)(buffers.array##i + offsets.of[i]))->at[k]
-#define SPARSE(i, k) buffers.array##i[offsets.of[i] + buffers.scatter.of[k]]
+#define DENSE(i, cursor, k) ((global Block##i*)(buffers.array##i + offsets.of[cursor]))->at[k]
+#define SPARSE(i, cursor, k) buffers.array##i[offsets.of[cursor] + buffers.places.of[k]]
 
 // One element of each input that is in memory.
 #define MEMBER(n, T, number) T m##n;
@@ -36,7 +36,7 @@ INLINE Element load(Buffers buffers, Offsets offsets) {
 INLINE Inputs inputs_of(Element element, Offsets offsets) {
   Inputs inputs;
 #define FROM_ELEMENT(n, T, number) inputs.m##n = element.m##n;
-#define FROM_OFFSET(n, i) inputs.m##n = offsets.of[i];
+#define FROM_OFFSET(n, i, cursor) inputs.m##n = offsets.of[cursor];
   EACH_STORED(FROM_ELEMENT)
   EACH_POSITION(FROM_OFFSET)
   return inputs;

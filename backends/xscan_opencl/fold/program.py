@@ -1,7 +1,7 @@
 """From a pass to the source of its kernel and the bytes of its arguments."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import count
@@ -22,6 +22,8 @@ from xscan_opencl.runtime import Kernel
 _DIALECT = replace(c.OPENCL, decay={**c.OPENCL.decay, "float32": "decay({})"})
 _RANK = 4
 """The fewest loops in a grid. Shorter ones are padded, so that they share a kernel."""
+_FEW_OPERANDS = 4
+"""Up to this many have a cursor each, so that their kernel serves more layouts."""
 
 
 def step(work: Pass, parameters: Sequence[int], limits: Limits) -> Step:
@@ -29,12 +31,15 @@ def step(work: Pass, parameters: Sequence[int], limits: Limits) -> Step:
     sweep, tiling = work
     accessors = [operand.accessor for operand in sweep.operands]
     slots = [accessor.slot for accessor in accessors if accessor.slot is not None]
-    grid = [loop for loop in _grid(work) if loop.size > 1]
-    grid += [Loop(1, (0,) * (len(accessors) + 3))] * (_RANK - len(grid))
-    loops = [tiling.lines.outer, sweep.axis, tiling.lines.inner]
+    cursors = _cursors(sweep)
+    leaders = [cursors.index(cursor) for cursor in range(max(cursors) + 1)]
+    whole = {"outer": tiling.lines.outer, "axis": sweep.axis, "inner": tiling.lines.inner}
+    loops = {name: Loop(n, tuple(own[at] for at in leaders)) for name, (n, own) in whole.items()}
+    grid = [loop for loop in _grid(work, leaders) if loop.size > 1]
+    grid += [Loop(1, (0,) * (len(leaders) + 3))] * (_RANK - len(grid))
     sizes = (tiling.lines.height, tiling.span, sweep.shape[-1] - sweep.unreadable, sweep.first_seed)
     scattered = [at for each in sweep.operands if not each.dense for at in each.numbers]
-    tail = _pack([*_flat(loops), *sizes, work.shares, *_flat(grid), *scattered, 0])
+    tail = _pack([*scattered, *_flat(loops.values()), *sizes, work.shares, *_flat(grid)])
     usual = _pack([accessor.offset for accessor in accessors]) + tail
     size = len(usual) + 8 * len(slots) + c.parameter_bytes(sweep.operator)
     indirect = size > limits.argument_bytes
@@ -52,21 +57,12 @@ def step(work: Pass, parameters: Sequence[int], limits: Limits) -> Step:
         given = _constant_buffer(layout, arrays[slots[0]].context) if indirect else layout
         return [*buffers, c.pack_parameters([arrays[slot] for slot in parameters]), given]
 
-    source = _source(work, limits, len(grid), indirect)
-    return Step(Kernel(source, "sweep", tiling.group_size), work.groups, arguments)
-
-
-def _source(work: Pass, limits: Limits, rank: int, indirect: bool) -> str:
-    """Write the kernel of a pass. It depends on no length."""
-    sweep, tiling = work
-    loops = {"outer": tiling.lines.outer, "axis": sweep.axis, "inner": tiling.lines.inner}
     known = [
-        f"F({name}, {number}, {stride})"
+        f"F({name}, {cursor}, {stride})"
         for name, loop in loops.items()
-        for number, stride in enumerate(loop.strides)
-        if tiling.specialised
-        and loop.size > 1
-        and abs(stride) in (0, len(sweep.operands[number].numbers))
+        if tiling.specialised and loop.size > 1
+        for cursor, stride in enumerate(loop.strides)
+        if abs(stride) in (0, len(sweep.operands[leaders[cursor]].numbers))
     ]
     macros = {
         **{name: int(value) for name, value in tiling.constants.items()},
@@ -74,41 +70,45 @@ def _source(work: Pass, limits: Limits, rank: int, indirect: bool) -> str:
         "GROUP": tiling.group_size,
         "SCANS": int(sweep.scans),
         "EXCLUSIVE": int(sweep.exclusive),
-        "RANK": rank,
-        "OPERANDS": len(sweep.operands),
-        **_operand_macros(sweep),
+        "RANK": len(grid),
+        "CURSORS": len(leaders),
+        "PLACES": len(accessors) + len(scattered),
+        **_operand_lists(sweep, cursors),
         "EACH_KNOWN_STRIDE(F)": " ".join(known),
-        "LAYOUT_ARGUMENT": "global const Layout* given" if indirect else "Layout given",
-        "LAYOUT": "*given" if indirect else "given",
+        "INDIRECT": int(indirect),
     }
     operator = c.print_operator(sweep.operator, _DIALECT)
-    return f'{defines(macros)}#include "include/math.h"\n{operator}#include "{tiling.file}"\n'
+    source = f'{defines(macros)}#include "include/math.h"\n{operator}#include "{tiling.file}"\n'
+    return Step(Kernel(source, "sweep", tiling.group_size), work.groups, arguments)
 
 
-def _operand_macros(sweep: Sweep) -> dict[str, object]:
-    """Return the lists of operands.h."""
-    lists: dict[str, list[str]] = {
-        name: [] for name in ("ARRAY", "STORED", "POSITION", "RESULT", "CARRIED")
-    }
-    index, scattered = count(), count()
-    for name, own in {
-        "STORED": sweep.inputs,
-        "RESULT": sweep.outputs,
-        "CARRIED": sweep.seeds,
-    }.items():
-        member = count()
-        for operand, at in zip(own, index, strict=False):
-            kind, size = c.STORED[operand.accessor.dtype], len(operand.numbers)
+def _cursors(sweep: Sweep) -> list[int]:
+    """Return the running offset that each operand uses. Arrays that move alike may share one."""
+    few, numbered = len(sweep.operands) <= _FEW_OPERANDS, dict[object, int]()
+    motions = (
+        at if few or accessor.slot is None else (strides, leap)
+        for at, (accessor, _, strides, leap) in enumerate(sweep.operands)
+    )
+    return [numbered.setdefault(motion, len(numbered)) for motion in motions]
+
+
+def _operand_lists(sweep: Sweep, cursors: Sequence[int]) -> dict[str, str]:
+    """Return the macros that operands.h describes."""
+    kinds = {"STORED": sweep.inputs, "RESULT": sweep.outputs, "CARRIED": sweep.seeds}
+    lists: dict[str, list[str]] = {name: [] for name in (*kinds, "ARRAY", "POSITION")}
+    numbered, places = enumerate(cursors), count(len(cursors))
+    for name, operands in kinds.items():
+        members = count()
+        for operand, (at, cursor) in zip(operands, numbered, strict=False):
             if operand.accessor.slot is None:
-                lists["POSITION"].append(f"F({next(member)}, {at})")
+                lists["POSITION"].append(f"F({next(members)}, {at}, {cursor})")
                 continue
-            lists["ARRAY"].append(f"F({at}, {kind}, {size}, {_alignment(operand)})")
-            dense = operand.dense
-            for k in operand.numbers:
-                number = f"DENSE({at}, {k})" if dense else f"SPARSE({at}, {next(scattered)})"
-                lists[name].append(f"F({next(member)}, {kind}, {number})")
-    macros = {f"EACH_{name}(F)": " ".join(calls) for name, calls in lists.items()}
-    return {**macros, "SCATTERED": next(scattered)}
+            kind, dense = c.STORED[operand.accessor.dtype], operand.dense
+            lists["ARRAY"].append(f"F({at}, {kind}, {len(operand.numbers)}, {_alignment(operand)})")
+            for offset in operand.numbers:
+                form, place = ("DENSE", offset) if dense else ("SPARSE", next(places))
+                lists[name].append(f"F({next(members)}, {kind}, {form}({at}, {cursor}, {place}))")
+    return {f"EACH_{name}(F)": " ".join(calls) for name, calls in lists.items()}
 
 
 def _alignment(operand: Operand) -> int:
@@ -117,17 +117,18 @@ def _alignment(operand: Operand) -> int:
     return gcd(alignment, ITEMSIZE[dtype] * gcd(offset, len(numbers), leap, *strides))
 
 
-def _grid(work: Pass) -> Iterator[Loop]:
-    """Yield the loops over groups, the fastest first. Their strides are those of an `Origin`."""
+def _grid(work: Pass, leaders: Sequence[int]) -> Iterator[Loop]:
+    """Yield the loops over shares, the fastest first. Their strides are those of an `Origin`."""
     (outer, inner, rest, height, width), span = work.tiling.lines, work.tiling.span
-    jumps = [stride * width for stride in inner.strides]
+    jumps = [inner.strides[at] * width for at in leaders]
     yield Loop(ceil_div(inner.size, width), (*jumps, 0, 0, width))
-    jumps = [operand.strides[-1] * span + operand.leap for operand in work.sweep.operands]
+    operands = work.sweep.operands
+    jumps = [operands[at].strides[-1] * span + operands[at].leap for at in leaders]
     yield Loop(work.spans, (*jumps, 0, span, 0))
-    jumps = [stride * height for stride in outer.strides]
+    jumps = [outer.strides[at] * height for at in leaders]
     yield Loop(ceil_div(outer.size, height), (*jumps, height, 0, 0))
     for loop in reversed(rest):
-        yield Loop(loop.size, (*loop.strides, 0, 0, 0))
+        yield Loop(loop.size, (*(loop.strides[at] for at in leaders), 0, 0, 0))
 
 
 @lru_cache(maxsize=256)
@@ -140,5 +141,5 @@ def _pack(numbers: Sequence[int]) -> bytes:
     return struct.pack(f"{len(numbers)}q", *numbers)
 
 
-def _flat(loops: Sequence[Loop]) -> list[int]:
+def _flat(loops: Iterable[Loop]) -> list[int]:
     return [number for loop in loops for number in (loop.size, *loop.strides)]

@@ -118,7 +118,7 @@ typedef char Shared;
 
 INLINE void fold(Buffers buffers, Layout layout, local Shared* shared, Parameters parameters) {
   if (get_global_id(0) >= layout.shares) return;
-  const Origin origin = origin_of(layout, get_global_id(0));
+  const Origin origin = origin_of(layout, buffers.start, get_global_id(0));
   const int lanes = LANES == 1 || INTERLEAVED ? 1 : least(LANES, layout.inner.size - origin.inner);
   const long lines = least(layout.height, layout.outer.size - origin.outer);
   for (long line = 0; line < lines; line++) {

@@ -40,7 +40,7 @@ INLINE State reduce_runs(State total, int count, local Shared* shared, Parameter
 #if SCANS
 
 INLINE void fold(Buffers buffers, Layout layout, local Shared* shared, Parameters parameters) {
-  const Origin origin = origin_of(layout, get_group_id(0));
+  const Origin origin = origin_of(layout, buffers.start, get_group_id(0));
   const int steps = least(layout.span, layout.axis.size - origin.step);
   const int readable = EXCLUSIVE ? least(steps, layout.readable - origin.step) : steps;
 
@@ -100,7 +100,7 @@ INLINE void fold(Buffers buffers, Layout layout, local Shared* shared, Parameter
 #else
 
 INLINE void fold(Buffers buffers, Layout layout, local Shared* shared, Parameters parameters) {
-  const Origin origin = origin_of(layout, get_group_id(0));
+  const Origin origin = origin_of(layout, buffers.start, get_group_id(0));
   const int steps = least(layout.span, layout.axis.size - origin.step);
 
   State sums[RUNS];
