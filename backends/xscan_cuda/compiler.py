@@ -12,6 +12,7 @@ from xscan.contract.cache import cached
 
 _OLDEST = 70
 """Kernels need Volta's memory model, in which a thread may wait for another block."""
+_OPTIONS = ("--std=c++17", "--device-as-default-execution-space")
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 
 
@@ -78,7 +79,7 @@ def compile_source(source: str, target: str, options: tuple[str, ...] = ()) -> t
     """Compile, and return the module and the log. `--ptxas-options=-v` logs register use."""
     from cuda.bindings import nvrtc
 
-    flags = [flag.encode() for flag in ("--std=c++17", f"--gpu-architecture={target}", *options)]
+    flags = [flag.encode() for flag in (*_OPTIONS, f"--gpu-architecture={target}", *options)]
     files = headers(source)
     names, texts = ([each.encode() for each in column] for column in (files, files.values()))
     (program,) = _call("nvrtcCreateProgram", source.encode(), b"xscan.cu", len(files), texts, names)

@@ -16,7 +16,7 @@ from xscan_cuda.runtime import Device, Kernel
 SCRATCH = -1
 """The slot of the scratch memory, which follows the other buffers."""
 _MOST_ARGUMENT_BYTES = 32764
-_OPTIONS = ("--fmad=false", "--device-as-default-execution-space")
+_OPTIONS = ("--fmad=false",)
 
 
 class Program(NamedTuple):
