@@ -151,7 +151,7 @@ def test_a_long_operator_is_compiled_in_stages():
 def test_a_search_finds_the_first_of_equals(each_processor, dtype):
     """Lines end inside a vector and a block, and the longest is cut with a few elements over."""
     rng = np.random.default_rng(0)
-    for shape in (300, 17), (300, 1031), (9, 40_001), (1, 9 * (1 << 16) + 3):
+    for shape in (300, 131), (300, 1031), (9, 40_001), (1, 9 * (1 << 16) + 3):
         x = rng.integers(1, 90, shape).astype(dtype)
         rows, last = np.arange(shape[0]), shape[1] - 1
         for value in 0, 100, np.nan if "float" in dtype else 127:

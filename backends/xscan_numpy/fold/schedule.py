@@ -24,6 +24,8 @@ Body = Callable[[Tile], None]
 _CACHE_LINE = 64
 _WORTH_A_KERNEL = 1 << 16
 """The elements for which a reversed or a broadcast layout is compiled apart from all others."""
+_IN_LAST_CACHE = 1 << 21
+"""Elements. From further away the first cache cannot have enough lines on their way."""
 
 
 class Partials:
@@ -126,13 +128,15 @@ def tiled(
     steps = [
         vector.strides[at] if vector.size > 1 else 1 for at in streams(operator, reduces, positions)
     ]
-    large = geometry.lines * axis.size * repeats.size >= _WORTH_A_KERNEL
+    count = geometry.lines * axis.size * repeats.size
+    large = count >= _WORTH_A_KERNEL
     variant = Variant(
         *(body, operator, reduces, tiling.across, tiling.lanes, positions),
         shifts=tuple([each.shift for each in accessors]),
         steps=tuple(steps) if set(steps) <= ({-1, 0, 1} if large else {1}) else (),
         exclusive=isinstance(geometry, ScanGeometry) and geometry.exclusive,
         carried=partials > 0 and not reduces,
+        prefetch_level=1 if reduces and not tiling.across and count <= _IN_LAST_CACHE else 2,
     )
     readable = geometry.readable if isinstance(geometry, ScanGeometry) else axis.size
     elements = tiling.strip * tiling.piece * tiling.repeats

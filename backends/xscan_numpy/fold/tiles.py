@@ -42,6 +42,7 @@ class Variant(NamedTuple):
     exclusive: bool = False
     carried: bool = False
     """Whether pieces after the first start from a state that an earlier pass has stored."""
+    prefetch_level: int = 2
 
     @property
     def dtypes(self) -> tuple[DType, ...]:
@@ -180,7 +181,9 @@ class Cursor(NamedTuple):
         """Ask for what the kernel will want soon."""
         for at in self.variant.streams:
             element = access.stored(self.variant.dtypes[at])
-            access.prefetch(self._pointer(at).offset(self.ahead[at], element))
+            access.prefetch(
+                self._pointer(at).offset(self.ahead[at], element), self.variant.prefetch_level
+            )
 
     def _read_shifted(self, at: int, stride: Value, count: Value, lanes: int) -> list[Value]:
         """Read the neighbours along the axis, and nothing past its ends."""

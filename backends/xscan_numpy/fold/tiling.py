@@ -127,8 +127,8 @@ def work_of(elements: int, operator: Operator, lanes: int, searches: bool) -> in
 
 
 def _can_search(geometry: Geometry, axis: Loop, repeats: Loop, lanes: int) -> bool:
-    """Return whether the operator finds an element, and positions rise along whole vectors."""
-    if not geometry.operator.finds or repeats.size > 1 or axis.size < lanes:
+    """Return whether the operator finds an element, and positions rise along a line of some length."""
+    if not geometry.operator.finds or repeats.size > 1 or axis.size < RUN * lanes:
         return False
     return geometry.accessors[1].slot is None and axis.strides[1] > 0
 

@@ -84,9 +84,9 @@ def store(
     _by_layout(pointer, element, stride, count, lanes, neighbours, apart)
 
 
-def prefetch(pointer: Value) -> None:
-    """Start to bring a line into the second cache. Any address will do."""
-    reading, level, data = (pointer.function.constant(Type("int32"), n) for n in (0, 2, 1))
+def prefetch(pointer: Value, cache: int = 2) -> None:
+    """Start to bring a line into the first or the second cache. Any address will do."""
+    reading, level, data = (pointer.function.constant(Type("int32"), n) for n in (0, 4 - cache, 1))
     pointer.function.external("llvm.prefetch.p0", None, pointer, reading, level, data)
 
 
