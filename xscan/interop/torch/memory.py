@@ -1,5 +1,8 @@
 """Where a tensor lives, and how kernels reach it."""
 
+import ctypes
+import mmap
+import sys
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -13,6 +16,8 @@ from xscan.operators import DType, dtypes
 
 TYPES: dict[DType, Any] = {name: getattr(torch, name) for name in dtypes.ALL}
 NAMES: dict[Any, DType] = {dtype: name for name, dtype in TYPES.items()}
+
+_WORTH_HUGE_PAGES = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +56,12 @@ class TorchMemory:
     def empty(self, spec: Spec, like: Any) -> Any:
         """Allocate from torch's pool, which a graph under capture keeps for its replays."""
         strides = _in_elements(spec.strides, spec.dtype)
-        return torch.empty_strided(
-            spec.shape, strides, dtype=TYPES[spec.dtype], device=self._device
-        )
+        x = torch.empty_strided(spec.shape, strides, dtype=TYPES[spec.dtype], device=self._device)
+        if self.ordinal is None and x.nbytes >= _WORTH_HUGE_PAGES and sys.platform == "linux":
+            # As NumPy does. Faulting in small pages takes three times as long as a scan.
+            start = ctypes.c_void_p(x.data_ptr() & -mmap.PAGESIZE)
+            ctypes.CDLL(None).madvise(start, ctypes.c_size_t(x.nbytes), mmap.MADV_HUGEPAGE)
+        return x
 
     def stream(self, like: Any) -> int | None:
         """Return the handle of the current stream."""
