@@ -52,6 +52,7 @@ class NumPyBackend:
 
     def __init__(self, kernels: Kernels) -> None:
         self._kernels, self._memory = kernels, HostMemory()
+        self._traits = Traits(self.name)
 
     def owns(self, x: object) -> bool:
         """Return whether this is a NumPy array."""
@@ -63,7 +64,7 @@ class NumPyBackend:
 
     def traits(self, device: Hashable) -> Traits:
         """Describe the host."""
-        return Traits(self.name)
+        return self._traits
 
     def is_writable(self, x: NDArray[Any]) -> bool:
         """Return whether this array may be given as `out`."""
@@ -79,7 +80,7 @@ class NumPyBackend:
 
     def plan(self, problem: Problem) -> Plan:
         """Solve a problem."""
-        pool.threads()  # A bad XSCAN_NUM_THREADS is refused whatever the size.
+        pool.chosen_threads()  # A bad number is refused whatever the size.
         return StridedPlan(problem, self._kernels, self._memory)
 
     def asarray(self, x: NDArray[Any], device: Any = None) -> NDArray[Any]:

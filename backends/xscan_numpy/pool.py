@@ -67,15 +67,19 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_helpers.forget)
 
 
+def chosen_threads() -> int | None:
+    """Return the value of `XSCAN_NUM_THREADS`, if it has one."""
+    chosen = os.environ.get("XSCAN_NUM_THREADS", "").strip()
+    if chosen and (not chosen.isdecimal() or int(chosen) < 1):
+        raise ValueError(f"XSCAN_NUM_THREADS is {chosen!r}, but must be a positive integer")
+    return int(chosen) if chosen else None
+
+
 def threads() -> int:
     """Return how many threads a call may use, the caller's included."""
-    if chosen := os.environ.get("XSCAN_NUM_THREADS", "").strip():
-        if not chosen.isdecimal() or int(chosen) < 1:
-            raise ValueError(f"XSCAN_NUM_THREADS is {chosen!r}, but must be a positive integer")
-        return int(chosen)
     if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+        return chosen_threads() or len(os.sched_getaffinity(0))
+    return chosen_threads() or os.cpu_count() or 1
 
 
 def run(

@@ -7,7 +7,7 @@ the strides, so none of them costs a copy.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import compress, groupby
 from math import prod
 from operator import mul
 from typing import NamedTuple
@@ -62,7 +62,7 @@ class Geometry:
     @property
     def lines(self) -> int:
         """The number of independent scans or reductions."""
-        return prod(loop.size for loop in self.batch)
+        return prod([loop.size for loop in self.batch])
 
     @property
     def blocks(self) -> list[range]:
@@ -107,25 +107,22 @@ def element_strides(spec: Spec) -> tuple[int, ...]:
     """Return an array's strides in elements, with zero for any axis of length one."""
     assert spec.strides is not None
     itemsize = ITEMSIZE[spec.dtype]
-    return tuple(
-        stride // itemsize if size > 1 else 0
-        for size, stride in zip(spec.shape, spec.strides, strict=True)
-    )
+    axes = zip(spec.shape, spec.strides, strict=True)
+    return tuple([stride // itemsize if size > 1 else 0 for size, stride in axes])
 
 
 def memory_order(problem: FoldProblem) -> list[int]:
     """Return the problem's axes from the slowest to the fastest in its largest input."""
-    views = [view for view in problem.inputs if isinstance(view, View)]
-    firsts = {view.slot: view for view in views}.values()
-    strides = [_input(problem, view).strides for view in firsts]
-    leader = max(strides, key=lambda own: _extent(problem.shape, own), default=None)
-    # An axis that the leader does not move along keeps its place in row-major order.
     order = list(range(len(problem.shape)))
-    if leader is not None:
-        moving = [axis for axis in order if leader[axis]]
-        by_stride = sorted(moving, key=lambda axis: -abs(leader[axis]))
-        for place, axis in zip(moving, by_stride, strict=True):
-            order[place] = axis
+    if len(order) < 2:
+        return order
+    views = {view.slot: view for view in problem.inputs if isinstance(view, View)}.values()
+    strides = [_input(problem, view).strides for view in views]
+    leader = max(strides, key=lambda own: prod(compress(problem.shape, own)), default=())
+    # An axis that the leader does not move along keeps its place in row-major order.
+    moving = [(-abs(step), axis) for axis, step in enumerate(leader) if step]
+    for (_, place), (_, axis) in zip(moving, sorted(moving), strict=True):
+        order[place] = axis
     return order
 
 
@@ -145,8 +142,8 @@ def scan_geometry(problem: ScanProblem) -> ScanGeometry:
         operator=problem.operator,
         accessors=tuple(each.accessor for each in arrays),
         parameters=problem.parameters,
-        batch=_loops(arrays, shape, (other for other in memory_order(problem) if other != axis)),
-        axis=Loop(shape[axis], tuple(each.strides[axis] for each in arrays)),
+        batch=_loops(arrays, shape, [other for other in memory_order(problem) if other != axis]),
+        axis=_loop(arrays, shape, axis),
         exclusive=problem.exclusive or problem.include_initial,
         readable=length,
     )
@@ -224,13 +221,11 @@ class _Strided(NamedTuple):
     strides: tuple[int, ...]
 
 
-def _extent(shape: Shape, strides: Sequence[int]) -> int:
-    return prod(size for size, stride in zip(shape, strides, strict=True) if stride)
-
-
 def _strided(spec: Spec, view: View) -> _Strided:
     """Follow a view of an array, whose leading axes are the view's but for ones."""
     strides, leading = element_strides(spec), len(spec.shape) - len(view.at)
+    if view.shape == spec.shape and not view.at:
+        return _Strided(Accessor(view.slot, spec.dtype, 0, spec.alignment, view.shift), strides)
     moving = (step for size, step in zip(spec.shape[:leading], strides, strict=False) if size != 1)
     offset = sum(map(mul, view.at, strides[leading:]))
     return _Strided(
@@ -263,4 +258,8 @@ def _flipped(each: _Strided, axis: int, length: int) -> _Strided:
 
 
 def _loops(arrays: Sequence[_Strided], shape: Shape, axes: Iterable[int]) -> tuple[Loop, ...]:
-    return merged(Loop(shape[axis], tuple(each.strides[axis] for each in arrays)) for axis in axes)
+    return merged([_loop(arrays, shape, axis) for axis in axes if shape[axis] != 1])
+
+
+def _loop(arrays: Sequence[_Strided], shape: Shape, axis: int) -> Loop:
+    return Loop(shape[axis], tuple([each.strides[axis] for each in arrays]))

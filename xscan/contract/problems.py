@@ -8,7 +8,7 @@ sequence of arrays, NumPy scalars and `None`s that lines up with `problem.operan
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from itertools import product
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from xscan.operators import DType, Operator
 
@@ -92,6 +92,12 @@ class Problem:
         """The device that all the arrays are on."""
         return next(spec.device for spec in self.operands if isinstance(spec, Spec))
 
+    def changed(self, **fields: Any) -> Self:
+        """Return what `dataclasses.replace` would, in a tenth of the time."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **fields)
+        return copy
+
 
 @dataclass(frozen=True, kw_only=True)
 class FoldProblem(Problem):
@@ -110,7 +116,8 @@ class FoldProblem(Problem):
     @property
     def outputs(self) -> tuple[View, ...]:
         """Where each of `operator.outputs` goes. A slot is here a place among the results."""
-        ndims = self.element_ndims or (0,) * len(self.results)
+        if not (ndims := self.element_ndims):
+            return tuple([View(number, spec.shape) for number, spec in enumerate(self.results)])
         return tuple(
             View(number, shape[: len(shape) - ndim], index)
             for number, ((shape, *_), ndim) in enumerate(zip(self.results, ndims, strict=True))

@@ -1,7 +1,6 @@
 """The plan of every compiled backend: allocate, step around overlaps, launch."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from xscan.contract.backend import Array, Explanation, UnsupportedError
@@ -33,7 +32,7 @@ def dense(spec: Spec, order: Sequence[int] = ()) -> Spec:
     for axis in reversed([*order, *range(len(order), len(spec.shape))]):
         strides[axis] = stride
         stride *= max(spec.shape[axis], 1)
-    return spec._replace(strides=tuple(strides), alignment=16)
+    return Spec(spec.shape, spec.dtype, spec.device, tuple(strides), 16, spec.weak)
 
 
 def schedule(kernels: Kernels, problem: Problem) -> Launch:
@@ -170,22 +169,25 @@ class StridedPlan:
         return self._variants[copied]
 
     def _prepare(self, copied: frozenset[int]) -> "_Variant":
-        operands = tuple(
-            dense(self._arrays[slot]) if slot in copied else described
-            for slot, described in enumerate(self._problem.operands)
-        )
-        problem = replace(self._problem, operands=operands)
+        problem = self._problem
+        if copied:
+            operands = tuple(
+                dense(self._arrays[slot]) if slot in copied else described
+                for slot, described in enumerate(problem.operands)
+            )
+            problem = problem.changed(operands=operands)
         order = _result_order(problem)
         results = tuple(
             spec if number in self._direct else dense(spec, order)
             for number, spec in enumerate(problem.results)
         )
-        problem = replace(problem, results=results)
+        problem = problem.changed(results=results)
         if all(0 in spec.shape for spec in results):
             return _Variant(problem, None, None)
         launch = schedule(self._kernels, problem)
-        scratch = dense(Spec((launch.scratch_bytes,), "uint8", problem.device))
-        return _Variant(problem, launch, scratch if launch.scratch_bytes else None)
+        size = launch.scratch_bytes
+        scratch = dense(Spec((size,), "uint8", problem.device)) if size else None
+        return _Variant(problem, launch, scratch)
 
 
 class _Variant(NamedTuple):

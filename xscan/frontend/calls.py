@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
-from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -109,12 +108,15 @@ def _prepare(
     if targets and not traits.mutable:
         raise TypeError(f"{name} cannot be written, since {adapter.library} is immutable or lazy")
     problem = function.state(traits, described, options)
-    results = tuple(result._replace(device=problem.device) for result in problem.results)
+    device = problem.device
+    results = tuple(
+        [x if x.device is device else x._replace(device=device) for x in problem.results]
+    )
     for result in results:
         require_dtype(traits, result.dtype)
     if targets:
         results = tuple(_checked_target(name, *pair) for pair in zip(targets, results, strict=True))
-    problem = replace(problem, results=results, given=tuple(map(bool, targets)))
+    problem = problem.changed(results=results, given=tuple(map(bool, targets)))
     scalars = tuple(
         (slot, scalar.dtype)
         for slot, scalar in enumerate(problem.operands)

@@ -1,7 +1,7 @@
 """What all the built-in scans share, and all the reductions."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from xscan.contract import Array, Described, Problem, Shape, Traits
@@ -72,7 +72,7 @@ class Scan(BuiltIn):
         fold, dtype = self.start(traits, operands, dtype)
         settled = ScanOptions(scan_axis(axis, fold.shape), dtype, *map(bool, flags))
         problem = fold.scan(self.recipe, (dtype,), settled, initial=self.inputs)
-        return replace(problem, call=Call(self, settled, len(fold.shape)))
+        return problem.changed(call=Call(self, settled, len(fold.shape)))
 
     def shapes(self, call: Call, operands: Sequence[Any]) -> Sequence[Shape]:
         """Return the shape of the result."""
@@ -114,7 +114,7 @@ class Reduction(BuiltIn):
             fold.count(row_major(shape, axes))
             dtype = traits.default_int
         problem = fold.reduce(self.recipe, (dtype,), settled)
-        return replace(problem, call=Call(self, settled, len(shape)))
+        return problem.changed(call=Call(self, settled, len(shape)))
 
     def shapes(self, call: Call, operands: Sequence[Any]) -> Sequence[Shape]:
         """Return the shape of the result."""

@@ -7,7 +7,7 @@ problem of the same kind.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from xscan.contract import Accessor, Geometry, Loop, ReduceGeometry, ScanGeometry
 from xscan.contract.rounding import round_up
@@ -157,4 +157,7 @@ def once(geometry: Geometry) -> Loop:
 
 def with_a_batch(geometry: G) -> G:
     """Give a single line a loop to lie in."""
-    return geometry if geometry.batch else replace(geometry, batch=(once(geometry),))
+    if geometry.batch:
+        return geometry
+    fields: dict[str, Any] = {**vars(geometry), "batch": (once(geometry),)}
+    return type(geometry)(**fields)  # Three times as fast as `replace`.

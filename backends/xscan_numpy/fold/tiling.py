@@ -127,7 +127,7 @@ def work_of(elements: int, operator: Operator, lanes: int, searches: bool) -> in
 
 
 def _can_search(geometry: Geometry, axis: Loop, repeats: Loop, lanes: int) -> bool:
-    """Return whether the operator finds an element, and positions rise along a line of some length."""
+    """Return whether the operator finds an element, and positions rise along a long line."""
     if not geometry.operator.finds or repeats.size > 1 or axis.size < RUN * lanes:
         return False
     return geometry.accessors[1].slot is None and axis.strides[1] > 0

@@ -51,4 +51,5 @@ def _forwards(geometry: ReduceGeometry) -> ReduceGeometry:
             ends = zip(accessors, strides, strict=True)
             accessors = [each._replace(offset=each.offset + (size - 1) * by) for each, by in ends]
             axes[at] = Loop(size, tuple(-stride for stride in strides))
-    return replace(geometry, accessors=tuple(accessors), axes=tuple(axes))
+            geometry = replace(geometry, accessors=tuple(accessors), axes=tuple(axes))
+    return geometry
