@@ -34,11 +34,6 @@ class Line:
         """The same line, the other way."""
         return replace(self, reverse=not self.reverse)
 
-    @property
-    def options(self) -> dict[str, Any]:
-        """The arguments of a scan along this line."""
-        return {"axis": self.axis, "reverse": self.reverse, "segment_ids": self.ids}
-
     def first(self, x: Array) -> Array:
         """Return the first position, with its axis."""
         return self._take(x, slice(-1, None) if self.reverse else slice(1))

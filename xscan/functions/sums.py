@@ -22,15 +22,19 @@ def _sum_gradient(point: Point, g: Array) -> Arrays:
 
 def _cumulative_gradient(point: Point, g: Array) -> Arrays:
     """An element gets the gradients of all the sums that it is in."""
-    call, line = point.call, Line.of(point, g.shape[point.call.options.axis])
-    exclusive = call.options.exclusive and not point.wanted[1]
-    later = cumulative_sum(g, exclusive=exclusive, **line.back.options)
+    axis, _, include_initial, exclusive, reverse = point.call.options
+    # The gradient of `initial` is the inclusive sum's first.
+    at_once = exclusive and not point.wanted[1]
+    (later,) = CUMULATIVE_SUM.run(
+        (g, None, point.operands[2]), (axis, None, False, at_once, not reverse)
+    )
+    if not (point.wanted[1] or include_initial):
+        return (later,)
+    line = Line.of(point, g.shape[axis])
     dinitial = line.uncarry(later) if point.wanted[1] else None
-    if call.options.include_initial:
+    if include_initial:
         return line.rest(later), dinitial
-    return (
-        later if exclusive == call.options.exclusive else line.back.previous(later, 0)
-    ), dinitial
+    return line.back.previous(later, 0) if exclusive else later, dinitial
 
 
 SUM = Reduction(name="sum", recipe=_ADD, dtype=wide_integers, gradient=_sum_gradient, unread=(0,))

@@ -37,6 +37,8 @@ def forward(point: Point, tangents: Sequence[Array], results: Sequence[Spec]) ->
 
 def _fitted(on: Framework, gradient: Array, spec: Spec) -> Array:
     """Undo the broadcasting and the promotion of an operand."""
+    if gradient.ndim == len(spec.shape) and (gradient.shape, on.dtype(gradient)) == spec[:2]:
+        return gradient
     if on.dtype(gradient) in dtypes.COMPLEX and spec.dtype not in dtypes.COMPLEX:
         gradient = on.xp.real(gradient)
     shape = padded(spec.shape, gradient.ndim)

@@ -38,9 +38,8 @@ def with_call(problem: P) -> P:
 def gradients(wiring: Wiring, point: Point, cotangents: Arrays, hints: Hints) -> Arrays:
     """Return the gradient of each wanted operand of a wiring, whatever call the point names."""
     on, like = point.on, next(g for g in cotangents if g is not None)
-    shape = wiring.shape([spec and spec.shape for spec in point.specs])
     found: list[Array | None] = [None] * len(point.specs)
-    for slot, piece in _pieces(wiring, point, cotangents, hints, shape):
+    for slot, piece in _pieces(wiring, point, cotangents, hints):
         piece = _fitted(on, piece, wiring.layouts[slot], point.specs[slot], wiring.rank)
         found[slot] = piece if found[slot] is None else found[slot] + piece
     return [
@@ -51,26 +50,26 @@ def gradients(wiring: Wiring, point: Point, cotangents: Arrays, hints: Hints) ->
     ]
 
 
-def _pieces(wiring: Wiring, point: Point, cotangents: Arrays, hints: Hints, shape: Shape) -> Pieces:
+def _pieces(wiring: Wiring, point: Point, given: Arrays, hints: Hints) -> Pieces:
     if wiring.include_initial:
-        yield from _with_initial(wiring, point, cotangents, hints, shape)
-    elif any(size == 0 for size in shape):
-        return
-    elif wiring.kind is ReduceProblem and len(wiring.axes) != 1 and not passes.additive(wiring):
-        yield from _along_one_axis(wiring, point, cotangents, hints, shape)
-    else:
-        yield from _in_passes(wiring, point, cotangents, hints, shape)
+        return _with_initial(wiring, point, given, hints)
+    if wiring.kind is ReduceProblem and len(wiring.axes) != 1 and not passes.additive(wiring):
+        return _along_one_axis(wiring, point, given, hints)
+    return _in_passes(wiring, point, given, hints, may_round=True)
 
 
-def _in_passes(wiring: Wiring, point: Point, given: Arrays, hints: Hints, shape: Shape) -> Pieces:
-    full = _extent(shape)
-
+def _in_passes(
+    wiring: Wiring, point: Point, given: Arrays, hints: Hints, *, may_round: bool = False
+) -> Pieces:
     def stored(spec: Any, layout: Layout) -> DType:
         """A gradient that is still to be summed is not rounded to a half type."""
         dtype: DType = spec.dtype
-        return (
-            dtypes.computed_as(dtype) if _extent(spec.shape[: len(layout.axes)]) < full else dtype
+        if dtype not in dtypes.HALVES:
+            return dtype
+        whole = may_round and _extent(spec.shape[: len(layout.axes)]) == _extent(
+            _shape(wiring, point)
         )
+        return dtype if whole else "float32"
 
     wanted = zip(point.wanted, point.specs, wiring.layouts, strict=True)
     types = tuple([stored(spec, layout) if is_ else None for is_, spec, layout in wanted])
@@ -90,9 +89,7 @@ def _in_passes(wiring: Wiring, point: Point, given: Arrays, hints: Hints, shape:
         yield slot, piece
 
 
-def _with_initial(
-    wiring: Wiring, point: Point, given: Arrays, hints: Hints, shape: Shape
-) -> Pieces:
+def _with_initial(wiring: Wiring, point: Point, given: Arrays, hints: Hints) -> Pieces:
     """The first result is a map of the seeds, and the others are an inclusive scan."""
     line = Line(point.on, wiring.axes[0], wiring.reverse)
     scan, operator = wiring._replace(include_initial=False), wiring.operator
@@ -101,24 +98,21 @@ def _with_initial(
         return [x if x is None else part(x) for x in arrays]
 
     rest = point._replace(results=cut(line.rest, point.results))
-    yield from _pieces(scan, rest, cut(line.rest, given), hints, shape)
+    yield from _pieces(scan, rest, cut(line.rest, given), hints)
     if operator.seed and wiring.seeds:
         seeds = {read.slot for read in wiring.seeds}
         head = Wiring(MapProblem, replace(operator, lift=operator.seed, wide=None), *scan[2:7])
         point = point._replace(
             operands=[x if slot in seeds else None for slot, x in enumerate(point.operands)]
         )
-        shape = (*shape[: line.axis], 1, *shape[line.axis + 1 :])
-        yield from _pieces(
-            head._replace(inputs=wiring.seeds), point, cut(line.first, given), hints, shape
+        yield from _in_passes(
+            head._replace(inputs=wiring.seeds), point, cut(line.first, given), hints
         )
 
 
-def _along_one_axis(
-    wiring: Wiring, point: Point, given: Arrays, hints: Hints, shape: Shape
-) -> Pieces:
+def _along_one_axis(wiring: Wiring, point: Point, given: Arrays, hints: Hints) -> Pieces:
     """Join the reduced axes, so that they can be scanned."""
-    xp, rank = point.on.xp, wiring.rank
+    xp, rank, shape = point.on.xp, wiring.rank, _shape(wiring, point)
     kept = [axis for axis in range(rank) if axis not in wiring.axes]
     order, batch = [*kept, *wiring.axes], tuple(shape[axis] for axis in kept)
     flat = (*batch, prod(shape[axis] for axis in wiring.axes))
@@ -146,9 +140,13 @@ def _along_one_axis(
         axes=(len(batch),),
         keepdims=False,
     )
-    for slot, piece in _in_passes(rows, point, given, hints, flat):
+    for slot, piece in _in_passes(rows, point, given, hints):
         piece = xp.reshape(piece, (*(shape[axis] for axis in order), *wiring.layouts[slot].element))
         yield slot, permuted(piece, list(map(order.index, range(rank))))
+
+
+def _shape(wiring: Wiring, point: Point) -> Shape:
+    return wiring.shape([spec and spec.shape for spec in point.specs])
 
 
 def _extent(shape: Sequence[int]) -> int:
@@ -157,10 +155,12 @@ def _extent(shape: Sequence[int]) -> int:
 
 def _fitted(on: Framework, piece: Array, layout: Layout, spec: Any, rank: int) -> Array:
     """Sum a term over the axes along which its operand was broadcast."""
+    if piece.ndim == len(spec.shape) and piece.shape == spec.shape:
+        return piece
     seen = layout.seen(spec.shape, rank)
     if axes := tuple([axis for axis in range(rank) if seen[axis] == 1 and piece.shape[axis] != 1]):
         piece = SUM.result((piece,), (axes, dtypes.computed_as(spec.dtype), False))
-    return piece if piece.ndim == len(spec.shape) and not axes else on.xp.reshape(piece, spec.shape)
+    return on.xp.reshape(piece, spec.shape)
 
 
 class _Compiled(Function):

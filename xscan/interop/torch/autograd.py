@@ -74,28 +74,8 @@ def _has_tangent(x: Any) -> bool:
     return not batched and forward_ad.unpack_dual(x).tangent is not None
 
 
-class Differentiable(torch.autograd.Function):  # type: ignore[misc]
-    """Any `Call`, under autograd and under every transform of `torch.func`."""
-
-    @staticmethod
-    def forward(call: Call, *operands: Any) -> tuple[Any, ...]:
-        """Run the call. Nothing follows the operands here, so this does not come back."""
-        return tuple(call(*operands))
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
-        """Keep what the rule reads, and no more."""
-        call, *operands = inputs
-        exact = [y for y in output if not (y.is_floating_point() or y.is_complex())]
-        ctx.mark_non_differentiable(*exact)
-        ctx.call, ctx.specs, ctx.results = call, _specs(operands), _specs(output)
-        if len(exact) == len(output):
-            ctx.call = None
-            return
-        kept, results = call.function.needed(call, operands, output)
-        ctx.save_for_backward(*kept, *results)
-        ctx.save_for_forward(*kept, *results)
-        ctx.set_materialize_grads(False)
+class _Rules(torch.autograd.Function):  # type: ignore[misc]
+    """Reverse and forward mode of any `Call`. The first argument is not an operand."""
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
@@ -117,11 +97,53 @@ class Differentiable(torch.autograd.Function):  # type: ignore[misc]
             moving = [tangent for tangent in tangents if tangent is not None]
             return tuple(gradients.forward(point, moving, ctx.results))
 
+
+class Differentiable(_Rules):
+    """Any `Call`, under autograd and under every transform of `torch.func`."""
+
+    @staticmethod
+    def forward(call: Call, *operands: Any) -> tuple[Any, ...]:
+        """Run the call. Nothing follows the operands here, so this does not come back."""
+        return tuple(call(*operands))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
+        """Keep what the rule reads."""
+        _keep(ctx, inputs[0], inputs[1:], output)
+
     @staticmethod
     def vmap(info: Any, axes: Sequence[Any], call: Call, *operands: Any) -> tuple[Any, ...]:
         """Make one call of all."""
         results = tuple(call.mapped(TORCH, operands, axes[1:]))
         return results, (0,) * len(results)
+
+
+class Eager(_Rules):
+    """A `Call` and what runs it, outside `torch.func`, for a fraction of the host's time.
+
+    torch inspects a signature at every call of a function that has `setup_context`.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, planned: tuple[Call, Any], *operands: Any) -> tuple[Any, ...]:
+        """Run the call, and keep what the rule reads."""
+        call, run = planned
+        output = tuple(run(*operands))
+        _keep(ctx, call, operands, output)
+        return output
+
+
+def _keep(ctx: Any, call: Call, operands: Sequence[Any], output: Sequence[Any]) -> None:
+    ctx.call, ctx.specs, ctx.results = call, _specs(operands), _specs(output)
+    if exact := [y for y in output if not (y.is_floating_point() or y.is_complex())]:
+        ctx.mark_non_differentiable(*exact)
+    if len(exact) == len(output):
+        ctx.call = None
+        return
+    kept, results = call.function.needed(call, operands, output)
+    ctx.save_for_backward(*kept, *results)
+    ctx.save_for_forward(*kept, *results)
+    ctx.set_materialize_grads(False)
 
 
 def differentiably(call: Call, operands: Sequence[Any], count: int) -> Sequence[Any]:
@@ -144,4 +166,4 @@ def _specs(tensors: Sequence[Any]) -> list[Spec | None]:
 
 
 def _conjugates(tensors: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple(x.conj_physical() if x is not None and x.is_complex() else x for x in tensors)
+    return tuple([x.conj_physical() if x is not None and x.is_complex() else x for x in tensors])

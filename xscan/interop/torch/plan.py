@@ -21,7 +21,7 @@ from xscan.contract.once import lazy_property
 from xscan.frontend.function import REGISTRY, Call
 from xscan.interop.kernels import kernels_of, on_device
 from xscan.interop.torch import operators
-from xscan.interop.torch.autograd import TORCH, differentiably, needs_derivative
+from xscan.interop.torch.autograd import TORCH, Eager, differentiably, needs_derivative
 from xscan.interop.torch.memory import Place, TorchMemory
 from xscan.interop.torch.private import private, probe
 from xscan.operators import dtypes
@@ -56,11 +56,14 @@ class TorchPlan:
                 "drop them, or call under torch.no_grad()"
             )
         if self._addressed and not (
-            derivative or self._transforming() or self._dispatch_modes() or self._jit_tracing()
+            self._transforming() or self._dispatch_modes() or self._jit_tracing()
         ):
-            if out:  # So that autograd notices if it saved the old values.
-                torch.autograd.graph.increment_version([y for y in out if y is not None])
-            return self._kernels(operands, out)
+            if not derivative:
+                if out:  # So that autograd notices if it saved the old values.
+                    torch.autograd.graph.increment_version([y for y in out if y is not None])
+                return self._kernels(operands, out)
+            if self._call:
+                return self._eagerly(self._call, operands)
         transformed = derivative or private(_TRANSFORMING)()
         if self._call is None or not (self._compiled or transformed):
             return self._run_portable(operands, out)
@@ -98,12 +101,23 @@ class TorchPlan:
         with torch.autocast(kind, enabled=False) if casting else nullcontext():
             return self._function.portably(TORCH, self._problem, operands, out)
 
+    def _eagerly(self, call: Call, operands: Sequence[Any]) -> Sequence[Any]:
+        """Record a call on real tensors for autograd."""
+        own, tensors = self._on_tensors(call, operands)
+        noting = call.function.differentiated(own)
+        run = (lambda *_: self._kernels(operands, ())) if noting is own else noting
+        found: Sequence[Any] = Eager.apply((noting, run), *tensors)
+        return found[: len(self._problem.results)]
+
+    def _on_tensors(self, call: Call, operands: Sequence[Any]) -> tuple[Call, Sequence[Any]]:
+        like = next(x for x in operands if isinstance(x, torch.Tensor))
+        read = [spec and x for spec, x in zip(self._problem.operands, operands, strict=True)]
+        return call.on_arrays(read, lambda x: TORCH.full((), x.item(), x.dtype.name, like))
+
     def _through_torch(
         self, call: Call, operands: Sequence[Any], out: Sequence[Any], transformed: bool
     ) -> Sequence[Any]:
-        like = next(x for x in operands if isinstance(x, torch.Tensor))
-        read = [spec and x for spec, x in zip(self._problem.operands, operands, strict=True)]
-        call, tensors = call.on_arrays(read, lambda x: TORCH.full((), x.item(), x.dtype.name, like))
+        call, tensors = self._on_tensors(call, operands)
         types = tuple(spec.dtype for spec in self._problem.results)
         if out and isinstance(self._problem, LayerProblem):
             if not transformed:
