@@ -81,6 +81,11 @@ def compiled(torch, x):
     return torch.compile(lambda x: xscan.cumulative_sum(x), backend="eager", fullgraph=True)(x)
 
 
+def compiled_operator(torch, x):
+    torch.compiler.reset()
+    return torch.compile(lambda x: xscan.map(abs, x), backend="eager", fullgraph=True)(x)
+
+
 def mapped(torch, x):
     return torch.vmap(xscan.cumulative_sum)(x[None])[0]
 
@@ -94,6 +99,7 @@ USES = {
     "_C._is_fwd_grad_enabled": forward_mode,
     "_C._is_tracing": None,
     "_C._len_torch_dispatch_stack": None,
+    "_dynamo.variables": compiled_operator,
     "autograd.forward_ad._current_level": compiled,
     "autograd.forward_ad._set_fwd_grad_enabled": forward_mode,
 }

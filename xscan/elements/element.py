@@ -44,8 +44,7 @@ class Recorder:
             return x
         own: Type
         if isinstance(x, (np.generic, np.ndarray, list)):
-            x = np.array(x)
-            own = tuple([operator.index(size) for size in x.shape]), dtype_name(x.dtype)
+            x, own = host_value(x)
         elif isinstance(x, float):
             own = (), "float"
         elif isinstance(x, int):
@@ -71,6 +70,12 @@ def apply(op: str, operands: Sequence[Any], options: Any = None) -> "Element":
     result, options, operations = rules.outcome(op, tuple(types), options, recorder.doubles)
     recorder.operations += operations
     return recorder.add((op, tuple(positions), options, result))
+
+
+def host_value(x: Any) -> tuple[Any, Type]:
+    """Return a copy of a NumPy array, a NumPy scalar or a list, and its type."""
+    array = np.array(x)
+    return array, (array.shape, dtype_name(array.dtype))
 
 
 def dtype_name(dtype: Any) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from xscan import dispatch
+from xscan.arrayapi.space import Place
 from xscan.elements.element import Element, apply, dtype_name
 from xscan.elements.whole import solve
 from xscan.functions.associative import map
@@ -80,14 +81,10 @@ def _on_arrays(xp: Any, name: str, operands: Sequence[Any], options: dict[str, A
 
 def _as_arrays(xp: Any, name: str, operands: Sequence[Any]) -> Sequence[Any]:
     """Give numbers the type that they yield to, since not every library's functions take them."""
-    import array_api_compat
-
     plain = [x.item() if isinstance(x, np.generic) and xp is not np else x for x in operands]
     plain = [np.asarray(x) if isinstance(x, (list, tuple, np.generic)) else x for x in plain]
     arrays = [x for x in plain if not isinstance(x, _NUMBERS)]
-    if name == "where" or len(arrays) == len(plain):
+    if name == "where" or len(arrays) in (0, len(plain)):
         return plain
-    dtype, device = xp.result_type(*plain), array_api_compat.device(arrays[0]) if arrays else None
-    return [
-        xp.asarray(x, dtype=dtype, device=device) if isinstance(x, _NUMBERS) else x for x in plain
-    ]
+    zero = xp.zeros((), dtype=arrays[0].dtype, device=Place.of(arrays[0]).device)
+    return [xp.where(zero == zero, x, zero) if isinstance(x, _NUMBERS) else x for x in plain]

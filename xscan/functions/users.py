@@ -36,7 +36,7 @@ class Request(NamedTuple):
 def evaluate(name: str, request: Request, options: tuple[Any, ...]) -> Any:
     """Return the result of the public function of that name."""
     if under_dynamo():
-        from xscan.interop.torch.dynamo import record_operator
+        from xscan.interop.torch.dynamo_users import record_operator
 
         return record_operator(name, request, options)
     return evaluate_by(_survey, launch, name, request, options)

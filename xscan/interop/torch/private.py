@@ -18,6 +18,7 @@ FEATURES = {
     "_C._is_fwd_grad_enabled": "forward mode",
     "_C._is_tracing": "torch.jit.trace",
     "_C._len_torch_dispatch_stack": "dispatch modes",
+    "_dynamo.variables": "users' operators under torch.compile",
     "autograd.forward_ad._current_level": "torch.compile",
     "autograd.forward_ad._set_fwd_grad_enabled": "forward mode and torch.compile",
 }
