@@ -44,9 +44,9 @@ class CudaBackend:
     def peek(self, x: Array) -> None:
         """Reading an array back would wait for the GPU."""
 
-    def upload(self, host: NDArray[Any], like: Array) -> Array:
-        """Copy a small host array to the device of `like`."""
-        return self.asarray(host, like.data.device_id)
+    def upload(self, x: Array, like: Array) -> Array:
+        """Put an array on the GPU of `like`."""
+        return self.asarray(x, like.data.device_id)
 
     def plan(self, problem: Problem) -> Plan:
         """Schedule a problem."""

@@ -74,9 +74,9 @@ class NumPyBackend:
         """Return the array itself."""
         return x
 
-    def upload(self, host: NDArray[Any], like: NDArray[Any]) -> NDArray[Any]:
+    def upload(self, x: NDArray[Any], like: NDArray[Any]) -> NDArray[Any]:
         """Return the array itself."""
-        return host
+        return x
 
     def plan(self, problem: Problem) -> Plan:
         """Solve a problem."""

@@ -51,9 +51,9 @@ class OpenCLBackend:
     def peek(self, x: Array) -> None:
         """Return nothing: reading a buffer would wait for the queue, on a CPU too."""
 
-    def upload(self, host: NDArray[Any], like: Array) -> Array:
-        """Copy a small host array to the queue of `like`."""
-        return _to_device(host, memory.stream(like), None)
+    def upload(self, x: Array, like: Array) -> Array:
+        """Put an array on the queue of `like`."""
+        return self.asarray(x, memory.stream(like))
 
     def plan(self, problem: Problem) -> Plan:
         """Schedule a problem."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from xscan.arrayapi.space import Place, Space
 from xscan.contract import PROTOCOL_VERSION, Array, Plan, Problem, Spec, Traits
 from xscan.operators import DType
-from xscan.operators.dtypes import numpy_dtype
+from xscan.operators.dtypes import HALVES, numpy_dtype
 from xscan_portable.plan import PortablePlan
 
 _DLPACK_CPU = 1
@@ -65,11 +65,18 @@ class PortableBackend:
         except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):
             return None
 
-    def upload(self, host: NDArray[Any], like: Array) -> Array:
-        """Copy a small host array to the device of `like`."""
+    def upload(self, x: Array, like: Array) -> Array:
+        """Put an array in the library of `like`, and on its device."""
         space = Space(Place.of(like))
-        dtype = space.dtype(host.dtype.name)
-        return space.xp.asarray(host.tolist(), dtype=dtype, device=space.device)
+        if self.owns(x) and Place.of(x).xp is space.xp:
+            return self.asarray(x, None if Place.of(x).device == space.device else space.device)
+        host = (
+            self.to_numpy(x) if self.owns(x) else np.array(x, x.dtype.newbyteorder("="), order="C")
+        )
+        if (name := host.dtype.name) not in space.dtypes and name in HALVES:
+            raise TypeError(f"x has dtype {name}, which {space.xp.__name__} does not have")
+        host = host.astype("float32") if name == "bfloat16" else host
+        return space.xp.asarray(host, dtype=space.dtype(name), device=space.device)
 
     def plan(self, problem: Problem) -> Plan:
         """Solve a problem, whichever adapter described its arrays."""

@@ -51,8 +51,8 @@ class ToyBackend:
     def asarray(self, x, device=None):
         return x if self.owns(x) else ToyArray(x.astype(x.dtype.newbyteorder("=")))
 
-    def upload(self, host, like):
-        return self.asarray(host)
+    def upload(self, x, like):
+        return self.asarray(x)
 
     def peek(self, x):
         return x.values

@@ -68,7 +68,9 @@ class Target:
         return tuple(map(self.put, argument)) if type(argument) is tuple else argument
 
     def get(self, result: Any) -> Any:
-        """Copy an array, or a tuple of them, to the host."""
+        """Copy an array, or a nest of them, to the host."""
+        if isinstance(result, dict):
+            return {name: self.get(value) for name, value in result.items()}
         if isinstance(result, tuple):
             return tuple(map(self.get, result))
         assert self.backend.owns(result), f"{type(result)} is not an array of {self.name}"

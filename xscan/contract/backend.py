@@ -88,8 +88,8 @@ class Adapter(Protocol):
     def peek(self, x: Array) -> NDArray[Any] | None:
         """Return an array's values if they are in host memory already, so they can be checked."""
 
-    def upload(self, host: NDArray[Any], like: Array) -> Array:
-        """Copy a small host array to the device of `like`."""
+    def upload(self, x: Array, like: Array) -> Array:
+        """Put a NumPy array, or one of this library's, where `like` is. One that is there stays."""
 
     def to_numpy(self, x: Array) -> NDArray[Any]:
         """Copy an array of any layout to the host."""

@@ -45,8 +45,10 @@ _INSTEAD = {
     **{name: f"xscan.math.{name}" for name in ELEMENTWISE + _OTHERS},
     **{alias: f"xscan.math.{name}" for alias, name in _ALIASES.items()},
     **_OPERATORS,
+    "max": "xscan.math.max, or for two elements xscan.math.maximum",
+    "min": "xscan.math.min, or for two elements xscan.math.minimum",
 }
-_LIBRARIES = ("jax", "cupy", "dask", "pyopencl", "scipy", "array_api_strict", "array_api_compat")
+_LIBRARIES = ("jax", "cupy", "dask", "pyopencl", "scipy")
 _CLOSURES = (
     "Only numbers and NumPy arrays can come from a closure: make any other array a member of xs, "
     "where it broadcasts and gets a gradient"
@@ -57,7 +59,7 @@ def foreign_function(library: str, name: str) -> TypeError:
     """Return the error for another library's function, with the one to use in its place."""
     instead = _INSTEAD.get(name, "Python's operators and the functions of xscan.math")
     closures = f". {_CLOSURES}" if name in _OPERATORS and library != "numpy" else ""
-    what = f"{library}'s {name}" if name else f"a function of {library}"
+    what = f"{library}'s {name}" if name else "another library's function"
     return TypeError(f"{what} cannot take an element of an xscan operator: use {instead}{closures}")
 
 
@@ -65,7 +67,7 @@ def not_an_operand(x: object) -> TypeError:
     """Return the error for something that met an element, or was returned as one."""
     advice = f". {_CLOSURES}" if hasattr(x, "shape") else ""
     return TypeError(
-        f"the function works on elements and numbers, but used a {type(x).__name__}{advice}"
+        f"the function works on elements and numbers, but used one of type {type(x).__name__}{advice}"
     )
 
 
@@ -74,11 +76,14 @@ def explained(error: Exception) -> Exception | None:
 
     Most libraries have no hook for foreign operands, and refuse an element in their own words.
     """
+    text = str(error)
     for frame, _ in traceback.walk_tb(error.__traceback__):
         library = frame.f_globals.get("__name__", "").partition(".")[0]
-        if library in _LIBRARIES and re.search(r"xscan[. ]", str(error)):
-            words = [frame.f_code.co_name, *re.findall(r"function (\w+)", str(error))]
-            return foreign_function(library, next((w for w in words if w in _INSTEAD), ""))
-    if isinstance(error, AttributeError) and "'Element'" in str(error) and error.name in _INSTEAD:
+        if library in _LIBRARIES and frame.f_code.co_name in _INSTEAD and "xscan" in text:
+            return foreign_function(library, frame.f_code.co_name)
+    if "xscan.elements.element.Element" in text:
+        named = re.search(r"<function (\w+)|^(\w+) requires", text)  # As JAX puts it.
+        return foreign_function("jax", named[1] or named[2]) if named else foreign_function("", "")
+    if isinstance(error, AttributeError) and "'Element'" in text and error.name in _INSTEAD:
         return TypeError(f"an element has no `{error.name}`: use {_INSTEAD[error.name]}")
     return None

@@ -43,7 +43,7 @@ def mixed(one: str, other: str) -> TypeError:
     """Return the error for arrays that cannot meet in one call."""
     return TypeError(
         f"one call takes arrays of one library on one device, but got {one} and {other}; "
-        "move one of them with xscan.asarray"
+        "move one to the other with xscan.asarray(one, like=other)"
     )
 
 

@@ -67,6 +67,8 @@ def evaluate_by(survey: Any, run: Any, name: str, request: Request, options: Any
     starts = [*_like(initial, state, count, "initial", model), segment_ids]
     identity = _like(identity, state, count, "identity", model)
     targets = () if out is None else nests.like(out, output, "out", "the result")
+    if any(x is y and x is not None for at, x in enumerate(targets) for y in targets[:at]):
+        raise ValueError("out holds one array twice, but each result needs its own")
     results = run(name, programs, captured, [*members, *starts], identity, options, targets)
     return nests.rebuilt(output, results)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from math import isnan
 from typing import Any
 
@@ -65,10 +66,14 @@ class DaskAdapter:
     def peek(self, x: Array) -> None:
         """Reading would compute. Values are checked by the tasks that use them."""
 
-    def upload(self, host: NDArray[Any], like: Array) -> Array:
-        """Make a small host array the one chunk of a Dask array."""
-        chunk = _backend(self.describe(like).device).upload(host, like._meta)
-        return dask.array.from_array(chunk, chunks=-1, asarray=False)
+    def upload(self, x: Array, like: Array) -> Array:
+        """Return a Dask array whose chunks are where those of `like` are."""
+        backend, meta = _backend(self.describe(like).device), like._meta
+        if not isinstance(x, dask.array.Array):
+            return dask.array.from_array(backend.upload(x, meta), asarray=False)
+        if type(x._meta) is type(meta):
+            return x
+        return x.map_blocks(partial(asarray, like=meta), meta=asarray(x._meta, like=meta))
 
     def to_numpy(self, x: Array) -> NDArray[Any]:
         """Compute an array."""

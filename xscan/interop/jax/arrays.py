@@ -61,9 +61,12 @@ class JaxAdapter:
         on_host = not isinstance(x, jax.core.Tracer) and _device(x).platform == "cpu"
         return np.asarray(x) if on_host else None
 
-    def upload(self, host: NDArray[Any], like: Any) -> Any:
-        """Return an uncommitted array, which JAX moves to its partners."""
-        return jnp.asarray(host)
+    def upload(self, x: Any, like: Any) -> Any:
+        """Put an array on the device of `like`, if it is tied to one. Otherwise JAX moves it."""
+        tied = not isinstance(like, jax.core.Tracer) and like.committed and len(like.devices()) == 1
+        if isinstance(x, np.ndarray):
+            x = jnp.array(x.astype(x.dtype.newbyteorder("="), copy=False))
+        return jax.device_put(x, _device(like)) if tied and _device(x) != _device(like) else x
 
     def to_numpy(self, x: Any) -> NDArray[Any]:
         """Copy an array to the host."""

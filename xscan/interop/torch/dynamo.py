@@ -4,7 +4,7 @@ A call goes into Dynamo's graph whole. The stages after it run the frontend as P
 tensors, and see only the operators that come out.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,6 +23,17 @@ def record(name: str, operands: Sequence[Any], options: Any, out: Sequence[Any])
         return results
     results = _replay(dual_level(), name, operands, options, out)
     return [y if not out or out[at] is None else out[at] for at, y in enumerate(results)]
+
+
+def record_asarray(
+    asarray: Callable[..., Any], x: Any, backend: Any, device: Any, like: Any, dtype: Any
+) -> Any:
+    """Stand in for `asarray` likewise. Only a result that is a tensor can be in the graph."""
+    if isinstance(like, torch.Tensor) and (dtype is None or isinstance(dtype, torch.dtype)):
+        return torch.as_tensor(x, dtype=dtype, device=like.device)
+    return torch.compiler.disable(asarray)(
+        x, backend=backend, device=device, like=like, dtype=dtype
+    )
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]

@@ -78,7 +78,7 @@ def _launch(
     results = _replay_operator(
         dual_level(), name, plain, captured, operands, identity, options, out
     )
-    return list(out) if out else results
+    return [y if not out or out[at] is None else out[at] for at, y in enumerate(results)]
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]

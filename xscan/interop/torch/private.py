@@ -10,6 +10,7 @@ import torch
 from xscan.interop.versions import lost
 
 FEATURES = {
+    "_dynamo.variables": "users' operators under torch.compile",
     "_C._AutoDispatchBelowAutograd": "torch.compile and torch.export",
     "_C._are_functorch_transforms_active": "the transforms of torch.func",
     "_C._functorch.is_batchedtensor": "forward mode",
@@ -18,7 +19,6 @@ FEATURES = {
     "_C._is_fwd_grad_enabled": "forward mode",
     "_C._is_tracing": "torch.jit.trace",
     "_C._len_torch_dispatch_stack": "dispatch modes",
-    "_dynamo.variables": "users' operators under torch.compile",
     "autograd.forward_ad._current_level": "torch.compile",
     "autograd.forward_ad._set_fwd_grad_enabled": "forward mode and torch.compile",
 }

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from xscan.contract import Plan, Problem, Spec, Traits
 from xscan.contract.arrays import alignment_of
-from xscan.interop.torch.memory import NAMES, Place, place
+from xscan.interop.torch.memory import NAMES, TYPES, Place, place
 from xscan.interop.torch.plan import TorchPlan
 from xscan.operators import dtypes
 
@@ -56,9 +56,13 @@ class TorchAdapter:
         interface = layout | {"data": (x.data_ptr(), True), "version": 3}
         return np.array(SimpleNamespace(__array_interface__=interface))
 
-    def upload(self, host: NDArray[Any], like: Any) -> Any:
-        """Copy a small host array to the device of `like`."""
-        return torch.tensor(host.tolist(), dtype=torch.int64, device=like.device)
+    def upload(self, x: Any, like: Any) -> Any:
+        """Put an array on the device of `like`. A tensor keeps its gradient."""
+        if isinstance(x, torch.Tensor):
+            return x.to(like.device)
+        name = x.dtype.name
+        host = np.asarray(x, dtypes.computed_as(name), order="C")
+        return torch.tensor(host, dtype=TYPES[name], device=like.device)
 
     def to_numpy(self, x: Any) -> NDArray[Any]:
         """Copy a tensor to the host, unless that would cut off its gradient."""
