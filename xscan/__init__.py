@@ -6,7 +6,7 @@ the same type, on the same device, and the same bits on every run.
     Scans        cumulative_sum, cumulative_prod, cumulative_max, cumulative_min,
                  cumulative_logsumexp, linear_recurrence, segsum
     Reductions   sum, prod, mean, max, min, argmax, argmin, logsumexp
-    Your own     associative_scan and associative_reduce, with the functions of xscan.math
+    Your own     associative_scan, associative_reduce and map, with the functions of xscan.math
     Layers       ssd and ssd_step (Mamba-2), which return a LayerResult
     Devices      asarray, backend_of, available_backends, explain
     Drop-ins     xscan.compat.mamba_ssm, xscan.compat.transformers
@@ -28,10 +28,8 @@ from xscan.functions.recurrence import linear_recurrence
 from xscan.functions.segsum import segsum
 from xscan.functions.sums import cumulative_sum, sum
 from xscan.layers.layer import LayerResult
+from xscan.layers.layer import LayerResult as SSDResult
 from xscan.layers.ssd.functions import ssd, ssd_step
-
-SSDResult = LayerResult
-"""Another name for `LayerResult`."""
 
 __version__ = "0.1.0"
 

@@ -87,6 +87,8 @@ def test_the_table_of_dtypes_is_true(target):
         operands, options = {"linear_recurrence": [x, x]}.get(function, [x]), {}
         if function.startswith("associative"):
             operands = [lambda earlier, later: later, x]
+        elif function == "map":
+            operands = [lambda element: element, x]
         elif function.startswith("ssd"):
             arguments = layer.ones(1, dtype=dtype)
             if function == "ssd_step":

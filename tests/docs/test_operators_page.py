@@ -31,7 +31,7 @@ def test_its_operators_are_associative(defined, name, numbered):
     np.testing.assert_array_equal(fn(fn(a, b), c), fn(a, fn(b, c)))
 
 
-@pytest.mark.parametrize("name", ["associative_scan", "associative_reduce"])
+@pytest.mark.parametrize("name", ["associative_scan", "associative_reduce", "map"])
 def test_its_options_are_the_functions(name):
     (row,) = re.findall(rf"^\| `{name}` \|(.*)", PAGE, re.MULTILINE)
     parameters = inspect.signature(getattr(xscan, name)).parameters.values()

@@ -208,6 +208,11 @@ def _users():
     reduce = partial(xscan.associative_reduce, lambda a, b: a + b + 0.5 * a * b)
     yield Case("associative_reduce", _on_x(reduce, axis=1), {"x": normal(2, 7)}, {})
 
+    def turned(a, v):
+        return xscan.map(lambda a, v: xscan.math.tanh(a @ v), a, v, element_ndim=(2, 1))
+
+    yield Case("map", turned, {"a": normal(2, 2), "v": normal(3, 2, seed=1)}, {})
+
 
 CASES = [*_scans(), *_recurrences(), *_reductions(), *_layers(), *_users()]
 CASES += list(_other_layers(CASES))

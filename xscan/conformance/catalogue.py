@@ -67,6 +67,7 @@ OTHERS = {
     "segsum": "checks.check_segsum",
     "associative_scan": "checks.check_order",
     "associative_reduce": "checks.check_order",
+    "map": "reference.mapped",
     "ssd": "layer.expected",
     "ssd_step": "layer.expected",
 }

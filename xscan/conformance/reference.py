@@ -129,3 +129,8 @@ def segsum(x: Host) -> Host:
         spans[..., j, j] = 0
         spans[..., j + 1 :, j] = np.add.accumulate(x[..., j + 1 :], axis=-1)
     return spans
+
+
+def mapped(fn: Callable[..., Sequence[Any]], *arrays: Host) -> list[Host]:
+    """Call a function on each element along the first axis, and stack each of its results."""
+    return [np.stack(ys) for ys in zip(*map(fn, *arrays), strict=True)]

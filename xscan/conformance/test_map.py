@@ -1,12 +1,14 @@
 """`map`, and what a function may do with an element: each means what it means in NumPy."""
 
+from functools import partial
+
 import array_api_compat
 import numpy as np
 import pytest
 from numpy import inf, nan
 
 import xscan
-from xscan.conformance import samples
+from xscan.conformance import reference, samples
 from xscan.conformance.checks import assert_equal, relative_error
 from xscan.conformance.layouts import LAYOUTS, Placed
 from xscan.math import astype, logsumexp, solve, stack
@@ -59,9 +61,8 @@ def test_operations_over_axes(target, padding):
     actual = target.run(
         "map", lambda a, v, _: fn(xscan.math, a, v), a, v, unused, element_ndim=(2, 1, 1)
     )
-    expected = zip(*(fn(np, *pair) for pair in zip(a, v, strict=True)), strict=True)
-    for y, right in zip(actual, expected, strict=True):
-        assert_close(y, np.stack(right))
+    for y, right in zip(actual, reference.mapped(partial(fn, np), a, v), strict=True):
+        assert_close(y, right)
 
 
 @np.errstate(all="ignore")
