@@ -5,13 +5,12 @@ The text defines five structs, whose members are `m0`, `m1` and so on:
     Inputs, Outputs, Seeds      one element of each, as stored
     State, Parameters
 
-and those of these functions that the operator has, with `HAS_SEED`, `HAS_EMPTY` and `HAS_BEFORE`
+and those of these functions that the operator has, with `HAS_SEED`, `HAS_EMPTY` and `HAS_EMIT`
 set to 0 or 1:
 
     State lift(Inputs a, Parameters p)            State seed(Seeds a, Parameters p)
     State combine(State a, State b, Parameters p) Outputs empty(Parameters p)
-    Outputs finish(State a, Parameters p)         Outputs before(State a, State b, Parameters p)
-                                                  Outputs emit(State a, Inputs b, Parameters p)
+    Outputs finish(State a, Parameters p)         Outputs emit(State a, Inputs b, Parameters p)
 
 `EACH_INPUT(F)`, `EACH_OUTPUT(F)`, `EACH_SEED(F)` and `EACH_MEMBER(F)` (of the state) expand to
 `F(number, type)` for each. The backend supplies the integer types `i8` to `u64` and the conversions
@@ -83,11 +82,10 @@ def print_operator(operator: Operator, dialect: Dialect) -> str:
         "finish": (operator.finish, "Outputs", ["State"]),
         "seed": (operator.seed, "State", ["Seeds"]),
         "empty": (operator.empty, "Outputs", []),
-        "before": (operator.before, "Outputs", ["State", "State"]),
         "emit": (operator.emit, "Outputs", ["State", "Inputs"]),
     }
     lines = list(_declarations(structs))
-    for name in ("seed", "empty", "before", "emit"):
+    for name in ("seed", "empty", "emit"):
         lines.append(f"#define HAS_{name.upper()} {int(functions[name][0] is not None)}")
     nodes = (node for graph, _, _ in functions.values() if graph for node in graph.nodes)
     powers = {node.dtype for node in nodes if node.op == "pow" and node.dtype in dtypes.INTEGERS}

@@ -35,11 +35,6 @@ class Operator:
     """One element of each seed operand -> the state that is carried in."""
     empty: Graph | None = None
     """Nothing -> the outputs where no element and no seed came before."""
-    before: Graph | None = None
-    """Stands in for `finish` in an exclusive scan, if the output depends on its own element.
-
-    The state before the element, then the element's own lifted state -> outputs.
-    """
     emit: Graph | None = None
     """Stands in for `finish` in an exclusive scan, if the output depends on its own element.
 
@@ -79,9 +74,7 @@ class Operator:
 
     def unfinished(self) -> "Operator":
         """Return the operator whose outputs are the state's members: an early pass of several."""
-        return replace(
-            self, finish=_pass_through(self.state), empty=None, before=None, emit=None, wide=None
-        )
+        return replace(self, finish=_pass_through(self.state), empty=None, emit=None, wide=None)
 
     def resumed(self) -> "Operator":
         """Return the operator whose inputs are the state's members: a later pass of several."""

@@ -141,7 +141,6 @@ class _Weaver:
             finds=self.recipe.finds if self.ids is None else None,
             seed=_traced(self.seed) if self.seeds else None,
             empty=_traced(self.empty) if needs_no_array else None,
-            before=_traced(self.before, state, state) if self.ids and needs_no_array else None,
             emit=_traced(self.emit, state) if self.ids and has_identity else None,
             wide=wide,
         )
@@ -164,9 +163,6 @@ class _Weaver:
 
     def empty(self, trace: Trace) -> Values:
         return self._stored(trace, self._identity(trace))
-
-    def before(self, trace: Trace, earlier: Values, own: Values) -> Values:
-        return self.finish(trace, earlier)
 
     def emit(self, trace: Trace, earlier: Values) -> Values:
         return self.finish(trace, earlier)
@@ -213,19 +209,12 @@ class _SegmentWeaver(_Weaver):
     def finish(self, trace: Trace, state: Values) -> Values:
         return super().finish(trace, state[3:])
 
-    def before(self, trace: Trace, earlier: Values, own: Values) -> Values:
-        return self._opened(trace, earlier, self._identity(trace), own[0])
-
     def emit(self, trace: Trace, earlier: Values) -> Values:
         assert self.ids is not None
         self._read(trace, self.inputs)
-        return self._opened(trace, earlier, self._identity(trace), trace.argument(self.ids))
-
-    def _opened(
-        self, trace: Trace, earlier: Values, identity: Sequence[Traced], segment: Traced
-    ) -> Values:
-        choices = zip(identity, self.recipe.finish(*earlier[3:]), strict=True)
-        return self._stored(trace, [where(earlier[1] != segment, *pair) for pair in choices])
+        choices = zip(self._identity(trace), self.recipe.finish(*earlier[3:]), strict=True)
+        starts = earlier[1] != trace.argument(self.ids)
+        return self._stored(trace, [where(starts, *pair) for pair in choices])
 
     def _tagged(self, trace: Trace, state: Values) -> Values:
         assert self.ids is not None
