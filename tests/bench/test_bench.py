@@ -1,5 +1,6 @@
 import argparse
 import json
+import re
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -10,7 +11,7 @@ import pytest
 
 import xscan
 from xscan import bench
-from xscan.bench import devices, folds, layers, runner
+from xscan.bench import devices, drawn, folds, layers, runner
 from xscan.bench.peers import PEERS
 from xscan.conformance import samples
 
@@ -119,6 +120,21 @@ def test_the_operators_pass_their_checks(monkeypatch, tmp_path):
     options = ("--backend", "numpy", "--suite", "operators", "--json", saved)
     assert command(*options, "--peers", "numpy", *peers) == 0
     assert [row for row in json.loads(saved.read_text())["rows"] if row["note"]] == []
+
+
+def test_random_cases_pass_their_checks_and_the_worst_are_named(capsys):
+    assert command("--backend", "numpy", "--suite", "random", "--peers", "numpy") == 0
+    output = capsys.readouterr().out
+    shares = [float(share) for share in re.findall(r"lowest share: ([\d.]+)", output)]
+    assert len(shares) == output.count("lowest speed-up") == 8
+    assert shares == sorted(shares)
+
+
+def test_a_seed_names_its_cases():
+    first, again, other = (
+        [case.name for case in drawn.cases(devices.Host(), False, seed)] for seed in (0, 0, 1)
+    )
+    assert first == again != other
 
 
 @pytest.mark.parametrize("option", ["z", "softplus", "packed", "backward"])

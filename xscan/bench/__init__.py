@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import xscan
-from xscan.bench import chunked, folds, layers, models, operators, report, startup
+from xscan.bench import chunked, drawn, folds, layers, models, operators, report, startup
 from xscan.bench.cases import Case, Row, Suite
 from xscan.bench.devices import DEVICES, Device
 from xscan.bench.peers import PEERS
@@ -24,6 +24,7 @@ SUITES: dict[str, Suite] = {
     "step": layers.step,
     "backward": layers.backward,
     "operators": operators.cases,
+    "random": drawn.cases,
     "model": models.cases,
     "sweep": folds.sweep,
     "growth": layers.growth,
@@ -60,6 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"compare with these only, or with none: {', '.join(PEERS)}; default: those "
         "installed, though without --full none that first spends minutes tuning itself",
     )
+    add("--seed", type=int, default=0, help="of the suite `random`; default: 0")
     add("--json", type=Path, metavar="FILE", help="write the figures here, as they come")
     add("--plot", type=Path, metavar="FILE", help="draw them here (.png, .svg); needs matplotlib")
     add("--load", type=Path, metavar="FILE", help="show what --json saved, and measure nothing")
@@ -127,8 +129,9 @@ def _measure(args: argparse.Namespace) -> report.Results:
     backends = args.backend or [name for name in xscan.available_backends() if name in DEVICES]
     devices = [_open(name) for name in dict.fromkeys(backends)]
     suites = dict.fromkeys(args.suite or (SUITES if args.full else QUICK))
+    seeded = SUITES | {"random": partial(drawn.cases, seed=args.seed)}
     work = [
-        (device, suite, [case for case in SUITES[suite](device, args.full) if _matches(args, case)])
+        (device, suite, [case for case in seeded[suite](device, args.full) if _matches(args, case)])
         for device in devices
         for suite in suites
     ]

@@ -4,17 +4,20 @@ These catch a wrong kernel before its time is believed. The conformance suite te
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from importlib import import_module
 from itertools import accumulate
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xscan.bench.cases import Check, Fetch
+from xscan.bench.cases import Binder, Check, Fetch
 from xscan.bench.devices import Device, Index
 from xscan.contract import Array, Shape
 
 Values: TypeAlias = NDArray[Any]
+
+TOLERANCES = {"bfloat16": 2e-2, "float16": 4e-3, "float32": 1e-4, "float64": 1e-11}
 
 _WINDOW = 1 << 14
 _TOKENS, _SETTLED = 1024, 128
@@ -79,6 +82,22 @@ def reduction(
         for line in _lines(x.shape, axis)
     ]
     return lambda result, fetch: relative_error((fetch(result, at), y) for at, y in expected)
+
+
+def gradients(
+    device: Device, operands: Sequence[Array], shape: Shape, axis: int, reference: Binder
+) -> Check:
+    """Check the last line against a backward pass of torch's, in float64 on the CPU.
+
+    The last operand is the gradient of the result, so for a reduction it lacks `axis`.
+    """
+    point = max(_lines(shape, axis))
+    line: Index = (*point[:axis], slice(None), *point[axis:])
+    lines = (device.fetch(x, line if x.ndim >= len(shape) else point) for x in operands)
+    expected = reference(*(import_module("torch").tensor(x.astype(float)) for x in lines))()
+    return lambda result, fetch: relative_error(
+        (fetch(x, line), right.numpy()) for x, right in zip(result, expected, strict=False)
+    )
 
 
 def segmented_sum(x: Values, ids: Values) -> Values:

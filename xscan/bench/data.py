@@ -27,6 +27,8 @@ def _normal(rng: np.random.Generator) -> NDArray[Any]:
 _DISTRIBUTIONS: dict[str, Callable[[np.random.Generator], NDArray[Any]]] = {
     "normal": _normal,
     "factors": lambda rng: np.exp(1e-4 * _normal(rng)),
+    "whole normal": lambda rng: rng.integers(0, 100, _PERIOD),
+    "whole factors": lambda rng: np.ones(_PERIOD),
     "gates": lambda rng: rng.uniform(0.9, 1, _PERIOD),
     "ids": lambda rng: np.cumsum(rng.random(_PERIOD) < 1e-3),
     "rates": lambda rng: rng.uniform(-16, -1, _PERIOD),

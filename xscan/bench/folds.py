@@ -40,7 +40,6 @@ _RECURRENCE_SHAPES = (
     (((8, 2048, 1536), 1), ((8, 1536, 2048), 2), ((1 << 24,), 0)),
     (((1 << 27,), 0), ((8, 8192, 1536), 1), ((8, 1536, 8192), 2)),
 )
-_TOLERANCES = {"bfloat16": 2e-2, "float32": 1e-4, "float64": 1e-11, "int64": 0.0}
 
 
 class Fold(NamedTuple):
@@ -78,10 +77,14 @@ def _built_in(name: str, function: Callable[..., Array], reduces: bool) -> Fold:
     return fold._replace(tolerance=1e-5 if reduces else None)._replace(**_PARTICULARS.get(name, {}))
 
 
-BUILT_IN = {
-    short: _built_in(short, getattr(xscan, name), isinstance(record, Reduction))
+RECORDS = {
+    name.replace("cumulative_", "cum"): record
     for name, record in REGISTRY.items()
-    if type(record) in (Scan, Reduction) and (short := name.replace("cumulative_", "cum"))
+    if type(record) in (Scan, Reduction)
+}
+BUILT_IN = {
+    name: _built_in(name, getattr(xscan, record.name), isinstance(record, Reduction))
+    for name, record in RECORDS.items()
 }
 CUMSUM = BUILT_IN["cumsum"]._replace(spellings={})
 FOLDS = BUILT_IN | {
@@ -130,7 +133,7 @@ def case(
             **peers.binders(fold.spellings, len(shape), axis),
         },
         expect=lambda *inputs: check(device, inputs, axis, fold.reference),
-        tolerance=fold.tolerance or _TOLERANCES[fold.dtype],
+        tolerance=fold.tolerance or checks.TOLERANCES.get(fold.dtype, 0),
     )
 
 

@@ -35,7 +35,6 @@ LAYERS = {
     "S5": Sizes(8, 4096, 32, 64, 1, 64),
 }
 _SEQUENCES = 64
-_TOLERANCES = {"float32": 1e-4, "float16": 4e-3, "bfloat16": 2e-2}
 
 
 def forward(device: Device, full: bool) -> Iterator[Case]:
@@ -141,7 +140,7 @@ def _layer(
         inputs=inputs,
         calls=calls,
         expect=lambda *arrays: checks.layer(device, dict(zip(names, arrays, strict=True))),
-        tolerance=_TOLERANCES[dtype],
+        tolerance=checks.TOLERANCES[dtype],
         memory_bound=option != "backward",
         arrays="torch" if option == "backward" else "native",
     )
@@ -168,7 +167,7 @@ def _step(device: Device, batch: int, dtype: str) -> Case:
         inputs=lambda: [data.random(device, *each, seed=key) for key, each in operands.items()],
         calls={"xscan": ours, "mamba-ssm": mamba},
         expect=partial(checks.step, device),
-        tolerance=_TOLERANCES[dtype],
+        tolerance=checks.TOLERANCES[dtype],
         in_place=1,
     )
 

@@ -12,7 +12,7 @@ import numpy as np
 
 import xscan
 from xscan.bench import checks, data, kalman, peers, startup
-from xscan.bench.cases import Case, Check, Fetch, label
+from xscan.bench.cases import Case, Check, label
 from xscan.bench.devices import Device
 from xscan.contract import Array, Shape
 
@@ -146,20 +146,8 @@ def _training(device: Device, scanned: Scanned) -> Case:
         return [*members, data.random(device, "normal", first.shape, first.dtype.name, seed="dy")]
 
     def expect(*operands: Array) -> Check:
-        """Hold the last line to torch's autograd, in float64 on the CPU."""
-        line = tuple(
-            slice(None) if axis == scanned.axis else size - 1
-            for axis, size in enumerate(scanned.shape)
-        )
-        tensor = import_module("torch").from_numpy
-        lines = [tensor(device.fetch(x, line).astype(np.float64)) for x in operands]
-        expected = bound(_tree, scanned._replace(axis=0))(*lines)()
-
-        def check(gradients: Any, fetch: Fetch) -> float:
-            pairs = zip(gradients, expected, strict=False)
-            return checks.relative_error((fetch(x, line), right.numpy()) for x, right in pairs)
-
-        return check
+        exact = bound(_tree, scanned._replace(axis=0))
+        return checks.gradients(device, operands, scanned.shape, scanned.axis, exact)
 
     def bound(scan: Callable[..., Any], scanned: Scanned) -> Any:
         return peers.backward(lambda *members: partial(scan, scanned, *members))

@@ -16,6 +16,7 @@ from xscan.bench.peers import PEERS
 from xscan.bench.runner import copy_bandwidth
 
 _FORMAT = 1
+_LONG_TABLE, _WORST = 30, 8
 
 
 @dataclass
@@ -136,7 +137,7 @@ def table(rows: Sequence[Row]) -> str:
         for line in cells
     ]
     lines.insert(1, "-" * len(lines[0]))
-    return "\n".join([*lines, *_means(rows), *_notes(rows), ""])
+    return "\n".join([*lines, *_means(rows), *_worst(rows), *_notes(rows), ""])
 
 
 def _means(rows: Sequence[Row]) -> Iterable[str]:
@@ -150,6 +151,15 @@ def _means(rows: Sequence[Row]) -> Iterable[str]:
         ]
         if parts:
             yield f"  {function}, geometric mean: {', '.join(parts)}"
+
+
+def _worst(rows: Sequence[Row]) -> Iterable[str]:
+    """Name the worst cases of a table that is too long to take in."""
+    cases = grouped(rows, "function", "label").values()
+    figures = {"share": [case[0].share for case in cases], "speed-up": list(map(speedup, cases))}
+    for title, values in figures.items() if len(cases) > _LONG_TABLE else ():
+        ranked = sorted((x, case[0].name) for x, case in zip(values, cases, strict=True) if x)
+        yield from (f"  lowest {title}: {x:.2f}, {name}" for x, name in ranked[:_WORST])
 
 
 def _notes(rows: Sequence[Row]) -> Iterable[str]:
