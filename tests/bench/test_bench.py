@@ -60,6 +60,7 @@ def test_a_file_of_the_release_is_shown_as_it_was(capsys):
 def test_every_built_in_has_rows_and_a_share_counts_inputs_and_results():
     names = {case.function for case in bench.SUITES["reduce"](devices.Host(), True)}
     assert names == set(samples.REDUCTIONS)
+    assert len(folds.BUILT_IN) == len(samples.BUILT_IN)
     (row,) = rows_of(folds.case(devices.Host(), "argmax", folds.FOLDS["argmax"], (10, 100), 1))
     assert row.share * row.seconds * 1e9 == pytest.approx(4 * 1000 + 8 * 10)
 

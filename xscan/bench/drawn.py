@@ -27,8 +27,9 @@ _NEED_DENSE = ("jax", "pyopencl")
 
 def cases(device: Device, full: bool, seed: int = 0) -> Iterator[Case]:
     """A built-in scan or reduction, a type, a shape, an axis, a layout, and maybe a gradient."""
-    for number in range(300 if full else 40):
-        yield _draw(device, device.elements(full) // 8, Random(f"{seed} {number}"))
+    largest, numbers = device.elements(full) // 8, range(300 if full else 40)
+    drawn = (_draw(device, largest, Random(f"{seed} {number}")) for number in numbers)
+    yield from {case.name: case for case in drawn}.values()
 
 
 def _draw(device: Device, largest: int, random: Random) -> Case:

@@ -80,7 +80,8 @@ def _built_in(name: str, function: Callable[..., Array], reduces: bool) -> Fold:
 RECORDS = {
     name.replace("cumulative_", "cum"): record
     for name, record in REGISTRY.items()
-    if type(record) in (Scan, Reduction)
+    if name in xscan.__all__
+    and (isinstance(record, Reduction) or (isinstance(record, Scan) and record.inputs == 1))
 }
 BUILT_IN = {
     name: _built_in(name, getattr(xscan, record.name), isinstance(record, Reduction))
