@@ -46,8 +46,8 @@ def _both(name: str, ufunc: np.ufunc, identity: float, *rest: Any) -> dict[str, 
 
 
 def _mean(x: Host, dtype: np.dtype[Any], **options: Any) -> Host:
-    total = partial(_walked, reference.reduce, np.add, 0, dtype=dtype, **options)
-    return total(x) / total(np.ones_like(x))
+    total = partial(_walked, reference.reduce, np.add, 0)
+    return total(x, dtype, **options) / total(np.ones_like(x), dtype, **options)
 
 
 BUILT_IN = {
