@@ -7,12 +7,15 @@ from math import prod
 from typing import Any
 
 from xscan.arrayapi import tree
+from xscan.arrayapi.groups import Grouped
 from xscan.arrayapi.interpreter import Interpreter
 from xscan.arrayapi.space import Space
 from xscan.arrayapi.tree import State, joined, part
 from xscan.contract import (
     Array,
+    ByWindow,
     FoldProblem,
+    GroupProblem,
     MapProblem,
     Position,
     ReduceProblem,
@@ -82,6 +85,36 @@ def reduce(space: Space, problem: ReduceProblem, operands: Sequence[Any]) -> Sta
     return fold.results(outputs)
 
 
+def grouped(space: Space, problem: GroupProblem, operands: Sequence[Any]) -> State:
+    """Solve a scan or a reduction by groups or windows."""
+    xp, axis, by = space.xp, problem.axis, problem.by
+    order = (axis, *(other for other in range(len(problem.shape)) if other != axis))
+    length, *batch = (problem.shape[each] for each in order)
+    fold, size = _Fold(space, problem, operands, tuple(batch)), problem.results[0].shape[axis]
+    if length:
+        inputs = tuple(xp.permute_dims(fold.read(source), order) for source in problem.inputs)
+        state, groups = (
+            fold.apply(problem.operator.lift, length, inputs),
+            Grouped(space, fold, 0, length),
+        )
+        if isinstance(by, ByWindow):
+            state, filled = groups.windows(state, by), None
+        elif problem.scans:
+            state, filled = groups.scan(
+                state, by, operands[by.slot], problem.reverse, problem.exclusive
+            )
+        else:
+            state, filled = groups.reduce(state, by, operands[by.slot])
+        outputs = fold.finish(state)
+        if filled is not None and problem.operator.empty:
+            outputs = groups.chosen(filled, outputs, fold.empty())
+    else:
+        outputs = tuple(xp.broadcast_to(y, (size, *batch)) for y in fold.empty())
+    return fold.results(
+        xp.permute_dims(y, tuple(map(order.index, range(len(order))))) for y in outputs
+    )
+
+
 def elementwise(space: Space, problem: MapProblem, operands: Sequence[Any]) -> State:
     """Solve a map, as one row of elements that are never combined."""
     fold = _Fold(space, problem, operands, problem.shape)
@@ -132,6 +165,21 @@ class _Fold:
 
     def combine(self, earlier: State, later: State) -> State:
         return self.apply(self._operator.combine, later[0].shape[0], earlier + later)
+
+    def scan(self, state: State, starts: Array, *, reverse: bool, swap: bool = False) -> State:
+        """Scan, as `Folding` asks."""
+        xp = self._space.xp
+
+        def restarting(earlier: State, later: State) -> State:
+            both = (later[1:], earlier[1:]) if swap else (earlier[1:], later[1:])
+            pairs = zip(later[1:], self.combine(*both), strict=True)
+            return earlier[0] | later[0], *(xp.where(later[0], *pair) for pair in pairs)
+
+        def directed(state: State) -> State:
+            return tuple(xp.flip(member, axis=0) for member in state) if reverse else state
+
+        starts = xp.reshape(starts, (-1, *(1,) * len(self._batch)))
+        return directed(tree.scan(xp, restarting, directed((starts, *state)))[1:])
 
     def finish(self, state: State) -> State:
         return self.apply(self._operator.finish, state[0].shape[0], state)

@@ -12,6 +12,7 @@ from xscan.contract import (
     ArrayProblem,
     Explanation,
     FoldProblem,
+    GroupProblem,
     LayerProblem,
     MapProblem,
     Problem,
@@ -27,6 +28,7 @@ _SOLVERS: dict[type[Problem], tuple[Callable[..., Sequence[Array]], str]] = {
     ScanProblem: (folds.scan, "a tree of pairs, up and then down"),
     ReduceProblem: (folds.reduce, "a tree of pairs"),
     MapProblem: (folds.elementwise, "elementwise"),
+    GroupProblem: (folds.grouped, "trees of pairs that restart at each group or block"),
 }
 
 

@@ -84,14 +84,14 @@ def pruned(operator: Operator) -> tuple[Operator, list[int], list[int]]:
         finish=narrowed(operator.finish, members),
         seed=seed and narrowed(seed, seeds, members),
         emit=emit and narrowed(emit, members + [size + number for number in inputs]),
+        finds=None,
         wide=None,
     )
-    return smaller, inputs, seeds
+    return with_wide(smaller) if operator.wide else smaller, inputs, seeds
 
 
 def with_wide(operator: Operator) -> Operator:
-    """Give an operator that has a seed and `emit` its `wide` form, if that is any wider."""
-    assert operator.seed and operator.emit
+    """Give an operator its `wide` form, if that is any wider."""
     state = tuple(map(widened, operator.state))
     if state == operator.state:
         return operator
@@ -123,8 +123,8 @@ def with_wide(operator: Operator) -> Operator:
         lift=giving(operator.lift),
         combine=traced(state * 2, combine),
         finish=taking(operator.finish),
-        seed=giving(operator.seed),
-        emit=taking(operator.emit),
+        seed=operator.seed and giving(operator.seed),
+        emit=operator.emit and taking(operator.emit),
     )
     return replace(operator, wide=wide)
 

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import prod
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from xscan.contract import (
     Array,
     Described,
-    FoldProblem,
     MapProblem,
     Problem,
     ReduceProblem,
@@ -16,23 +15,15 @@ from xscan.contract import (
     Traits,
 )
 from xscan.frontend.framework import Framework
-from xscan.frontend.function import Arrays, Call, Function, Point
+from xscan.frontend.function import REGISTRY, Arrays, Call, Function, Point
 from xscan.functions.compiled import passes
 from xscan.functions.compiled.passes import Hints
 from xscan.functions.compiled.wiring import Index, Layout, Wiring
 from xscan.functions.lines import Line
-from xscan.functions.sums import SUM
 from xscan.operators import DType, dtypes
-
-P = TypeVar("P", bound=FoldProblem)
 
 Pieces: TypeAlias = Iterator[tuple[int, Array]]
 """Terms of the operands' gradients, by slot. Each has all the axes of the call."""
-
-
-def with_call(problem: P) -> P:
-    """Let torch and JAX differentiate, map and compile any scan, reduction or map."""
-    return replace(problem, call=Call(COMPILED, Wiring.of(problem), len(problem.shape)))
 
 
 def gradients(wiring: Wiring, point: Point, cotangents: Arrays, hints: Hints) -> Arrays:
@@ -159,7 +150,7 @@ def _fitted(on: Framework, piece: Array, layout: Layout, spec: Any, rank: int) -
         return piece
     seen = layout.seen(spec.shape, rank)
     if axes := tuple([axis for axis in range(rank) if seen[axis] == 1 and piece.shape[axis] != 1]):
-        piece = SUM.result((piece,), (axes, dtypes.computed_as(spec.dtype), False))
+        (piece,) = REGISTRY["sum"].run((piece,), (axes, dtypes.computed_as(spec.dtype), False))
     return on.xp.reshape(piece, spec.shape)
 
 

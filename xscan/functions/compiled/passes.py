@@ -70,7 +70,11 @@ def plan(
     operator, outputs, count = wiring.operator, numbers(wiring.results), len(wiring.results)
     cotangents = tuple(number for number, read in enumerate(outputs) if given[read.slot])
     request = Request(
-        targets, cotangents, wiring.exclusive, compensation=hints.compensation, widens=hints.widens
+        targets,
+        cotangents,
+        wiring.exclusive,
+        compensation=hints.compensation,
+        widens=hints.widens or operator.wide is not None,
     )
     scans = wiring.kind is ScanProblem or (wiring.kind is ReduceProblem and not additive(wiring))
     if not scans:

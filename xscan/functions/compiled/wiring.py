@@ -48,6 +48,13 @@ class Index(NamedTuple):
     axes: tuple[int, ...]
     from_end: bool = False
 
+    def position(self, shape: Shape) -> Position:
+        """Return the same for a problem of that shape."""
+        weights = row_major(shape, self.axes)
+        if not self.from_end:
+            return Position(weights)
+        return Position(tuple(-w for w in weights), prod(shape[axis] for axis in self.axes) - 1)
+
 
 class Wiring(NamedTuple):
     """An operator, and where its arguments come from. Every operand counts toward the shape."""
@@ -72,11 +79,16 @@ class Wiring(NamedTuple):
 
     @classmethod
     def of(cls, problem: FoldProblem) -> "Wiring":
-        """Forget the lengths of a problem that reads no `Position`."""
+        """Forget the lengths of a problem, each of whose positions is an `Index`."""
         layouts = [Layout()] * len(problem.operands)
 
-        def read(view: View | Position) -> Read:
-            assert isinstance(view, View)
+        def index(position: Position) -> Index:
+            axes = tuple(axis for axis, weight in enumerate(position.weights) if weight)
+            found = Index(axes, from_end=any(weight < 0 for weight in position.weights))
+            assert 0 in problem.shape or found.position(problem.shape) == position
+            return found
+
+        def read(view: View) -> Read:
             spec: Any = problem.operands[view.slot]
             leading = len(spec.shape) - len(view.at)
             moving = (axis for axis, size in enumerate(view.shape) if size != 1)
@@ -91,7 +103,7 @@ class Wiring(NamedTuple):
             options |= {"axes": (problem.axis,), "seeds": tuple(map(read, problem.seeds))}
         elif isinstance(problem, ReduceProblem):
             options = {"axes": problem.axes, "keepdims": problem.keepdims}
-        inputs = tuple(map(read, problem.inputs))
+        inputs = tuple(read(x) if isinstance(x, View) else index(x) for x in problem.inputs)
         ndims = problem.element_ndims or (0,) * len(problem.results)
         results = tuple(
             (shape[len(shape) - ndim :], dtype)
@@ -153,12 +165,6 @@ class Wiring(NamedTuple):
                 raise ValueError(f"an operand has shape {own}, but the call was traced for another")
             return View(read.slot, seen, read.at, read.shift)
 
-        def position(axes: tuple[int, ...], from_end: bool) -> Position:
-            weights = row_major(shape, axes)
-            if not from_end:
-                return Position(weights)
-            return Position(tuple(-w for w in weights), prod(shape[axis] for axis in axes) - 1)
-
         options: dict[str, Any] = {}
         if self.kind is ScanProblem:
             flags = ("reverse", "exclusive", "include_initial")
@@ -175,7 +181,9 @@ class Wiring(NamedTuple):
             results=tuple(map(Spec, self.result_shapes(shape), (t for _, t in self.results))),
             operator=self.operator,
             shape=shape,
-            inputs=tuple(view(x) if isinstance(x, Read) else position(*x) for x in self.inputs),
+            inputs=tuple(
+                view(x) if isinstance(x, Read) else x.position(shape) for x in self.inputs
+            ),
             parameters=self.parameters,
             element_ndims=tuple(len(element) for element, _ in self.results),
             **options,
