@@ -267,7 +267,7 @@ def arrays_moved(problem):
 
 def test_a_backward_pass_is_one_kernel_that_moves_only_what_it_needs(put, monkeypatch):
     xs = draw(put, [(5,)] * 2)
-    for used, arrays, members in ((slice(None), 7, 4), (slice(1, 2), 5, 2)):
+    for used, arrays, members in ((slice(None), 7, 3), (slice(1, 2), 5, 2)):
         (problem,) = backward_calls(monkeypatch, xscan.associative_scan(affine, xs)[used], xs)
         assert (arrays_moved(problem), len(problem.operator.state)) == (arrays, members)
 

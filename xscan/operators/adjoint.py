@@ -21,6 +21,7 @@ from xscan.operators.rewriting import (
     closure,
     computed,
     mapping,
+    merged,
     narrowed,
     pruned,
     traced,
@@ -134,7 +135,7 @@ def of_scan(operator: Operator, request: Request) -> Adjoint:
     emit = step.trace.graph(step.gradients(spread(len(before), carried, step.carry[split:])))
     finish, seed = zeros(state, emit.result_dtypes), zeros((), state)
     whole = Operator(operator.parameters, lift, combine, finish, seed=seed, emit=emit)
-    smaller, used, _ = pruned(whole)
+    smaller, used, _ = pruned(merged(whole))
     smaller = with_wide(smaller) if request.widens else smaller
     return Adjoint(smaller, tuple(step.sources[number] for number in used))
 

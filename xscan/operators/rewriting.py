@@ -65,6 +65,29 @@ def live_members(operator: Operator, read: Collection[int]) -> list[int]:
     return sorted(closure(read, lambda live: (number % size for number in combine.sources(live))))
 
 
+def merged(operator: Operator) -> Operator:
+    """Have `combine` and `emit` read just the first of any members that are always equal."""
+    assert operator.seed and operator.emit
+    size = len(operator.state)
+
+    def firsts(keys: Sequence[object]) -> list[int]:
+        seen: dict[object, int] = {}
+        return [seen.setdefault(key, member) for member, key in enumerate(keys)]
+
+    def reading(graph: Graph, members: list[int]) -> Graph:
+        def read(values: Values) -> Values:
+            return replay(graph, [*(values[member] for member in members), *values[len(members) :]])
+
+        return traced(graph.arguments, read)
+
+    same = firsts(list(zip(operator.lift.results, operator.seed.results, strict=True)))
+    while True:
+        combine = reading(operator.combine, same + [size + member for member in same])
+        if (finer := firsts(list(zip(same, combine.results, strict=True)))) == same:
+            return replace(operator, combine=combine, emit=reading(operator.emit, same))
+        same = finer
+
+
 def pruned(operator: Operator) -> tuple[Operator, list[int], list[int]]:
     """Drop the members, inputs and seeds that no output needs. One member and one input stay.
 

@@ -13,6 +13,7 @@ from xscan.contract import (
     LayerProblem,
     Plan,
     Problem,
+    Scalar,
     Spec,
     StridedPlan,
     UnsupportedError,
@@ -42,6 +43,7 @@ class TorchPlan:
             spec for spec, given in zip(problem.results, problem.given, strict=False) if given
         ]
         self._addressed = self._compiled and all(spec.strides is not None for spec in specs)
+        self._has_scalars = any(isinstance(each, Scalar) for each in problem.operands)
         self._smooth = any(spec.dtype in dtypes.INEXACT for spec in problem.results)
         self._transforming = probe(_TRANSFORMING)
         self._dispatch_modes = probe("_C._len_torch_dispatch_stack")
@@ -110,8 +112,10 @@ class TorchPlan:
         return found[: len(self._problem.results)]
 
     def _on_tensors(self, call: Call, operands: Sequence[Any]) -> tuple[Call, Sequence[Any]]:
-        like = next(x for x in operands if isinstance(x, torch.Tensor))
         read = [spec and x for spec, x in zip(self._problem.operands, operands, strict=True)]
+        if not self._has_scalars:
+            return call, read
+        like = next(x for x in operands if isinstance(x, torch.Tensor))
         return call.on_arrays(read, lambda x: TORCH.full((), x.item(), x.dtype.name, like))
 
     def _through_torch(
