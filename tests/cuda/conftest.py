@@ -4,6 +4,7 @@ import xscan
 from xscan import dispatch
 from xscan.conformance.target import Target
 from xscan.frontend import calls
+from xscan.operators import c, outlining
 from xscan_cuda import runtime
 
 
@@ -29,3 +30,11 @@ def pretend(cuda, monkeypatch):
 
     yield change
     calls._prepare.cache_clear()
+
+
+@pytest.fixture
+def short_parts(monkeypatch):
+    """Make even a small operator's functions be cut into parts."""
+    monkeypatch.setattr(outlining, "_LONGEST", 8)
+    monkeypatch.setattr(outlining, "_PART", 30)
+    monkeypatch.setattr(c, "print_operator", c.print_operator.__wrapped__)

@@ -21,3 +21,8 @@ def test_each_schedule_as_on_the_oldest_gpus(cuda, pretend, name):
 def test_offsets_of_64_bits(cuda, monkeypatch, name):
     monkeypatch.setattr(direct, "_NARROW", 0)
     CASES[name].check(cuda)
+
+
+@pytest.mark.parametrize("name", ["a heavy gradient", "a heavy reduction", "a small map"])
+def test_functions_cut_into_parts(cuda, short_parts, name):
+    CASES[name].check(cuda)

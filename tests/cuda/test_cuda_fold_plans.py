@@ -103,13 +103,12 @@ def test_each_schedule_compiles_and_fits(planner, name, chip):
     pytest.importorskip("cuda.bindings.nvrtc")
     planner.device = DEVICES[chip]
     CASES[name].explain(Describer())
-    is_serial = "serial" in CASES[name].schedule
-    for kernel in planner.kernels if is_serial and chip == "sm_75" else planner.kernels[:1]:
-        options = (*kernel.options, "--ptxas-options=-v")
-        module, log = compiler.compile_source(kernel.source, chip, options)
-        assert kernel.name.encode() in module
-        static = sum(map(int, re.findall(r"(\d+) bytes smem", log)))
-        assert static + kernel.shared_bytes <= planner.device.shared_bytes
+    kernel = planner.kernels[0]
+    options = (*kernel.options, "--ptxas-options=-v")
+    module, log = compiler.compile_source(kernel.source, chip, options)
+    assert kernel.name.encode() in module
+    static = sum(map(int, re.findall(r"(\d+) bytes smem", log)))
+    assert static + kernel.shared_bytes <= planner.device.shared_bytes
 
 
 @pytest.mark.parametrize("function", [xscan.cumulative_sum, xscan.cumulative_prod, xscan.argmax])
@@ -127,3 +126,11 @@ def test_no_shape_wastes_a_tile_or_much_scratch(planner, function):
 def test_kernels_are_not_keyed_on_a_length(planner):
     lengths = (100_000, 123_456, 1 << 33)
     assert len({xscan.explain(xscan.cumulative_sum, array(n)).source for n in lengths}) == 1
+
+
+def test_a_long_function_compiles_in_parts(planner, short_parts):
+    pytest.importorskip("cuda.bindings.nvrtc")
+    CASES["a heavy reduction"].explain(Describer())
+    kernel = planner.kernels[0]
+    ptx, _ = compiler.compile_source(kernel.source, "compute_75", kernel.options)
+    assert len(set(re.findall(rb"combine_\d+", ptx))) > 10

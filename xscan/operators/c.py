@@ -30,6 +30,7 @@ from xscan.operators.dtypes import ITEMSIZE, PART, DType
 from xscan.operators.graph import Graph, Node
 from xscan.operators.lowering import lower
 from xscan.operators.operator import Operator
+from xscan.operators.outlining import outlined
 
 STORED: dict[DType, str] = {
     **{name: f"{name[0]}{8 * ITEMSIZE[name]}" for name in dtypes.INTEGERS},
@@ -49,6 +50,8 @@ class Dialect:
     from_bits: Mapping[DType, str]
     """Makes a float from an integer literal."""
     decay: Mapping[DType, str]
+    out_of_line: str = ""
+    """What goes in front of the parts of a long function. If empty, none is cut up."""
 
 
 CUDA = Dialect(
@@ -56,6 +59,7 @@ CUDA = Dialect(
     long_suffix="ULL",
     from_bits={"float32": "__uint_as_float({})", "float64": "__longlong_as_double({})"},
     decay={"float32": "__expf({})", "float64": "exp({})"},
+    out_of_line="__device__ __noinline__",
 )
 
 OPENCL = Dialect(
@@ -98,9 +102,12 @@ def print_operator(operator: Operator, dialect: Dialect) -> str:
         named = dict(zip("ab", arguments, strict=False))
         declared = ", ".join([*(f"{kind} {own}" for own, kind in named.items()), "Parameters p"])
         members = [part for own, kind in named.items() for part in _parts(own, structs[kind])]
-        body, results = _body(
-            lower(graph, operator.parameters), members, _parts("p", operator.parameters), dialect
-        )
+        graph = lower(graph, operator.parameters)
+        body, results = _body(graph, members, _parts("p", operator.parameters), dialect)
+        if dialect.out_of_line:
+            types = list(map(_type, graph.nodes))
+            parts, body = outlined(name, graph, types, body, dialect.out_of_line)
+            lines += parts
         lines += ["", f"{dialect.function} {result} {name}({declared}) {{", *body, f"  {result} r;"]
         lines += map("  {} = {};".format, _parts("r", structs[result]), results)
         lines += ["  return r;", "}"]
@@ -153,9 +160,12 @@ def _body(
         else:
             template = _template(node, graph.nodes[node.operands[-1]].dtype, dialect)
             value = template.format(*(f"v{used}" for used in node.operands))
-        kind = "bool" if node.dtype == "bool" else STORED[node.dtype]
-        lines.append(f"  const {kind} v{position} = {value};")
+        lines.append(f"  const {_type(node)} v{position} = {value};")
     return lines, [f"v{position}" for position in graph.results]
+
+
+def _type(node: Node) -> str:
+    return "bool" if node.dtype == "bool" else STORED[node.dtype]
 
 
 def _literal(node: Node, dialect: Dialect) -> str:

@@ -4,7 +4,6 @@ import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
-from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from xscan.contract import UnsupportedError
@@ -28,8 +27,10 @@ class Program(NamedTuple):
     """A named tuple of integers for each operand, or for each but the seeds."""
     device: Device
 
-    def kernel(self, file: str, policy: Any, shape_bytes: int, shared_bytes: int = 0) -> Kernel:
-        """Return the kernel that is named after its file."""
+    def kernel(
+        self, file: str, name: str, policy: Any, shape_bytes: int, shared_bytes: int = 0
+    ) -> Kernel:
+        """Return one of the kernels in a file."""
         layout = f"{len(self.operands.all) + 1}Q{c.parameter_bytes(self.operator)}s{shape_bytes}s"
         if (size := struct.calcsize(layout)) > _MOST_ARGUMENT_BYTES:
             raise UnsupportedError(
@@ -39,7 +40,7 @@ class Program(NamedTuple):
         lines = *self._definitions(), compiler.policy(policy), f'#include "{file}"', ""
         return Kernel(
             "\n".join(lines),
-            PurePosixPath(file).stem,
+            name,
             self.device,
             layout=layout,
             threads=policy.threads,

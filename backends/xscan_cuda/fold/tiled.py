@@ -72,11 +72,12 @@ class Tiled:
             and static <= min(_STATIC_SHARED_BYTES, self.device.shared_bytes - self.shared_bytes)
         )
 
-    def launch(self, file: str, zeroed: int = 0) -> Pass:
-        """Return the launch of the kernel in a file."""
+    def launch(self, zeroed: int = 0) -> Pass:
+        """Return the launch of `scan.cu` or `reduce.cu`."""
         lines, shape = self.lines, self._shape()
         program = Program(lines.operator, lines.operands, self.stagings, self.device)
-        kernel = program.kernel(file, self._policy(), len(shape), self.shared_bytes)
+        name, policy = "reduce" if lines.reduces else "scan", self._policy()
+        kernel = program.kernel(f"{name}/{name}.cu", name, policy, len(shape), self.shared_bytes)
         return Pass(kernel, lines.operands, self.tiling.blocks, shape, zeroed)
 
     def _shape(self) -> bytes:

@@ -48,7 +48,7 @@ def plan(geometry: Geometry, device: Device) -> Fold:
     shape = grid + struct.pack("2q", vectors, loops[0].size)
     policy = Policy(THREADS, len(loops), layouts, wide, vector, items)
     blocks = ceil_div(vectors, THREADS * items)
-    launch = Pass(program.kernel("map/map.cu", policy, len(shape)), operands, blocks, shape)
+    launch = Pass(program.kernel("map/map.cu", "map", policy, len(shape)), operands, blocks, shape)
     schedule = f"{blocks:,} blocks, with {items} x {vector} elements for a thread"
     return Fold([launch], schedule, geometry.parameters)
 

@@ -22,7 +22,7 @@ def plan(geometry: ReduceGeometry, device: Device) -> Fold:
     passes = [Tiled(lines, tiling, device) for lines, tiling in planned]
     if len(passes) > _MOST_PASSES or not all(each.fits for each in passes):
         return serial.reduce(geometry, device)
-    launches = [each.launch("reduce/reduce.cu") for each in passes]
+    launches = [each.launch() for each in passes]
     return Fold(launches, "; then ".join(map(str, passes)), geometry.parameters, scratch_bytes)
 
 

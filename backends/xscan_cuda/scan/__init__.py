@@ -21,6 +21,4 @@ def plan(geometry: ScanGeometry, device: Device) -> Fold:
     nodes = tiling.blocks // tiling.steps.tiles * (tiling.steps.tiles - 1) * tiling.lanes
     tree_bytes = nodes and _COUNTER_BYTES + nodes * lines.handed_on
     schedule = f"{tiled}, joined by a tree in one pass" if nodes else str(tiled)
-    return Fold(
-        [tiled.launch("scan/scan.cu", tree_bytes)], schedule, geometry.parameters, tree_bytes
-    )
+    return Fold([tiled.launch(tree_bytes)], schedule, geometry.parameters, tree_bytes)

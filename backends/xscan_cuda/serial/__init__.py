@@ -73,7 +73,8 @@ class _Runs:
         self._steps = min(max(steps, LEAST_STEPS), MOST_STEPS)
         self.count = ceil_div(length, self._steps)
         # Nothing follows the last run of a scan, so its total is of no use.
-        self.totals = self.count - isinstance(geometry, ScanGeometry)
+        scans = isinstance(geometry, ScanGeometry)
+        self.totals, self._file = self.count - scans, f"serial/{'scan' if scans else 'reduce'}.cu"
         operands = join(geometry.operator, geometry.accessors, loops)
         self._program, layouts, wide, grid = direct.address(geometry, operands, loops, device)
         self._policy = Policy(THREADS, len(loops), len(axes), layouts, wide, exclusive)
@@ -82,7 +83,7 @@ class _Runs:
 
     def launches(self, name: str, *counts: int) -> list[Pass]:
         """Return a launch of a kernel for each level, given its threads for each line."""
-        kernel = self._program.kernel(f"serial/{name}.cu", self._policy, len(self._shape) + 16)
+        kernel = self._program.kernel(self._file, name, self._policy, len(self._shape) + 16)
         lines, passes = self._geometry.lines, []
         for level, count in enumerate(counts):
             shape = self._shape + struct.pack("2q", count * lines, level)

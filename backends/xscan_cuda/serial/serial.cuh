@@ -1,10 +1,9 @@
 // Scans and reductions in which each thread walks one run of a line, element by element.
 //
-//   scan:      totals.cu, then prefixes.cu for each level of a tree, then rescan.cu
-//   reduction: totals.cu, then pairs.cu for each level of a tree, then results.cu
+// `combine` runs about twice an element in a scan and stands once in a kernel, and nothing needs
+// shared memory, so an operator of any size will do. The kernels of one call share a module, and
+// with it the parts of a function that was too long to inline.
 //
-// So `combine` runs about twice an element in a scan and stands once in a kernel, and nothing needs
-// shared memory: an operator of any size compiles, in time about linear in its size.
 // The launch bounds ask for one block, or ptxas would cut a kernel that spills to 32 registers.
 #pragma once
 #include "fold/direct.cuh"
@@ -91,3 +90,13 @@ struct Work {
     return reinterpret_cast<T*>(args.grid.scratch + offset * args.totals)[run * args.lines + line];
   }
 };
+
+// Folds each run. The first of a line takes in the seed.
+extern "C" __global__ void __launch_bounds__(THREADS, 1) totals(Arguments args) {
+  const Work work(args);
+  if (!work.exists) return;
+  const Parameters& p = args.grid.parameters;
+  Prefix total = work.number ? Prefix{} : work.first_prefix();
+  work.walk([&](const Index&, const Inputs& own) { total.append(lift(own, p), p); });
+  work.set_total(work.number, total.state);
+}
