@@ -56,8 +56,8 @@ def address(
     strides = [n for each in layouts for n in each]
     divisors = [n for size in sizes for n in _divisor(size, 64 if wide else 32)]
     signed = "q" if wide else "i"
-    layout = f"{len(table)}q{len(strides)}{signed}{len(divisors)}{signed.upper()}0q"
-    grid = struct.pack(layout, *(each.offset for each in operands.all), *strides, *divisors)
+    fields = f"{len(table)}q{len(strides)}{signed}{len(divisors)}{signed.upper()}0q"
+    grid = struct.pack(fields, *(each.offset for each in operands.all), *strides, *divisors)
     return Direct(Program(geometry.operator, operands, table, device), len(layouts), wide, grid)
 
 
