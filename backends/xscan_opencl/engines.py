@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 from xscan.contract import Geometry
-from xscan_opencl import fold
+from xscan.contract.groups import ByLabels, ByOffsets, ByWindow, GroupGeometry
+from xscan_opencl import fold, groups
 from xscan_opencl.launch import Launch
 from xscan_opencl.layers import ssd
 
@@ -24,12 +25,16 @@ class OpenCLKernels:
     @property
     def groupings(self) -> Mapping[type, Callable[[Any, Hashable], Launch]]:
         """The planner of each kind of grouping."""
-        return {}
+        return dict.fromkeys((ByOffsets, ByLabels, ByWindow), _groups)
 
     @property
     def layers(self) -> Mapping[str, Callable[[Any], Launch]]:
         """The planner of each layer."""
         return {"ssd": _ssd, "ssd_step": _ssd}
+
+
+def _groups(geometry: GroupGeometry, device: Hashable) -> Launch:
+    return Launch(partial(groups.plan, geometry), device)
 
 
 def _ssd(problem: Any) -> Launch:

@@ -25,7 +25,7 @@ typedef struct {
   GridLoop grid[RANK];  // The fastest first.
 } Layout;
 
-// Where each operand starts. Then, for those whose elements have gaps, where each number lies.
+// Where each array starts; any sizes that the host names; where each number of a sparse element is.
 typedef struct { long of[PLACES]; } Places;
 
 INLINE Offsets moved(Offsets offsets, Offsets stride, long times) {
@@ -34,15 +34,15 @@ INLINE Offsets moved(Offsets offsets, Offsets stride, long times) {
   return offsets;
 }
 
-INLINE Origin origin_of(Layout layout, Offsets start, uint share) {
+INLINE Origin origin_of(Layout layout, Offsets start, SHARE share) {
   Origin origin = {start, 0, 0, 0};
-  uint rest = share;
+  SHARE rest = share;
   UNROLLED for (int level = 0; level < RANK; level++) {
     if (rest == 0) continue;  // A `break` would stop the unrolling, and spill the layout.
     const GridLoop loop = layout.grid[level];
-    const uint count = loop.count;
-    const uint quotient = rest < count ? 0 : rest / count;
-    const uint index = rest - quotient * count;
+    const SHARE count = loop.count;
+    const SHARE quotient = rest < count ? 0 : rest / count;
+    const SHARE index = rest - quotient * count;
     origin.offsets = moved(origin.offsets, loop.jump.offsets, index);
     origin.outer += loop.jump.outer * index;
     origin.step += loop.jump.step * index;

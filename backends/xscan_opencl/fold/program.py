@@ -1,14 +1,14 @@
 """From a pass to the source of its kernel and the bytes of its arguments."""
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import count
 from math import gcd
 from typing import Any
 
-from xscan.contract import Array, Loop
+from xscan.contract import Accessor, Array, Loop
 from xscan.contract.rounding import ceil_div
 from xscan.operators import c
 from xscan.operators.dtypes import ITEMSIZE
@@ -26,10 +26,19 @@ _FEW_OPERANDS = 4
 """Up to this many have a cursor each, so that their kernel serves more layouts."""
 
 
-def step(work: Pass, parameters: Sequence[int], limits: Limits) -> Step:
-    """Return the launch of a pass, with all that is the same at every call worked out."""
+def step(
+    work: Pass,
+    parameters: Sequence[int],
+    limits: Limits,
+    tables: Mapping[str, Accessor] = {},
+    numbers: Mapping[str, int] = {},
+) -> Step:
+    """Return the launch of a pass, with all that is the same at every call worked out.
+
+    The kernel gets any `tables` and `numbers` as arguments, and reads them by their names.
+    """
     sweep, tiling = work
-    accessors = [operand.accessor for operand in sweep.operands]
+    accessors = [operand.accessor for operand in sweep.operands] + list(tables.values())
     slots = [accessor.slot for accessor in accessors if accessor.slot is not None]
     cursors = _cursors(sweep)
     leaders = [cursors.index(cursor) for cursor in range(max(cursors) + 1)]
@@ -38,8 +47,9 @@ def step(work: Pass, parameters: Sequence[int], limits: Limits) -> Step:
     grid = [loop for loop in _grid(work, leaders) if loop.size > 1]
     grid += [Loop(1, (0,) * (len(leaders) + 3))] * (_RANK - len(grid))
     sizes = (tiling.lines.height, tiling.span, sweep.shape[-1] - sweep.unreadable, sweep.first_seed)
-    scattered = [at for each in sweep.operands if not each.dense for at in each.numbers]
-    tail = _pack([*scattered, *_flat(loops.values()), *sizes, work.shares, *_flat(grid)])
+    places = [*numbers.values()]
+    places += [at for each in sweep.operands if not each.dense for at in each.numbers]
+    tail = _pack([*places, *_flat(loops.values()), *sizes, work.shares, *_flat(grid)])
     usual = _pack([accessor.offset for accessor in accessors]) + tail
     size = len(usual) + 8 * len(slots) + c.parameter_bytes(sweep.operator)
     indirect = size > limits.argument_bytes
@@ -54,7 +64,7 @@ def step(work: Pass, parameters: Sequence[int], limits: Limits) -> Step:
                 offset if slot is None else offset + arrays[slot].offset // ITEMSIZE[dtype]
                 for slot, dtype, offset, *_ in accessors
             ]) + tail  # fmt: skip
-        given = _constant_buffer(layout, arrays[slots[0]].context) if indirect else layout
+        given = _constant_buffer(layout, arrays[slots[-1]].context) if indirect else layout
         return [*buffers, c.pack_parameters([arrays[slot] for slot in parameters]), given]
 
     known = [
@@ -72,8 +82,11 @@ def step(work: Pass, parameters: Sequence[int], limits: Limits) -> Step:
         "EXCLUSIVE": int(sweep.exclusive),
         "RANK": len(grid),
         "CURSORS": len(leaders),
-        "PLACES": len(accessors) + len(scattered),
-        **_operand_lists(sweep, cursors),
+        "PLACES": len(accessors) + len(places),
+        **_operand_lists(sweep, cursors, tables, len(accessors) + len(numbers)),
+        **{name: f"buffers.array{at}" for at, name in enumerate(tables, len(cursors))},
+        **{name: f"buffers.places.of[{at}]" for at, name in enumerate(numbers, len(accessors))},
+        "SHARE": "uint" if work.shares < 1 << 32 else "ulong",
         "EACH_KNOWN_STRIDE(F)": " ".join(known),
         "INDIRECT": int(indirect),
     }
@@ -92,11 +105,13 @@ def _cursors(sweep: Sweep) -> list[int]:
     return [numbered.setdefault(motion, len(numbered)) for motion in motions]
 
 
-def _operand_lists(sweep: Sweep, cursors: Sequence[int]) -> dict[str, str]:
+def _operand_lists(
+    sweep: Sweep, cursors: Sequence[int], tables: Mapping[str, Accessor], first_place: int
+) -> dict[str, str]:
     """Return the macros that operands.h describes."""
     kinds = {"STORED": sweep.inputs, "RESULT": sweep.outputs, "CARRIED": sweep.seeds}
     lists: dict[str, list[str]] = {name: [] for name in (*kinds, "ARRAY", "POSITION")}
-    numbered, places = enumerate(cursors), count(len(cursors))
+    numbered, places = enumerate(cursors), count(first_place)
     for name, operands in kinds.items():
         members = count()
         for operand, (at, cursor) in zip(operands, numbered, strict=False):
@@ -108,6 +123,8 @@ def _operand_lists(sweep: Sweep, cursors: Sequence[int]) -> dict[str, str]:
             for offset in operand.numbers:
                 form, place = ("DENSE", offset) if dense else ("SPARSE", next(places))
                 lists[name].append(f"F({next(members)}, {kind}, {form}({at}, {cursor}, {place}))")
+    for at, table in enumerate(tables.values(), len(cursors)):
+        lists["ARRAY"].append(f"F({at}, {c.STORED[table.dtype]}, 1, {ITEMSIZE[table.dtype]})")
     return {f"EACH_{name}(F)": " ".join(calls) for name, calls in lists.items()}
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from xscan.contract import Accessor, Geometry, Loop, ReduceGeometry, ScanGeometry
 from xscan.contract.rounding import ceil_div, round_up
-from xscan.operators.dtypes import ITEMSIZE
+from xscan.operators.dtypes import ITEMSIZE, DType
 from xscan_opencl.device import Limits
 from xscan_opencl.fold import serial, tiled
 from xscan_opencl.fold.sweep import Operand, Sweep
@@ -65,7 +65,7 @@ class Schedule:
             self.passes.append(whole)
             return
         operator, (*lines, _) = sweep.operator, sweep.shape
-        totals = self._allocate_states(sweep, whole.spans)
+        totals = self.allocate_states(sweep, whole.spans)
         head = Sweep(
             replace(operator.unfinished(), seed=None),
             (*lines, (whole.spans - 1) * whole.tiling.span),  # No span follows the last.
@@ -92,7 +92,7 @@ class Schedule:
         if whole.spans == 1 and axes == 1:
             self.passes.append(whole)
             return
-        operator, totals = sweep.operator, self._allocate_states(sweep, whole.spans)
+        operator, totals = sweep.operator, self.allocate_states(sweep, whole.spans)
         head = replace(sweep, operator=operator.unfinished(), outputs=_by_span(totals))
         self.passes.append(self._pass(head, whole.tiling.span))
         rest = Sweep(operator.resumed(), (*sweep.shape[:-1], whole.spans), totals, sweep.outputs)
@@ -106,7 +106,13 @@ class Schedule:
         tile = tiled.tile if tiled.suits(sweep.operator) else serial.tile_for_gpu
         return Pass(sweep, tile(sweep, self.limits, span))
 
-    def _allocate_states(self, sweep: Sweep, spans: int) -> tuple[Operand, ...]:
+    def allocate(self, dtype: DType, count: int) -> Accessor:
+        """Make room for an array."""
+        accessor = Accessor(SCRATCH, dtype, self.scratch_bytes // ITEMSIZE[dtype], _ALIGNMENT)
+        self.scratch_bytes += round_up(count * ITEMSIZE[dtype], _ALIGNMENT)
+        return accessor
+
+    def allocate_states(self, sweep: Sweep, spans: int) -> tuple[Operand, ...]:
         """Make room for a state for each span: an array for each run of members of one type."""
         shape = (*sweep.shape[:-1], spans)
         strides, count = [0] * len(shape), 1
@@ -116,9 +122,8 @@ class Schedule:
         operands = []
         for dtype, members in groupby(sweep.operator.state):
             size = len(list(members))
-            accessor = Accessor(SCRATCH, dtype, self.scratch_bytes // ITEMSIZE[dtype], _ALIGNMENT)
+            accessor = self.allocate(dtype, count * size)
             operands.append(Operand(accessor, tuple(range(size)), tuple(size * s for s in strides)))
-            self.scratch_bytes += round_up(count * size * ITEMSIZE[dtype], _ALIGNMENT)
         return tuple(operands)
 
 
@@ -139,8 +144,8 @@ def schedule_for(geometry: Geometry, limits: Limits) -> Schedule:
 def _by_span(totals: tuple[Operand, ...], start: int = 0) -> tuple[Operand, ...]:
     """Return operands that stand still within a span, at the total `start` places from its own."""
     return tuple(
-        Operand(first._replace(offset=first.offset + start * leap), numbers, (*strides, 0), leap)
-        for first, numbers, (*strides, leap), _ in totals
+        each.moved(start)._replace(strides=(*each.strides[:-1], 0), leap=each.strides[-1])
+        for each in totals
     )
 
 

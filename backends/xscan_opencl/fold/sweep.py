@@ -23,6 +23,11 @@ class Operand(NamedTuple):
     leap: int = 0
     """A further move from one span of the axis to the next."""
 
+    def moved(self, steps: int) -> "Operand":
+        """Return the operand that starts some steps further along the axis."""
+        offset = self.accessor.offset + steps * self.strides[-1]
+        return self._replace(accessor=self.accessor._replace(offset=offset))
+
     @property
     def dense(self) -> bool:
         """Whether an element's numbers fill a block of memory, in any order."""
