@@ -4,8 +4,11 @@ Pass an array of NumPy, CuPy, PyOpenCL, torch, JAX, Dask or any Array API librar
 the same type, on the same device, and the same bits on every run.
 
     Scans        cumulative_sum, cumulative_prod, cumulative_max, cumulative_min,
-                 cumulative_logsumexp, linear_recurrence, segsum
-    Reductions   sum, prod, mean, max, min, argmax, argmin, logsumexp
+                 cumulative_logsumexp, cumulative_argmax, cumulative_argmin, fill_forward,
+                 linear_recurrence, segsum
+    Reductions   sum, prod, mean, var, std, max, min, argmax, argmin, logsumexp,
+                 count_nonzero, any, all
+    Groups       any of these by= Offsets, Labels or a rolling Window, and with NaNs skipped
     Your own     associative_scan, associative_reduce and map, with the functions of xscan.math
     Layers       ssd and ssd_step (Mamba-2), which return a LayerResult
     Devices      asarray, backend_of, available_backends, explain
@@ -19,14 +22,19 @@ Examples:
 from xscan import math
 from xscan.frontend.devices import asarray, available_backends, backend_of
 from xscan.frontend.explain import explain
+from xscan.frontend.groups import Labels, Offsets, Window
 from xscan.functions.associative import associative_reduce, associative_scan, map
-from xscan.functions.extremes import argmax, argmin, cumulative_max, cumulative_min, max, min
+from xscan.functions.extremes import cumulative_max, cumulative_min, max, min
+from xscan.functions.fill import fill_forward
 from xscan.functions.logsumexp import cumulative_logsumexp, logsumexp
 from xscan.functions.mean import mean
+from xscan.functions.positions import argmax, argmin, cumulative_argmax, cumulative_argmin
 from xscan.functions.products import cumulative_prod, prod
 from xscan.functions.recurrence import linear_recurrence
 from xscan.functions.segsum import segsum
 from xscan.functions.sums import cumulative_sum, sum
+from xscan.functions.truth import all, any, count_nonzero
+from xscan.functions.variance import std, var
 from xscan.layers.layer import LayerResult
 from xscan.layers.layer import LayerResult as SSDResult
 from xscan.layers.ssd.functions import ssd, ssd_step
@@ -34,8 +42,13 @@ from xscan.layers.ssd.functions import ssd, ssd_step
 __version__ = "0.1.0"
 
 __all__ = [
+    "Labels",
     "LayerResult",
+    "Offsets",
     "SSDResult",
+    "Window",
+    "all",
+    "any",
     "argmax",
     "argmin",
     "asarray",
@@ -43,12 +56,16 @@ __all__ = [
     "associative_scan",
     "available_backends",
     "backend_of",
+    "count_nonzero",
+    "cumulative_argmax",
+    "cumulative_argmin",
     "cumulative_logsumexp",
     "cumulative_max",
     "cumulative_min",
     "cumulative_prod",
     "cumulative_sum",
     "explain",
+    "fill_forward",
     "linear_recurrence",
     "logsumexp",
     "map",
@@ -60,5 +77,7 @@ __all__ = [
     "segsum",
     "ssd",
     "ssd_step",
+    "std",
     "sum",
+    "var",
 ]

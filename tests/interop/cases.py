@@ -99,6 +99,16 @@ def _on_x(function, **options):
     return lambda x, **rest: function(x, **rest, **options)
 
 
+def _weighing(function):
+    """Give a function whose result has no derivative something to differentiate."""
+    return lambda x, **rest: x * x * function(x, **rest)
+
+
+def _gappy(function):
+    """Hand a function NaNs in place of its lowest values."""
+    return lambda x, **rest: function(xscan.math.where(x < -0.8, np.nan, x), **rest)
+
+
 def _declared(family):
     """Return the family's functions of one array."""
     return {
@@ -110,9 +120,15 @@ def _declared(family):
 
 def _scans():
     x, initial = normal(2, 7, 3), normal(3)
-    for name in _declared(Scan):
+    for name, function in _declared(Scan).items():
         scan = partial(_on_x, getattr(xscan, name), axis=1)
         both, ids = {"x": x, "initial": initial}, {"segment_ids": IDS}
+        if function.gives:
+            yield Case(name, _weighing(scan(reverse=True)), {"x": x}, ids)
+            continue
+        if name == "fill_forward":
+            yield Case(name, _gappy(scan(limit=7)), both, {})
+            continue
         yield Case(name, scan(), {"x": x}, {})
         yield Case(f"{name}-reverse-segments", scan(reverse=True), both, ids)
         yield Case(f"{name}-exclusive", scan(exclusive=True), both, {})
@@ -122,6 +138,8 @@ def _scans():
     prod = _on_x(xscan.cumulative_prod, axis=1)
     yield Case("cumulative_prod-zeros", prod, {"x": np.where(abs(x) < 0.4, 0, x)}, {})
     yield Case("cumulative_prod-complex", prod, {"x": x + 1j * x[::-1], "initial": initial}, {})
+    resets = {"reset": IDS == 1}
+    yield Case("cumulative_prod-reset", prod, {"x": x, "initial": initial}, resets)
     yield Case("segsum", lambda x: xscan.segsum(x)[..., 3:, :4], {"x": normal(2, 7)}, {})
 
 
@@ -151,12 +169,13 @@ def _reductions():
     x = {"x": normal(2, 7, 3)}
     for name, function in _declared(Reduction).items():
         reduce = partial(_on_x, getattr(xscan, name))
-        if function.finds_position:
-            find = reduce(axis=1, keepdims=True)
-            yield Case(name, lambda x, find=find: x * x * find(x), x, {})
+        if function.gives:
+            yield Case(name, _weighing(reduce(axis=1, keepdims=True)), x, {})
         else:
             yield Case(f"{name}-two-axes", reduce(axis=(0, 2)), x, {})
             yield Case(f"{name}-keepdims", reduce(axis=1, keepdims=True), x, {})
+    skipping = _gappy(_on_x(xscan.mean, axis=1, skipna=True, min_count=1))
+    yield Case("mean-skipna", skipping, x, {})
     yield Case("max-all", _on_x(xscan.max), x, {})
     yield Case("prod-zeros", _on_x(xscan.prod, axis=1), {"x": np.array([[0, 2.0], [0, 0]])}, {})
 

@@ -67,6 +67,8 @@ OTHERS = {
     "segsum": "checks.check_segsum",
     "associative_scan": "checks.check_order",
     "associative_reduce": "checks.check_order",
+    **dict.fromkeys(("var", "std", "count_nonzero", "any", "all"), "groups.reduce"),
+    **dict.fromkeys(("cumulative_argmax", "cumulative_argmin", "fill_forward"), "groups.scan"),
     "map": "reference.mapped",
     "ssd": "layer.expected",
     "ssd_step": "layer.expected",

@@ -50,7 +50,8 @@ class Operands(NamedTuple, Generic[T]):
 
     xs: Sequence[T]
     initial: Sequence[T]
-    segment_ids: T
+    cut: T
+    """Segment ids, resets, offsets or labels."""
     identity: Sequence[T]
     floats: Sequence[T]
 

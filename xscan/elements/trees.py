@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from xscan.arrayapi import tree
+from xscan.arrayapi.groups import Grouped
 from xscan.arrayapi.space import Space
 from xscan.arrayapi.tree import State, joined, part
-from xscan.contract import Array, ArrayProblem, Shape
+from xscan.contract import Array, ArrayProblem, ByWindow, Shape
+from xscan.contract.groups import Grouping
 from xscan.elements.captures import Constant, Source
 from xscan.elements.program import Operands, Program, Programs
 from xscan.elements.whole import WholeArrays
@@ -35,6 +37,14 @@ class TreeProblem(ArrayProblem):
     include_initial: bool = False
     ids_shape: Shape = ()
     """That of `segment_ids` at the problem's rank."""
+    resets: bool = False
+    """Whether they say instead where the scan starts afresh."""
+    by: Grouping | None = None
+
+    @property
+    def axis(self) -> int:
+        """The one that is scanned or grouped."""
+        return self.axes[0]
 
 
 def solve(space: Space, problem: TreeProblem, operands: Sequence[Any]) -> list[Array]:
@@ -55,6 +65,7 @@ class _Tree:
         plain = [x.item() if isinstance(x, np.generic) else x for x in operands]
         self._operands = Operands.of(plain, problem.programs)
         kept = tuple(axis for axis in range(len(problem.shape)) if axis not in problem.axes)
+        self._flips = problem.reverse and not problem.by
         self._order = problem.axes + kept
         self._length = prod(problem.shape[axis] for axis in problem.axes)
         self._batch = tuple(problem.shape[axis] for axis in kept)
@@ -62,18 +73,20 @@ class _Tree:
 
     def results(self) -> list[Array]:
         xp, problem = self._xp, self._problem
-        if problem.scans:
+        if problem.by:
+            states = self._grouped(problem.by)
+        elif problem.scans:
             states = self._scan()
         elif self._length:
-            states = tree.reduce(xp, self._combine, self._lifted())
+            states = tree.reduce(xp, self.combine, self._lifted())
         else:
             states = self._identity()
         results = []
         finished = self._run(problem.programs.finish, states, states[0].shape[0])
         for y, spec in zip(finished, problem.results, strict=True):
-            if problem.scans:
-                (axis,) = problem.axes
-                y = xp.flip(y, axis=0) if problem.reverse else y
+            if problem.scans or problem.by:
+                axis = problem.axis
+                y = xp.flip(y, axis=0) if self._flips else y
                 y = xp.permute_dims(y, (*range(1, axis + 1), 0, *range(axis + 1, y.ndim)))
             results.append(xp.reshape(y, spec.shape))
         return results
@@ -83,21 +96,35 @@ class _Tree:
         states, seeded = self._lifted(), operands.initial[0] is not None
         if seeded:
             states = joined(xp, self._states(operands.initial), states)
-        if operands.segment_ids is None:
-            states = tree.scan(xp, self._combine, states)
+        if operands.cut is None:
+            states = tree.scan(xp, self.combine, states)
         else:
-            ids = self._read(xp.reshape(operands.segment_ids, problem.ids_shape), ())
+            ids = self._read(xp.reshape(operands.cut, problem.ids_shape), ())
             ids = xp.broadcast_to(ids, (self._length, *self._batch))
-            starts = ids != xp.concat([ids[:1, ...], ids[:-1, ...]])
+            starts = ids if problem.resets else ids != xp.concat([ids[:1, ...], ids[:-1, ...]])
             flags = xp.concat([starts[:1, ...], starts]) if seeded else starts
-            states = tree.scan(xp, self._combine_within, (flags, *states))[1:]
+            states = self.scan(states, flags, reverse=False)
         if not (problem.exclusive or problem.include_initial):
             return part(states, 1) if seeded else states
         states = states if seeded else joined(xp, self._identity(), states)
         states = part(states, 0, -1) if problem.exclusive else states
-        if operands.segment_ids is None:
+        if operands.cut is None:
             return states
         return self._where(starts, self._identity(), states)
+
+    def _grouped(self, by: Grouping) -> State:
+        problem, index, length = self._problem, self._operands.cut, self._length
+        if not length:
+            size = problem.results[0].shape[problem.axis]
+            return tuple(self._xp.broadcast_to(x, (size, *x.shape[1:])) for x in self._identity())
+        groups, states = Grouped(self._space, self, 0, length), self._lifted()
+        if isinstance(by, ByWindow):
+            return groups.windows(states, ByWindow(*(min(reach, length - 1) for reach in by)))
+        if problem.scans:
+            states, filled = groups.scan(states, by, index, problem.reverse, problem.exclusive)
+        else:
+            states, filled = groups.reduce(states, by, index)
+        return states if filled is None else groups.chosen(filled, states, self._identity())
 
     def _lifted(self) -> State:
         lift = self._problem.programs.lift
@@ -107,18 +134,26 @@ class _Tree:
         ]
         return self._run(lift, inputs, self._length)
 
-    def _combine(self, earlier: State, later: State) -> State:
+    def combine(self, earlier: State, later: State) -> State:
         return self._run(self._problem.programs.combine, earlier + later, later[0].shape[0])
 
-    def _combine_within(self, earlier: State, later: State) -> State:
-        """Combine states that begin with whether a segment starts in them.
+    def scan(self, state: State, starts: Array, *, reverse: bool, swap: bool = False) -> State:
+        """Scan as `Folding` asks.
 
         Across a cut, the operator gets NaNs. So no gradient passes, and no solver finds a fault.
         """
-        types, cut = self._problem.programs.combine.types, later[0]
+        xp, types = self._xp, self._problem.programs.combine.types
         blanks = self._states([np.nan if dtype in dtypes.INEXACT else False for _, dtype in types])
-        both = self._combine(*(self._where(cut, blanks, side[1:]) for side in (earlier, later)))
-        return (earlier[0] | cut, *self._where(cut, later[1:], both))
+
+        def restarting(earlier: State, later: State) -> State:
+            sides = [self._where(later[0], blanks, side[1:]) for side in (earlier, later)]
+            both = self.combine(*(sides[::-1] if swap else sides))
+            return (earlier[0] | later[0], *self._where(later[0], later[1:], both))
+
+        def directed(state: State) -> State:
+            return tuple(xp.flip(member, axis=0) for member in state) if reverse else state
+
+        return directed(tree.scan(xp, restarting, directed((starts, *state)))[1:])
 
     def _where(self, condition: Array, chosen: State, otherwise: State) -> State:
         return tuple(
@@ -147,7 +182,7 @@ class _Tree:
         x = xp.reshape(x, (1,) * (len(shape) + len(element) - x.ndim) + tuple(x.shape))
         x = xp.permute_dims(x, (*self._order, *range(len(shape), x.ndim)))
         if len(self._problem.axes) == 1:
-            return xp.flip(x, axis=0) if self._problem.reverse else x
+            return xp.flip(x, axis=0) if self._flips else x
         folded = tuple(shape[axis] for axis in self._problem.axes)
         rest = tuple(x.shape[len(folded) :])
         return xp.reshape(xp.broadcast_to(x, folded + rest), (self._length, *rest))

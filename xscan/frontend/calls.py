@@ -6,10 +6,19 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xscan import dispatch
-from xscan.contract import Adapter, Array, Described, Plan, Problem, Scalar, Spec, Traits
+from xscan.contract import (
+    Adapter,
+    Array,
+    Described,
+    Plan,
+    Problem,
+    Scalar,
+    Spec,
+    Traits,
+)
 from xscan.contract.once import delaying_fork
 from xscan.contract.overlap import overlaps_itself
-from xscan.frontend.operands import cast_scalar, describe, mixed
+from xscan.frontend.operands import cast_scalar, check_offsets, describe, mixed
 from xscan.operators import DType, dtypes
 
 if TYPE_CHECKING:
@@ -66,6 +75,8 @@ def run(
     problem, plan, scalars = _prepare(adapter, function, described, options, targets)
     if check is not None:
         check(adapter, problem)
+    elif hasattr(problem, "by"):
+        check_offsets(problem, lambda slot: adapter.peek(operands[slot]))
     if scalars:
         operands = list(operands)
         for slot, dtype in scalars:

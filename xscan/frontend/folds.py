@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from xscan.contract import (
     Described,
+    GroupProblem,
     MapProblem,
     Position,
     ReduceProblem,
@@ -19,6 +20,7 @@ from xscan.contract import (
     Spec,
     View,
 )
+from xscan.frontend import groups
 from xscan.frontend.arguments import broadcasts_to, padded, shape_of
 from xscan.frontend.operands import cast_scalar
 from xscan.operators import DType, dtypes
@@ -59,7 +61,7 @@ def row_major(shape: Shape, axes: Sequence[int]) -> tuple[int, ...]:
 def scanned_shape(shape: Shape, options: ScanOptions, ids: Described) -> Shape:
     """Return the shape of a scan's result."""
     if options.include_initial and (options.exclusive or ids):
-        other = "exclusive=True" if options.exclusive else "segment_ids"
+        other = "exclusive=True" if options.exclusive else "segment_ids or reset"
         raise ValueError(f"include_initial=True cannot be combined with {other}: drop one")
     longer = bool(options.include_initial)
     return tuple(size + (longer and axis == options.axis) for axis, size in enumerate(shape))
@@ -79,16 +81,18 @@ def check_initial(
         )
 
 
-def segment_shape(ids: Spec | Scalar, shape: Shape, axis: int) -> Shape:
-    """Return the shape of `segment_ids` at the rank of the input."""
-    if ids.dtype != "bool" and ids.dtype not in dtypes.INTEGERS:
-        raise TypeError(f"segment_ids has dtype {ids.dtype}, but must be integers or bool")
+def segment_shape(ids: Spec | Scalar, shape: Shape, axis: int, resets: bool) -> Shape:
+    """Return the shape of `segment_ids`, or else of `reset`, at the rank of the input."""
+    name = "reset" if resets else "segment_ids"
+    if ids.dtype != "bool" and (resets or ids.dtype not in dtypes.INTEGERS):
+        wanted = "bool" if resets else "integers or bool"
+        raise TypeError(f"{name} has dtype {ids.dtype}, but must be {wanted}")
     own, length = shape_of(ids), shape[axis]
     if own == (length,):
         return tuple(length if other == axis else 1 for other in range(len(shape)))
     if len(own) != len(shape) or not broadcasts_to(own, shape):
         raise ValueError(
-            f"segment_ids has shape {own}, but must have shape {(length,)}, "
+            f"{name} has shape {own}, but must have shape {(length,)}, "
             f"or the input's rank and broadcast to {shape}"
         )
     return own
@@ -125,11 +129,16 @@ class Fold:
         """Make an operand the next input, cast to `dtype` and seen with `shape`."""
         self._feed(self._inputs, slot, element, dtype, shape)
 
-    def count(self, weights: Sequence[int]) -> None:
-        """Make a weighted sum of the element's indices the next input."""
+    def count(self, weights: Sequence[int], *, any_length: bool = False) -> None:
+        """Make a weighted sum of the element's indices the next input.
+
+        `any_length` is for an operator that a framework may go on to use for other shapes.
+        """
         reach = sum(abs(weight) * size for weight, size in zip(weights, self.shape, strict=True))
         self._inputs.views.append(Position(tuple(weights)))
-        self._inputs.feeds.append(Feed("int64", "int32" if reach < 2**30 else "int64"))
+        self._inputs.feeds.append(
+            Feed("int64", "int32" if reach < 2**30 and not any_length else "int64")
+        )
 
     def identity(self, source: int | NDArray[Any], element: Shape, dtype: DType) -> None:
         """Make an operand or a constant the next member of the identity."""
@@ -147,11 +156,12 @@ class Fold:
         options: ScanOptions,
         initial: int | None = None,
         state: Sequence[tuple[Shape, DType]] = (),
+        resets: bool = False,
     ) -> ScanProblem:
         """State a scan.
 
         From the slot `initial` come a carry for each member of `state`, which by default are like
-        the outputs, and then segment ids.
+        the outputs, and then segment ids or `resets`.
         """
         axis, _, include_initial, exclusive, reverse = options
         state = state or [((), dtype) for dtype in outputs]
@@ -166,13 +176,20 @@ class Fold:
             identity.feeds.append(Feed("bool", "bool", constant=bytes([True])))
             seeds = _Feeds(list(identity.views), identity.feeds)
         if ids and initial is not None:
-            view = View(initial + len(state), segment_shape(ids, self.shape, axis))
+            view = View(initial + len(state), segment_shape(ids, self.shape, axis, resets))
             self._inputs.views += [*identity.views, view]
-            seeds.views += [view] if seeds.feeds else []
+            seeds.views += [view] if seeds.feeds and not resets else []
         elif identity.views:
             self._identity = _Feeds()
         return ScanProblem(
-            **self._common(recipe, outputs, shape, tuple(seeds.feeds), ids.dtype if ids else None),
+            **self._common(
+                recipe,
+                outputs,
+                shape,
+                seeds=tuple(seeds.feeds),
+                ids=ids and ids.dtype,
+                resets=resets,
+            ),
             axis=axis,
             reverse=bool(reverse),
             exclusive=bool(exclusive),
@@ -188,6 +205,27 @@ class Fold:
         common = self._common(recipe, outputs, reduced_shape(self.shape, options))
         return ReduceProblem(**common, axes=axes, keepdims=bool(keepdims))
 
+    def grouped(
+        self,
+        recipe: Recipe,
+        outputs: tuple[DType, ...],
+        cuts: groups.Cuts,
+        slot: int,
+        axis: int,
+        scan: ScanOptions | None = None,
+    ) -> GroupProblem:
+        """State a reduction or a `scan` of each group. `slot` is that of the offsets or labels."""
+        by = groups.grouping(cuts, slot, self._described[slot], self.shape[axis])
+        shape = self.shape if scan else groups.grouped_shape(self.shape, axis, by)
+        return GroupProblem(
+            **self._common(recipe, outputs, shape),
+            axis=axis,
+            by=by,
+            scans=bool(scan),
+            reverse=bool(scan and scan.reverse),
+            exclusive=bool(scan and scan.exclusive),
+        )
+
     def map(self, recipe: Recipe, outputs: tuple[DType, ...]) -> MapProblem:
         """State an elementwise function."""
         return MapProblem(**self._common(recipe, outputs, self.shape))
@@ -202,8 +240,7 @@ class Fold:
         recipe: Recipe,
         outputs: tuple[DType, ...],
         shape: Shape,
-        seeds: tuple[Feed, ...] = (),
-        ids: DType | None = None,
+        **weaving: Any,
     ) -> dict[str, Any]:
         results = list(zip(self._elements or [()] * len(outputs), outputs, strict=True))
         operator = build(
@@ -211,9 +248,8 @@ class Fold:
             tuple(self._inputs.feeds),
             tuple(dtype for element, dtype in results for _ in range(prod(element))),
             parameters=tuple(self._parameters.values()),
-            seeds=seeds,
             identity=tuple(self._identity.feeds),
-            ids=ids,
+            **weaving,
         )
         # A scalar that nothing reads is left out, so that it is not converted at every call.
         operands: list[Described] = [x if isinstance(x, Spec) else None for x in self._described]

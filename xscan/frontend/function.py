@@ -11,6 +11,7 @@ from xscan import dispatch
 from xscan.contract import Adapter, Array, Described, Plan, Problem, Shape, Spec, Traits
 from xscan.frontend import calls
 from xscan.frontend.framework import Framework
+from xscan.frontend.operands import check_offsets
 from xscan.operators import DType, dtypes
 
 Arrays: TypeAlias = Sequence[Array | None]
@@ -74,8 +75,9 @@ class Function(ABC):
         """Solve a problem in a framework's own operations."""
         return dispatch.load("portable").plan(problem)(operands, out)
 
-    def check(self, problem: Problem, operands: Sequence[Any]) -> None:  # noqa: B027
+    def check(self, problem: Problem, operands: Sequence[Any]) -> None:
         """Refuse bad values in operands that are in host memory."""
+        check_offsets(problem, operands.__getitem__)
 
     def differentiated(self, call: "Call") -> "Call":
         """Return the call to make where a gradient may follow. It may have further results."""

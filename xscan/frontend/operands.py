@@ -1,13 +1,13 @@
 """Sorts a call's operands into arrays and scalars, and finds the one library they belong to."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xscan import dispatch
-from xscan.contract import Adapter, Described, Scalar
+from xscan.contract import Adapter, ByOffsets, Described, Scalar
 from xscan.operators import DType, dtypes
 
 _SCALARS: dict[type, Scalar] = {
@@ -45,6 +45,23 @@ def mixed(one: str, other: str) -> TypeError:
         f"one call takes arrays of one library on one device, but got {one} and {other}; "
         "move one to the other with xscan.asarray(one, like=other)"
     )
+
+
+def check_offsets(problem: Any, peek: Callable[[int], Any]) -> None:
+    """Refuse bad offsets of groups, if `peek` finds the operand in a slot on the host."""
+    by = getattr(problem, "by", None)
+    if isinstance(by, ByOffsets) and (host := peek(by.slot)) is not None:
+        offsets, length = np.asarray(host), problem.shape[problem.axis]
+        if (falls := offsets[1:] < offsets[:-1]).any():
+            at = int(falls.argmax())
+            raise ValueError(
+                f"offsets must not fall, but {offsets[at]} at index {at} is followed by less"
+            )
+        if offsets[0] < 0 or offsets[-1] > length:
+            raise ValueError(
+                f"offsets go from {offsets[0]} to {offsets[-1]}, but must stay within 0 and the "
+                f"axis's length, {length}"
+            )
 
 
 def on_host(x: Any) -> NDArray[Any]:

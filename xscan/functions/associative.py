@@ -5,6 +5,7 @@ from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 from xscan.frontend.annotations import AnyArray, Axes, Operand
 from xscan.frontend.arguments import plain_axis
+from xscan.frontend.groups import By, Groups, cuts_of
 from xscan.functions.users import Request, evaluate
 
 NestT = TypeVar("NestT", bound=AnyArray | tuple[Any, ...] | dict[Any, Any])
@@ -24,12 +25,15 @@ class _ScanOptions(_Options, total=False):
     reverse: bool
     initial: Any
     segment_ids: Operand
+    by: Groups | None
+    reset: Operand
     include_initial: bool
 
 
 class _ReduceOptions(_Options, total=False):
     axis: Axes
     keepdims: bool
+    by: By | None
 
 
 @overload
@@ -55,6 +59,8 @@ def associative_scan(
     reverse: bool = False,
     initial: Any = None,
     segment_ids: Operand = None,
+    by: Groups | None = None,
+    reset: Operand = None,
     element_ndim: Any = 0,
     lift: Unary | None = None,
     finish: Unary | None = None,
@@ -74,11 +80,14 @@ def associative_scan(
             broadcast together, and their dtypes may differ.
         axis: Counts among the leading axes. May be left out if there is only one.
         identity: A state, needed only for an output with nothing before it: the first with
-            `exclusive` or `include_initial` and no `initial`, and with `exclusive` a segment's.
+            `exclusive` or `include_initial` and no `initial`, and with `exclusive` a group's or
+            a segment's.
         exclusive: Leave each element out of its own result.
         reverse: Scan from the end.
         initial: The state that is carried in. See `cumulative_sum`.
         segment_ids: As for `cumulative_sum`.
+        by: As for `cumulative_sum`.
+        reset: As for `cumulative_sum`.
         element_ndim: How many trailing axes make one element: an int, or a nest of them like `xs`.
         lift: From an element of `xs` to a state, of any structure. By default they are the same.
         finish: From a state to an element of the output, likewise.
@@ -108,9 +117,10 @@ def associative_scan(
         ... )
         array([2., 3., 5.])
     """
+    index, cuts = cuts_of(by, reset, segment_ids)
     options = plain_axis(axis), None, bool(include_initial), bool(exclusive), bool(reverse)
-    request = Request(xs, element_ndim, lift, fn, finish, out, identity, initial, segment_ids)
-    return evaluate("associative_scan", request, options)
+    request = Request(xs, element_ndim, lift, fn, finish, out, identity, initial, index)
+    return evaluate("associative_scan", request, (options, cuts))
 
 
 @overload
@@ -133,6 +143,7 @@ def associative_reduce(
     axis: Axes = None,
     identity: Any = None,
     keepdims: bool = False,
+    by: By | None = None,
     element_ndim: Any = 0,
     lift: Unary | None = None,
     finish: Unary | None = None,
@@ -145,8 +156,10 @@ def associative_reduce(
         xs: As for `associative_scan`.
         axis: One of the leading axes, a tuple of them, or `None` for all of them. Several are read
             in row-major order.
-        identity: The state of no elements, needed only if there are none.
+        identity: The state of no elements, needed only if there are none, or with `Offsets` or
+            `Labels`, whose groups may be empty.
         keepdims: Keep the reduced axes, with length one.
+        by: As for `sum`.
         element_ndim: As for `associative_scan`.
         lift: As for `associative_scan`.
         finish: As for `associative_scan`.
@@ -162,8 +175,10 @@ def associative_reduce(
         >>> float(xscan.associative_reduce(np.add, (x, y), lift=lambda pair: pair[0] * pair[1]))
         11.0
     """
-    request = Request(xs, element_ndim, lift, fn, finish, out, identity)
-    return evaluate("associative_reduce", request, (plain_axis(axis), None, bool(keepdims)))
+    index, cuts = cuts_of(by)
+    options = plain_axis(axis), None, bool(keepdims)
+    request = Request(xs, element_ndim, lift, fn, finish, out, identity, None, index)
+    return evaluate("associative_reduce", request, (options, cuts))
 
 
 def map(fn: Callable[..., Any], /, *xs: Any, element_ndim: Any = 0, out: Any = None) -> Any:
@@ -192,4 +207,4 @@ def map(fn: Callable[..., Any], /, *xs: Any, element_ndim: Any = 0, out: Any = N
     """
     if len(xs) == 1 and not (isinstance(element_ndim, (tuple, list)) and len(element_ndim) == 1):
         element_ndim = (element_ndim,)
-    return evaluate("map", Request(xs, element_ndim, None, fn, None, out), ())
+    return evaluate("map", Request(xs, element_ndim, None, fn, None, out), ((), ()))

@@ -1,7 +1,7 @@
 """What all the built-in scans share, and all the reductions."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from xscan.contract import Array, Described, Problem, Shape, Traits
@@ -11,7 +11,7 @@ from xscan.frontend.folds import Fold, ReduceOptions, ScanOptions, reduced_shape
 from xscan.frontend.framework import Framework
 from xscan.frontend.function import Arrays, Call, Function
 from xscan.operators import DType, dtypes
-from xscan.operators.recipe import Recipe
+from xscan.operators.recipe import Feed, Recipe
 
 
 def own_type(traits: Traits, x: DType) -> DType:
@@ -36,10 +36,19 @@ class BuiltIn(Function):
     """A scan or a reduction of one array."""
 
     recipe: Recipe
-    """A reduction of no elements gives its identity, and is an error if it has none."""
     dtype: Callable[[Traits, DType], DType] = own_type
     """The type that the input is cast to, unless the caller names one."""
     computes_in: tuple[DType, ...] = dtypes.ALL
+    gives: Callable[[Traits], DType] | None = None
+    """The result's type, if it is not that one."""
+    finds_position: bool = False
+    """Whether the recipe takes each element's row-major position too, and returns one."""
+    needs_element: bool = False
+    """Whether the identity is for empty groups alone, and a whole axis may not be empty."""
+    tuned: Callable[[Feed, bool], Recipe] | None = None
+    """The recipe for a call that sets a number, and for whether counts need 64-bit integers."""
+    has_own_call: bool = True
+    """If not, even a plain call is `refined`, and frameworks differentiate its operator."""
 
     def result(self, operands: Sequence[Any], options: Any, out: ArrayT | None = None) -> ArrayT:
         """Run, and return the one result."""
@@ -59,6 +68,16 @@ class BuiltIn(Function):
         fold = Fold(self.name, operands, shape_of(x))
         fold.read(0, dtype)
         return fold, dtype
+
+    def over_axes(self, shape: Shape, axes: Sequence[int], axis: Any) -> Recipe:
+        """Return the recipe that reduces whole axes, unless they are empty and must not be."""
+        if not self.needs_element:
+            return self.recipe
+        if any(shape[each] == 0 for each in axes):
+            raise ValueError(
+                f"x of shape {shape} is empty along axis {axis}, but {self.name} needs an element"
+            )
+        return replace(self.recipe, identity=None)
 
 
 class Scan(BuiltIn):
@@ -93,27 +112,19 @@ class Scan(BuiltIn):
         return call.changed(axis=axis)(*inputs, initial, ids)
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Reduction(BuiltIn):
     """Its operand is `x`, and its options `ReduceOptions`."""
-
-    finds_position: bool = False
-    """Whether the recipe takes each element's row-major position too, and returns one."""
 
     def state(self, traits: Traits, operands: tuple[Described, ...], options: Any) -> Problem:
         """Check a call, and state its problem."""
         axis, dtype, keepdims = options
         fold, dtype = self.start(traits, operands, dtype)
         shape, axes = fold.shape, reduced_axes(axis, fold.shape)
-        if self.recipe.identity is None and any(shape[each] == 0 for each in axes):
-            raise ValueError(
-                f"x of shape {shape} is empty along axis {axis}, but {self.name} needs an element"
-            )
+        recipe = self.over_axes(shape, axes, axis)
         settled = ReduceOptions(axes, dtype, bool(keepdims))
         if self.finds_position:
             fold.count(row_major(shape, axes))
-            dtype = traits.default_int
-        problem = fold.reduce(self.recipe, (dtype,), settled)
+        problem = fold.reduce(recipe, (self.gives(traits) if self.gives else dtype,), settled)
         return problem.changed(call=Call(self, settled, len(shape)))
 
     def shapes(self, call: Call, operands: Sequence[Any]) -> Sequence[Shape]:

@@ -8,6 +8,8 @@ from xscan.contract import Array, Spec
 from xscan.frontend.annotations import ArrayT, Axes, Operand, Plain
 from xscan.frontend.arguments import dtype_name, plain_axis, shape_of
 from xscan.frontend.function import Arrays, Point
+from xscan.frontend.groups import By, Groups
+from xscan.functions import refined
 from xscan.functions.backward import NotingReduction, derived, restated, spread
 from xscan.functions.compiled import COMPILED
 from xscan.functions.families import Scan, inexact
@@ -32,6 +34,7 @@ _LOG_ADD = Recipe(
     lift=lambda x: (x, constant(0, x)),
     finish=lambda peak, rest: (peak + apply("log1p", rest),),
     identity=lambda _: -inf,
+    neutral=(-inf, 0),
     commutes=True,
     widens=True,
 )
@@ -122,6 +125,9 @@ def logsumexp(
     axis: Axes = None,
     dtype: Any = None,
     keepdims: bool = False,
+    by: By | None = None,
+    skipna: bool = False,
+    min_count: int = 0,
     out: ArrayT | None = None,
 ) -> ArrayT:
     """Return `log(sum(exp(x)))` over some axes, with the arguments of `sum`.
@@ -134,7 +140,7 @@ def logsumexp(
         array(1000.69314718)
     """
     options = plain_axis(axis), dtype_name(dtype), keepdims
-    return LOGSUMEXP.result((x,), options, out)
+    return refined.reduce(LOGSUMEXP, x, options, out, by, skipna, min_count)
 
 
 def cumulative_logsumexp(
@@ -148,6 +154,9 @@ def cumulative_logsumexp(
     reverse: bool = False,
     initial: Operand = None,
     segment_ids: Operand = None,
+    by: Groups | None = None,
+    reset: Operand = None,
+    skipna: bool = False,
     out: ArrayT | None = None,
 ) -> ArrayT:
     """Return the running `log(sum(exp(x)))` along an axis, with the arguments of `cumulative_sum`.
@@ -159,4 +168,6 @@ def cumulative_logsumexp(
         array([0.        , 0.69314718])
     """
     options = plain_axis(axis), dtype_name(dtype), include_initial, exclusive, reverse
-    return CUMULATIVE_LOGSUMEXP.result((x, initial, segment_ids), options, out)
+    return refined.scan(
+        CUMULATIVE_LOGSUMEXP, (x, initial, segment_ids), options, out, by, reset, skipna
+    )

@@ -1,21 +1,25 @@
 """The arithmetic mean."""
 
-from math import nan, prod
+from math import prod
 
 from xscan.contract import Array
 from xscan.frontend.annotations import ArrayT, Axes, Plain
 from xscan.frontend.arguments import plain_axis, shape_of
 from xscan.frontend.function import Arrays, Point
+from xscan.frontend.groups import By
+from xscan.functions import refined
 from xscan.functions.families import Reduction, inexact
 from xscan.functions.lines import with_axes
-from xscan.operators import dtypes
+from xscan.operators.missing import not_a_number, one_like
 from xscan.operators.recipe import Recipe
 
 _AVERAGE = Recipe(
     lambda a, b: (a[0] + b[0], a[1] + b[1]),
-    lift=lambda x: (x, x.trace.value(1, dtypes.PART.get(x.dtype, x.dtype))),
+    lift=lambda x: (x, one_like(x, exact=False)),
     finish=lambda total, count: (total / count,),
-    identity=lambda dtype: complex(nan, nan) if dtype in dtypes.COMPLEX else nan,
+    identity=not_a_number,
+    neutral=(0, 0),
+    counts=True,
     commutes=True,
     widens=True,
 )
@@ -33,7 +37,15 @@ MEAN = Reduction(name="mean", recipe=_AVERAGE, dtype=inexact, gradient=_gradient
 
 
 def mean(
-    x: ArrayT | Plain, /, *, axis: Axes = None, keepdims: bool = False, out: ArrayT | None = None
+    x: ArrayT | Plain,
+    /,
+    *,
+    axis: Axes = None,
+    keepdims: bool = False,
+    by: By | None = None,
+    skipna: bool = False,
+    min_count: int = 0,
+    out: ArrayT | None = None,
 ) -> ArrayT:
     """Return the mean over some axes, with the arguments of `sum`. That of no elements is NaN.
 
@@ -43,4 +55,4 @@ def mean(
         >>> xscan.mean([[1, 2], [3, 5]], axis=1)
         array([1.5, 4. ])
     """
-    return MEAN.result((x,), (plain_axis(axis), None, keepdims), out)
+    return refined.reduce(MEAN, x, (plain_axis(axis), None, keepdims), out, by, skipna, min_count)

@@ -6,6 +6,8 @@ from xscan.contract import Array
 from xscan.frontend.annotations import ArrayT, Axes, Operand, Plain
 from xscan.frontend.arguments import dtype_name, plain_axis
 from xscan.frontend.function import Arrays, Point
+from xscan.frontend.groups import By, Groups
+from xscan.functions import refined
 from xscan.functions.backward import derived, restated
 from xscan.functions.compiled import Hints
 from xscan.functions.families import Reduction, Scan, wide_integers
@@ -39,6 +41,7 @@ _MULTIPLY = Recipe(
     lift=_lift_factor,
     finish=lambda *state: (corrected(*state[:2]),) if len(state) > 1 else state,
     identity=lambda _: 1,
+    neutral=(1, 0, True),
 )
 """Not said to commute: of `2, 0.5, 2, ...` no prefix overflows, but every other factor does."""
 
@@ -68,6 +71,9 @@ def prod(
     axis: Axes = None,
     dtype: Any = None,
     keepdims: bool = False,
+    by: By | None = None,
+    skipna: bool = False,
+    min_count: int = 0,
     out: ArrayT | None = None,
 ) -> ArrayT:
     """Return the product over some axes, with the arguments of `sum`. That of no elements is 1.
@@ -77,7 +83,7 @@ def prod(
         array([ 2, 12])
     """
     options = plain_axis(axis), dtype_name(dtype), keepdims
-    return PROD.result((x,), options, out)
+    return refined.reduce(PROD, x, options, out, by, skipna, min_count)
 
 
 def cumulative_prod(
@@ -91,6 +97,9 @@ def cumulative_prod(
     reverse: bool = False,
     initial: Operand = None,
     segment_ids: Operand = None,
+    by: Groups | None = None,
+    reset: Operand = None,
+    skipna: bool = False,
     out: ArrayT | None = None,
 ) -> ArrayT:
     """Return the running product along an axis, with the arguments of `cumulative_sum`.
@@ -102,4 +111,4 @@ def cumulative_prod(
         array([1, 2, 6])
     """
     options = plain_axis(axis), dtype_name(dtype), include_initial, exclusive, reverse
-    return CUMULATIVE_PROD.result((x, initial, segment_ids), options, out)
+    return refined.scan(CUMULATIVE_PROD, (x, initial, segment_ids), options, out, by, reset, skipna)

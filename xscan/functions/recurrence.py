@@ -9,6 +9,8 @@ from xscan.frontend.annotations import ArrayT, Operand, Plain
 from xscan.frontend.arguments import broadcast, given, inexact_dtype, plain_axis, shape_of
 from xscan.frontend.folds import Fold
 from xscan.frontend.function import Arrays, Point
+from xscan.frontend.groups import Groups
+from xscan.functions import refined
 from xscan.functions.backward import derived
 from xscan.functions.compiled import Hints
 from xscan.functions.families import Scan
@@ -87,6 +89,8 @@ def linear_recurrence(
     reverse: bool = False,
     initial: Operand = None,
     segment_ids: Operand = None,
+    by: Groups | None = None,
+    reset: Operand = None,
     out: ArrayT | None = None,
 ) -> ArrayT:
     """Return `h` with `h[t] = a[t] * h[t - 1] + b[t]` along an axis.
@@ -99,6 +103,8 @@ def linear_recurrence(
         reverse: Use `h[t + 1]` in place of `h[t - 1]`.
         initial: The `h` before the first step. Without it the first `h` is its `b`.
         segment_ids: As for `cumulative_sum`.
+        by: As for `cumulative_sum`.
+        reset: As for `cumulative_sum`. With `reverse`, it is the `done` flags of episodes.
         out: As for `cumulative_sum`.
 
     Examples:
@@ -106,4 +112,4 @@ def linear_recurrence(
         array([4., 2., 2.])
     """
     options = plain_axis(axis), None, False, False, reverse
-    return RECURRENCE.result((a, b, initial, segment_ids), options, out)
+    return refined.scan(RECURRENCE, (a, b, initial, segment_ids), options, out, by, reset)

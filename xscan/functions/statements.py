@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from xscan import dispatch
 from xscan.contract import (
     Adapter,
     Array,
@@ -17,16 +16,17 @@ from xscan.contract import (
     Shape,
     Spec,
     Traits,
-    UnsupportedError,
 )
 from xscan.contract.problems import UNKNOWN
 from xscan.elements import expansion, trees
 from xscan.elements.captures import Constant, Source
 from xscan.elements.program import Operands, Programs
-from xscan.frontend import folds
+from xscan.elements.trees import TreeProblem
+from xscan.frontend import fallback, folds, groups
 from xscan.frontend.arguments import broadcast, broadcasts_to, reduced_axes, scan_axis, shape_of
 from xscan.frontend.folds import Fold, ReduceOptions, ScanOptions
 from xscan.frontend.function import Function
+from xscan.frontend.groups import Cuts
 from xscan.functions.compiled import with_call
 from xscan.operators import DType, dtypes
 from xscan.operators.recipe import Recipe, from_graphs
@@ -88,6 +88,19 @@ class _Statement:
             self._feed_identity(fold)
         return fold, recipe, self.dtypes
 
+    def grouped(
+        self, cuts: Cuts, axis: int, scan: ScanOptions | None, with_identity: bool
+    ) -> Problem:
+        """State a reduction or a `scan` of each group."""
+        if not self.excess:
+            fold, recipe, outputs = self.fold(with_identity)
+            return with_call(fold.grouped(recipe, outputs, cuts, self.slots.cut, axis, scan))
+        by = groups.grouping(cuts, self.slots.cut, self.operands.cut, self.shape[axis])
+        if scan is None:
+            return self.tree(groups.grouped_shape(self.shape, axis, by), axes=(axis,), by=by)
+        flags = {"scans": True, "reverse": scan.reverse, "exclusive": scan.exclusive}
+        return self.tree(self.shape, axes=(axis,), by=by, **flags)
+
     def identities(self, leading: Shape) -> Problem:
         """State the filling of results with the identity."""
         fold, recipe = self._started(leading)
@@ -109,7 +122,7 @@ class _Statement:
     def tree(self, leading: Shape, **options: Any) -> Problem:
         """State the problem of an operator that is too large. `leading` is of the results."""
         programs, sources, constants = self.operation
-        return trees.TreeProblem(
+        return TreeProblem(
             function=self.name,
             operands=self.described,
             results=tuple(Spec(leading + element, dtype) for element, dtype in self.outputs),
@@ -134,36 +147,38 @@ def _recipe(
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class _Users(Function):
-    """Its options are an `Operation`, and those of its family."""
+    """Its options are an `Operation`, those of its family, and the `Cuts`."""
 
     def state(self, traits: Traits, operands: tuple[Described, ...], options: Any) -> Problem:
-        return self.problem(_Statement(self.name, traits, operands, options[0]), options[1])
+        return self.problem(_Statement(self.name, traits, operands, options[0]), *options[1:])
 
     @abstractmethod
-    def problem(self, call: _Statement, options: Any) -> Problem: ...
+    def problem(self, call: _Statement, options: Any, cuts: Cuts) -> Problem: ...
 
     def plan(self, adapter: Adapter, problem: Problem) -> Plan:
-        try:
-            return adapter.plan(problem)
-        except UnsupportedError:
-            if not isinstance(problem, trees.TreeProblem):
-                raise
-            return _InNamespace(adapter, problem)
+        plan = fallback.plan(adapter, problem)
+        return _InNamespace(adapter, problem, plan) if isinstance(problem, TreeProblem) else plan
 
 
 class _Scan(_Users):
-    def problem(self, call: _Statement, options: Any) -> Problem:
+    def problem(self, call: _Statement, options: Any, cuts: Cuts) -> Problem:
         axis, _, include_initial, exclusive, reverse = options
         options = ScanOptions(scan_axis(axis, call.shape), *options[1:])
-        initial, ids = call.operands.initial, call.operands.segment_ids
+        initial, ids = call.operands.initial, call.operands.cut
+        if groups.is_grouping(cuts):
+            groups.check_scan(cuts, initial[0] is not None, include_initial)
+            if exclusive:
+                call.require_identity("an exclusive scan by groups")
+            return call.grouped(cuts, options.axis, options, exclusive)
         shape = folds.scanned_shape(call.shape, options, ids)
         opens = (include_initial or exclusive) and (initial[0] is None or ids is not None)
         if needed := opens and 0 not in shape:
-            exclusively = "an exclusive scan with segment_ids or without initial"
+            exclusively = "an exclusive scan with segment_ids or reset, or without initial"
             call.require_identity(exclusively if exclusive else "include_initial without initial")
         if not call.excess:
             fold, recipe, outputs = call.fold(needed)
-            return with_call(fold.scan(recipe, outputs, options, call.slots.initial[0], call.state))
+            first = call.slots.initial[0]
+            return with_call(fold.scan(recipe, outputs, options, first, call.state, bool(cuts)))
         for member, (element, dtype) in zip(initial, call.state, strict=True):
             if member is not None:
                 folds.check_initial(member, call.shape, options.axis, element, dtype)
@@ -174,12 +189,18 @@ class _Scan(_Users):
             reverse=reverse,
             exclusive=exclusive,
             include_initial=include_initial,
-            ids_shape=folds.segment_shape(ids, call.shape, options.axis) if ids else (),
+            ids_shape=folds.segment_shape(ids, call.shape, options.axis, bool(cuts)) if ids else (),
+            resets=bool(cuts),
         )
 
 
 class _Reduce(_Users):
-    def problem(self, call: _Statement, options: Any) -> Problem:
+    def problem(self, call: _Statement, options: Any, cuts: Cuts) -> Problem:
+        if cuts:
+            axis = groups.grouped_axis(options[0], call.shape, options[2])
+            if may_be_empty := cuts[0] != "window":
+                call.require_identity("a reduction by groups, which may be empty,")
+            return call.grouped(cuts, axis, None, may_be_empty)
         options = ReduceOptions(reduced_axes(options[0], call.shape), *options[1:])
         shape = folds.reduced_shape(call.shape, options)
         if needed := 0 in call.shape and 0 not in shape:
@@ -195,7 +216,7 @@ class _Reduce(_Users):
 
 
 class _Map(_Users):
-    def problem(self, call: _Statement, options: Any) -> Problem:
+    def problem(self, call: _Statement, options: Any, cuts: Cuts) -> Problem:
         if call.excess:
             return call.tree(call.shape)
         fold, recipe, outputs = call.fold(False)
@@ -213,11 +234,11 @@ BY_NAME = {
 
 
 class _InNamespace:
-    """Hands `portable` a problem on another backend's arrays, if they have a namespace."""
+    """Refuses a tree of calls on arrays that would have to go through the host for it."""
 
-    def __init__(self, adapter: Adapter, problem: trees.TreeProblem) -> None:
+    def __init__(self, adapter: Adapter, problem: TreeProblem, plan: Plan) -> None:
         self._library, self._schedule = adapter.library, problem.schedule
-        self._portable = dispatch.load("portable").plan(problem)
+        self._portable = plan
 
     def __call__(self, operands: Sequence[Any], out: Sequence[Array | None]) -> Sequence[Array]:
         return self._plan(operands)(operands, out)
@@ -226,9 +247,7 @@ class _InNamespace:
         return self._plan(operands).explain(operands, out)
 
     def _plan(self, operands: Sequence[Any]) -> Plan:
-        import array_api_compat
-
-        if not all(array_api_compat.is_array_api_obj(x) for x in operands if x is not None):
+        if not all(fallback.has_namespace(x) for x in operands if x is not None):
             raise ValueError(
                 f"the call would be {self._schedule}, but {self._library} has no Array API "
                 "functions for that: make the operator smaller, or use another backend"

@@ -6,11 +6,15 @@ from xscan.contract import Array
 from xscan.frontend.annotations import ArrayT, Axes, Operand, Plain
 from xscan.frontend.arguments import dtype_name, plain_axis
 from xscan.frontend.function import Arrays, Point
+from xscan.frontend.groups import By, Groups
+from xscan.functions import refined
 from xscan.functions.families import Reduction, Scan, wide_integers
 from xscan.functions.lines import Line, with_axes
 from xscan.operators.recipe import Recipe
 
-_ADD = Recipe(lambda a, b: (a[0] + b[0],), identity=lambda _: 0, commutes=True, widens=True)
+_ADD = Recipe(
+    lambda a, b: (a[0] + b[0],), identity=lambda _: 0, neutral=(0,), commutes=True, widens=True
+)
 
 
 def _sum_gradient(point: Point, g: Array) -> Arrays:
@@ -54,6 +58,9 @@ def sum(
     axis: Axes = None,
     dtype: Any = None,
     keepdims: bool = False,
+    by: By | None = None,
+    skipna: bool = False,
+    min_count: int = 0,
     out: ArrayT | None = None,
 ) -> ArrayT:
     """Return the sum over some axes. That of no elements is 0.
@@ -64,14 +71,20 @@ def sum(
         dtype: The result's type, to which `x` is cast first. By default that of `x`, with bool and
             narrow integers widened to the library's default integer.
         keepdims: Keep the reduced axes, with length one.
+        by: `Offsets` or `Labels`, for a result for each group along one axis, or a `Window`, for
+            one at each position. An empty group gives the identity. Not with `keepdims`.
+        skipna: Leave NaNs out.
+        min_count: Give NaN where fewer elements than this counted. The result must be a float.
         out: Where to write the result. It may overlap `x`.
 
     Examples:
         >>> xscan.sum([[1, 2], [3, 4]], axis=1)
         array([3, 7])
+        >>> xscan.sum([1, np.nan, 4, 8], by=xscan.Window(2), skipna=True, min_count=2)
+        array([nan, nan, nan, 12.])
     """
     options = plain_axis(axis), dtype_name(dtype), keepdims
-    return SUM.result((x,), options, out)
+    return refined.reduce(SUM, x, options, out, by, skipna, min_count)
 
 
 def cumulative_sum(
@@ -85,6 +98,9 @@ def cumulative_sum(
     reverse: bool = False,
     initial: Operand = None,
     segment_ids: Operand = None,
+    by: Groups | None = None,
+    reset: Operand = None,
+    skipna: bool = False,
     out: ArrayT | None = None,
 ) -> ArrayT:
     """Return the running sum along an axis.
@@ -102,6 +118,11 @@ def cumulative_sum(
             broadcasts to the shape of `x` without `axis`.
         segment_ids: Integers or bools, either 1-D along `axis` or of the rank of `x`. The scan
             restarts wherever the id changes, and `initial` reaches only the first segment scanned.
+        by: `Offsets` or `Labels`. Each group is scanned by itself, and results stay in place. An
+            element in no group is a group of its own. Not with `initial` or `include_initial`.
+        reset: Bools, shaped as `segment_ids` may be. Where one is true, the element takes nothing
+            from those scanned before it. At most one of `segment_ids`, `by` and `reset` is given.
+        skipna: Leave NaNs out.
         out: Where to write the result. It may be `x`, or overlap any operand.
 
     Examples:
@@ -113,4 +134,4 @@ def cumulative_sum(
         array([0, 1, 3, 6])
     """
     options = plain_axis(axis), dtype_name(dtype), include_initial, exclusive, reverse
-    return CUMULATIVE_SUM.result((x, initial, segment_ids), options, out)
+    return refined.scan(CUMULATIVE_SUM, (x, initial, segment_ids), options, out, by, reset, skipna)

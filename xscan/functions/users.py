@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xscan import dispatch
 from xscan.contract import Adapter, Array, Described, Shape
 from xscan.elements import nests
 from xscan.elements.captures import Constant, sorted_out
 from xscan.elements.program import Programs, Type
 from xscan.elements.recording import Platform, record_fold, record_map
+from xscan.frontend import groups
 from xscan.frontend.arguments import given, own_dtype, shape_of
 from xscan.frontend.calls import traits_of, under_dynamo
 from xscan.frontend.operands import describe, on_host
@@ -30,7 +32,8 @@ class Request(NamedTuple):
     out: Any
     identity: Any = None
     initial: Any = None
-    segment_ids: Any = None
+    index: Any = None
+    """Segment ids, resets, offsets or labels."""
 
 
 def evaluate(name: str, request: Request, options: tuple[Any, ...]) -> Any:
@@ -47,7 +50,7 @@ def evaluate_by(survey: Any, run: Any, name: str, request: Request, options: Any
 
     `survey` and `run` are the parts that it cannot read: `_survey` and `launch`, or its own.
     """
-    xs, element_ndim, lift, fn, finish, out, identity, initial, segment_ids = request
+    xs, element_ndim, lift, fn, finish, out, identity, initial, index = request
     members, is_map = nests.leaves(xs), name == "map"
     if not members:
         raise ValueError("xs holds no array, but must hold at least one")
@@ -64,7 +67,7 @@ def evaluate_by(survey: Any, run: Any, name: str, request: Request, options: Any
     else:
         programs, captured, state, output = record_fold(xs, types, platform, lift, fn, finish)
     count, model = len(programs.combine.types), "xs" if lift is None else "the state"
-    starts = [*_like(initial, state, count, "initial", model), segment_ids]
+    starts = [*_like(initial, state, count, "initial", model), index]
     identity = _like(identity, state, count, "identity", model)
     targets = () if out is None else nests.like(out, output, "out", "the result")
     if any(x is y and x is not None for at, x in enumerate(targets) for y in targets[:at]):
@@ -84,7 +87,9 @@ def launch(
 ) -> Sequence[Array]:
     """Run a recorded call. An identity that is on the host is compiled in, or passed by value."""
     sources, floats = sorted_out(captured) if captured else ((), ())
-    identity = list(identity)
+    (own, cuts), operands = options, list(operands)
+    operands[-1], check = groups.placed(operands[-1], cuts, operands)
+    identity = list(map(_fetched, identity) if groups.is_grouping(cuts) else identity)
     constants: list[Constant | None] = [None] * len(identity)
     for number, x in enumerate(identity):
         if isinstance(x, np.ndarray | list):
@@ -93,7 +98,20 @@ def launch(
                 (None, Constant.of(x)) if x.ndim else (x[()], None)
             )
     operation = Operation(programs, sources, tuple(constants))
-    return BY_NAME[name].run((*operands, *identity, *floats), (operation, options), out)
+    return BY_NAME[name].run((*operands, *identity, *floats), (operation, own, cuts), out, check)
+
+
+def _fetched(x: Any) -> Any:
+    """Bring a member of the identity to the host, since the kernels of groups compile it in."""
+    if (owner := dispatch.adapter_for(x)) is None:
+        return x
+    try:
+        return owner.to_numpy(x)
+    except (TypeError, RuntimeError) as error:
+        raise TypeError(
+            "with by, identity is a constant, but this one is traced or needs a gradient: "
+            "give numbers or NumPy arrays"
+        ) from error
 
 
 def element_shape(shape: Shape, ndim: int) -> Shape:

@@ -10,11 +10,11 @@ import numpy as np
 from xscan import dispatch
 from xscan.arrayapi.space import Space
 from xscan.contract import Adapter, Array, Described, LayerProblem, Problem, Spec, Traits
-from xscan.frontend import calls
+from xscan.frontend import calls, fallback
 from xscan.frontend.annotations import ArrayT
 from xscan.frontend.arguments import given
 from xscan.frontend.function import Arrays, Call
-from xscan.layers import fallback, steps
+from xscan.layers import steps
 from xscan.layers.axes import Axes, NamedAxes
 from xscan.operators import dtypes
 

@@ -13,7 +13,7 @@ from xscan.operators.tracer import Trace, Traced, replay, where
 Values: TypeAlias = tuple[Traced, ...]
 
 
-def constant(value: float, like: Traced) -> Traced:
+def constant(value: complex, like: Traced) -> Traced:
     """Return a number with the type of a traced value."""
     return like.trace.value(value, like.dtype)
 
@@ -37,6 +37,12 @@ class Recipe:
     """As in `Operator`."""
     widens: bool = False
     """Whether a long serial run needs double precision."""
+    neutral: tuple[float, ...] = ()
+    """A state that changes no other that it is combined with: what a skipped NaN is lifted to."""
+    without_nan: "Recipe | None" = None
+    """The recipe to skip NaNs with, if this one has no such state."""
+    counts: bool = False
+    """Whether the state's last member is the number of its elements."""
 
 
 class Feed(NamedTuple):
@@ -54,6 +60,14 @@ class Feed(NamedTuple):
     def is_argument(self) -> bool:
         """Whether it is read from an array."""
         return self.parameter is None and self.constant is None
+
+    def value(self, trace: Trace) -> Traced:
+        """Add it to a graph, as stored."""
+        if self.constant is not None:
+            return trace.node("constant", self.stored, payload=self.constant)
+        if self.parameter is not None:
+            return trace.node("parameter", self.stored, payload=self.parameter)
+        return trace.argument(self.stored)
 
 
 def from_graphs(lift: Graph, combine: Graph | None, finish: Graph) -> Recipe:
@@ -95,6 +109,7 @@ def build(
     seeds: tuple[Feed, ...] = (),
     identity: tuple[Feed, ...] = (),
     ids: DType | None = None,
+    resets: bool = False,
 ) -> Operator:
     """Trace a recipe.
 
@@ -107,8 +122,9 @@ def build(
         identity: A state, for a recipe that has none of its own. Those of its members that are
             arguments follow the inputs, and serve only at the starts of segments.
         ids: The type of the segment ids, which become the last input and the last seed.
+        resets: Whether that input says instead where the scan starts afresh. It is then no seed.
     """
-    weaver = _Weaver if ids is None else _SegmentWeaver
+    weaver = _Weaver if ids is None else _ResetWeaver if resets else _SegmentWeaver
     narrow = weaver(recipe, inputs, outputs, seeds, identity, ids, computed_as)
     wide = weaver(recipe, inputs, outputs, seeds, identity, ids, widened)
     gains = recipe.widens and any(widened(feed.dtype) != feed.dtype for feed in inputs)
@@ -168,14 +184,7 @@ class _Weaver:
         return self.finish(trace, earlier)
 
     def _read(self, trace: Trace, feeds: Sequence[Feed]) -> list[Traced]:
-        def value(feed: Feed) -> Traced:
-            if feed.constant is not None:
-                return trace.node("constant", feed.stored, payload=feed.constant)
-            if feed.parameter is not None:
-                return trace.node("parameter", feed.stored, payload=feed.parameter)
-            return trace.argument(feed.stored)
-
-        return [value(feed).astype(feed.dtype).astype(self.precision(feed.dtype)) for feed in feeds]
+        return [x.value(trace).astype(x.dtype).astype(self.precision(x.dtype)) for x in feeds]
 
     def _identity(self, trace: Trace) -> Sequence[Traced]:
         """Return the outputs of no elements."""
@@ -220,6 +229,30 @@ class _SegmentWeaver(_Weaver):
         assert self.ids is not None
         segment = trace.argument(self.ids)
         return (segment, segment, trace.value(False, "bool"), *state)
+
+
+class _ResetWeaver(_Weaver):
+    """Puts one member in front of the state: whether any of its elements is a reset."""
+
+    def lift(self, trace: Trace) -> Values:
+        state = super().lift(trace)
+        return (trace.argument("bool"), *state)
+
+    def seed(self, trace: Trace) -> Values:
+        return (trace.value(False, "bool"), *super().seed(trace))
+
+    def combine(self, trace: Trace, earlier: Values, later: Values) -> Values:
+        pairs = zip(later[1:], super().combine(trace, earlier[1:], later[1:]), strict=True)
+        return (earlier[0] | later[0], *(where(later[0], *pair) for pair in pairs))
+
+    def finish(self, trace: Trace, state: Values) -> Values:
+        return super().finish(trace, state[1:])
+
+    def emit(self, trace: Trace, earlier: Values) -> Values:
+        self._read(trace, self.inputs)
+        choices = zip(self._identity(trace), self.recipe.finish(*earlier[1:]), strict=True)
+        starts = trace.argument("bool")
+        return self._stored(trace, [where(starts, *pair) for pair in choices])
 
 
 def _traced(function: Callable[..., Values], *arguments: tuple[DType, ...]) -> Graph:

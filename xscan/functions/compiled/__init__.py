@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from xscan.contract import FoldProblem, GroupProblem
+from xscan.frontend.arguments import shape_of
 from xscan.frontend.function import Call
 from xscan.functions.compiled.function import COMPILED, gradients
 from xscan.functions.compiled.grouping import Grouping
@@ -23,10 +24,10 @@ P = TypeVar("P", bound=FoldProblem)
 def with_call(problem: P) -> P:
     """Let torch and JAX differentiate, map and compile any scan, reduction or map.
 
-    A window must not have been cut to the length yet, since the call serves other lengths too.
+    A window is cut to the length only now, since the call serves other lengths too.
     """
-    if isinstance(problem, GroupProblem):
-        call = Call(GROUPED, Grouping.of(problem), len(problem.shape))
-    else:
-        call = Call(COMPILED, Wiring.of(problem), len(problem.shape))
-    return replace(problem, call=call)
+    if not isinstance(problem, GroupProblem):
+        return replace(problem, call=Call(COMPILED, Wiring.of(problem), len(problem.shape)))
+    grouping = Grouping.of(problem)
+    by = grouping.settled(list(map(shape_of, problem.operands)))
+    return replace(problem, call=Call(GROUPED, grouping, len(problem.shape)), by=by)

@@ -1,0 +1,119 @@
+"""The variance and the standard deviation, in one pass."""
+
+from functools import lru_cache, partial
+from math import nan
+
+from xscan.frontend.annotations import ArrayT, Axes, Plain
+from xscan.frontend.arguments import plain_axis
+from xscan.frontend.groups import By
+from xscan.functions import refined
+from xscan.functions.families import Reduction, inexact
+from xscan.operators import dtypes
+from xscan.operators.recipe import Feed, Recipe, Values, constant
+from xscan.operators.tracer import Traced, apply, primitive, where
+
+
+def _merge(earlier: Values, later: Values) -> Values:
+    """Join two states of (mean, sum of squared deviations, count), as Chan, Golub and LeVeque do.
+
+    Every term is a square, and equal means add exactly nothing. Either count may be zero.
+    """
+    (a, *a_lost, a_squares, a_count), (b, *b_lost, b_squares, b_count) = earlier, later
+    count, gap = a_count + b_count, (b - a) + (b_lost[0] - a_lost[0]) if a_lost else b - a
+    share = b_count / where(count > 0, count, 1)
+    squares = primitive("fma", gap * (share * a_count), gap, a_squares + b_squares)
+    if not a_lost:
+        return primitive("fma", gap, share, a), squares, count
+    step = primitive("fma", gap, share, a_lost[0])
+    return a + step, step - ((a + step) - a), squares, count
+
+
+@lru_cache(maxsize=64)
+def _spread(root: bool, correction: Feed, _: bool) -> Recipe:
+    """Along a trend, a running mean rounds the same way at each step.
+
+    float32 has a wider type for long runs. float64 has none, so its mean keeps what rounding lost.
+    """
+    lost = correction.dtype == "float64"
+
+    def lift(x: Traced) -> Values:
+        return x, *[constant(0, x)] * lost, x - x, constant(1, x)  # An infinity has no variance.
+
+    def finish(*state: Traced) -> Values:
+        *_, squares, count = state
+        freedom = count - correction.value(count.trace)
+        variance = where((freedom > 0) & (count > 0), squares / freedom, nan)
+        # The root has no slope at zero, where the gradient is left 0.
+        return (where(variance == 0, 0, apply("sqrt", variance)) if root else variance,)
+
+    return Recipe(
+        _merge,
+        lift,
+        finish,
+        identity=lambda _: nan,
+        neutral=(0, 0, 0, 0),
+        counts=True,
+        commutes=True,
+        widens=True,
+    )
+
+
+VAR, STD = (
+    Reduction(
+        name=name,
+        recipe=_spread(root, Feed("float64", "float64", constant=bytes(8)), False),
+        tuned=partial(_spread, root),
+        dtype=inexact,
+        computes_in=dtypes.FLOATS,
+        has_own_call=False,
+    )
+    for name, root in (("var", False), ("std", True))
+)
+
+
+def var(
+    x: ArrayT | Plain,
+    /,
+    *,
+    axis: Axes = None,
+    correction: float = 0.0,
+    keepdims: bool = False,
+    by: By | None = None,
+    skipna: bool = False,
+    min_count: int = 0,
+    out: ArrayT | None = None,
+) -> ArrayT:
+    """Return the variance over some axes, with the arguments of `sum`.
+
+    It reads `x` once, is never negative, and is exactly 0 for constant data. The squared deviations
+    are divided by the number of elements less `correction`, and where that is not positive the
+    result is NaN. pandas' default is `correction=1`.
+
+    Examples:
+        >>> xscan.var([1e9, 5, 5, 7], by=xscan.Window(2))[2:]
+        array([0., 1.])
+    """
+    options = plain_axis(axis), None, keepdims
+    return refined.reduce(VAR, x, options, out, by, skipna, min_count, float(correction))
+
+
+def std(
+    x: ArrayT | Plain,
+    /,
+    *,
+    axis: Axes = None,
+    correction: float = 0.0,
+    keepdims: bool = False,
+    by: By | None = None,
+    skipna: bool = False,
+    min_count: int = 0,
+    out: ArrayT | None = None,
+) -> ArrayT:
+    """Return the standard deviation: the square root of `var`, with the same arguments.
+
+    Examples:
+        >>> xscan.std([[1, 2, 3], [2, 4, 6]], axis=1, correction=1)
+        array([1., 2.])
+    """
+    options = plain_axis(axis), None, keepdims
+    return refined.reduce(STD, x, options, out, by, skipna, min_count, float(correction))
