@@ -27,10 +27,12 @@ class CPUKernels:
         """Schedule an elementwise function."""
         return _launch(geometry, map.schedule, runs.elementwise)
 
-    @property
+    @lazy_property
     def groupings(self) -> Mapping[type, Callable[[Any, Hashable], Launch]]:
         """The planner of each kind of grouping."""
-        return {}
+        from xscan_numpy import groups
+
+        return groups.PLANNERS
 
     @lazy_property
     def layers(self) -> Mapping[str, Callable[[Any], Launch]]:

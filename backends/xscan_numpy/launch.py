@@ -55,6 +55,8 @@ class Schedule(NamedTuple):
 
     passes: tuple[Pass, ...]
     scratch_bytes: int
+    workers: int | None = None
+    """A bound on the threads, if each has scratch memory of its own."""
 
 
 class _Step:
@@ -69,16 +71,16 @@ class _Step:
         self.table, self.tiles, work = each.table(), each.tiles, each.work
         self.least, self.most = ceil_div(_LEAST_GRAIN, work), ceil_div(_MOST_GRAIN, work)
 
-    def share(self, arguments: bytes) -> None:
+    def share(self, arguments: bytes, workers: int | None) -> None:
         even = self.tiles // (_CLAIMS_PER_THREAD * pool.threads())
-        pool.run(self.kernel, arguments, self.tiles, min(max(even, self.least), self.most))
+        pool.run(self.kernel, arguments, self.tiles, min(max(even, self.least), self.most), workers)
 
 
 class FoldLaunch:
     """The `Launch` of a scan, a reduction or a map."""
 
     def __init__(self, schedule: Schedule, parameters: Sequence[int]) -> None:
-        self._passes, self.scratch_bytes = schedule
+        self._passes, self.scratch_bytes, self._workers = schedule
         self._parameters = parameters
 
     @property
@@ -102,7 +104,7 @@ class FoldLaunch:
             if step.tiles <= step.least:
                 step.kernel(arguments, 0, step.tiles, 0)
             else:
-                step.share(arguments)
+                step.share(arguments, self._workers)
 
     @lazy_property
     def _steps(self) -> list[_Step]:

@@ -55,7 +55,7 @@ def test_regimes(shape, across, passes):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_large_problems_are_shared_out_with_little_scratch(dtype, scans, vector_bytes):
     for shape in itertools.product([1, 3, 70_001], [2, 33, 5000, (1 << 26) + 1], [1, 2, 9, 5000]):
-        passes, scratch = summing(dtype, *shape, scans, vector_bytes)
+        passes, scratch, _ = summing(dtype, *shape, scans, vector_bytes)
         size = math.prod(shape)
         if size < 1 << 36:
             assert scratch <= min(size * np.dtype(dtype).itemsize / 50, 1 << 27), shape

@@ -11,12 +11,15 @@ from xscan.operators import DType, Graph, Operator
 from xscan.operators.dtypes import ITEMSIZE
 from xscan.operators.lowering import lower, real_parts
 from xscan_numpy.fold.tiles import Cursor, Span, Tile
-from xscan_numpy.ir import Type, Value, access, printer
+from xscan_numpy.ir import BYTE, Type, Value, access, printer, stages
 from xscan_numpy.ir.casts import cast
+from xscan_numpy.ir.rows import Row
 
 State: TypeAlias = list[Value]
 
 _BUFFER_BYTES = 1 << 14
+_MOST_NODES = 512
+"""Of a graph that is one function."""
 
 
 def buffered_lines(operator: Operator, lanes: int) -> int:
@@ -42,7 +45,13 @@ class Fold:
         f, variant = tile.axis.size.function, tile.corner.variant
         operator = variant.operator
         self.f, self.variant, self.operator, self.lanes = f, variant, operator, variant.lanes
-        self._parameters = tile.parameters
+        self._words = tile.parameters
+        offsets = stages.parameter_offsets(operator.parameters)
+        self._parameters = [
+            part
+            for dtype, offset in zip(operator.parameters, offsets, strict=False)
+            for part in access.load_one(self._words.offset(offset, BYTE), dtype)
+        ]
         self._wide = operator.wide or operator
         self.total_dtypes = real_parts(self._wide.state)
         self.inputs = range(len(operator.inputs))
@@ -93,7 +102,15 @@ class Fold:
         self, name: str, graph: Graph, arguments: Sequence[Value], lanes: int
     ) -> list[Value]:
         lowered = lower(graph, self.operator.parameters)
-        return printer.apply(self.f, name, lowered, arguments, self._parameters, lanes)
+        if len(lowered.nodes) <= _MOST_NODES or not lanes:
+            return printer.apply(self.f, name, lowered, arguments, self._parameters, lanes)
+        given, out = (
+            Row.on_stack(self.f, x, lanes) for x in (lowered.arguments, lowered.result_dtypes)
+        )
+        for member, value in enumerate(arguments):
+            given[member].store(cast(value, access.stored(value.dtype).dtype))
+        stages.apply(name, graph, self.operator.parameters, self._words, [given], out)
+        return [cast(out[at].load(access.stored(x, lanes)), x) for at, x in enumerate(out.dtypes)]
 
 
 class StateBuffer:

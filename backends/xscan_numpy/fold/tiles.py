@@ -11,9 +11,8 @@ from typing import NamedTuple
 from xscan.contract import Accessor, Loop
 from xscan.contract.rounding import ceil_div
 from xscan.operators import DType, Operator
-from xscan.operators.dtypes import ITEMSIZE
 from xscan.operators.lowering import real_parts
-from xscan_numpy.ir import POINTER, WORD, Function, Type, Value, Variable, access
+from xscan_numpy.ir import BYTE, POINTER, WORD, Function, Type, Value, Variable, access, stages
 
 RUN = 8
 """The vectors that a reduction combines before the result joins a total."""
@@ -43,12 +42,14 @@ class Variant(NamedTuple):
     carried: bool = False
     """Whether pieces after the first start from a state that an earlier pass has stored."""
     prefetch_level: int = 2
+    extras: tuple[DType, ...] = ()
+    """Of further arrays, which take the place of seeds."""
 
     @property
     def dtypes(self) -> tuple[DType, ...]:
         """The stored type of each accessor."""
         operator = self.operator
-        seeds = operator.seed.arguments if operator.seed else ()
+        seeds = operator.seed.arguments if operator.seed else self.extras
         return operator.inputs + operator.outputs + seeds + operator.state * self.carried
 
     @property
@@ -93,6 +94,8 @@ class Pass(NamedTuple):
     """The loops over tiles, outermost first. Strides are the accessors', then the splits'."""
     readable: int
     work: int
+    numbers: tuple[int, ...] = ()
+    """Whatever else the kernel needs."""
 
     def __str__(self) -> str:
         variant, (lines, axis, repeats) = self.variant, self.splits
@@ -115,6 +118,7 @@ class Pass(NamedTuple):
         words += [self.readable, len(self.grid)]
         for loop in reversed(self.grid):
             words += [loop.size, *loop.strides]
+        words += self.numbers
         return struct.pack(f"{len(words)}q", *words)
 
 
@@ -156,9 +160,9 @@ class Cursor(NamedTuple):
             elif self.variant.shifts[at]:
                 values += self._read_shifted(at, stride, count, lanes)
             elif lanes:
-                values += access.load(self._pointer(at), dtype, stride, count, lanes)
+                values += access.load(self.pointer(at), dtype, stride, count, lanes)
             else:
-                values += access.load_one(self._pointer(at), dtype)
+                values += access.load_one(self.pointer(at), dtype)
         return values
 
     def write(self, accessors: range, span: Span, count: Value, values: list[Value]) -> None:
@@ -168,9 +172,9 @@ class Cursor(NamedTuple):
             dtype = self.variant.dtypes[at]
             own = [next(remaining) for _ in real_parts([dtype])]
             if own[0].lanes:
-                access.store(self._pointer(at), dtype, span.strides[at], count, own)
+                access.store(self.pointer(at), dtype, span.strides[at], count, own)
             else:
-                access.store_one(self._pointer(at), dtype, own)
+                access.store_one(self.pointer(at), dtype, own)
 
     @property
     def left(self) -> Value:
@@ -182,7 +186,7 @@ class Cursor(NamedTuple):
         for at in self.variant.streams:
             element = access.stored(self.variant.dtypes[at])
             access.prefetch(
-                self._pointer(at).offset(self.ahead[at], element), self.variant.prefetch_level
+                self.pointer(at).offset(self.ahead[at], element), self.variant.prefetch_level
             )
 
     def _read_shifted(self, at: int, stride: Value, count: Value, lanes: int) -> list[Value]:
@@ -191,7 +195,7 @@ class Cursor(NamedTuple):
         exists = position > 0 if shift < 0 else self.left > 1
 
         def load(by: Value | int, count: Value) -> list[Value]:
-            pointer = self._pointer(at).offset(self.axis.strides[at] * by, access.stored(dtype))
+            pointer = self.pointer(at).offset(self.axis.strides[at] * by, access.stored(dtype))
             return access.load(pointer, dtype, stride, count, lanes)
 
         if self.variant.across:
@@ -203,7 +207,8 @@ class Cursor(NamedTuple):
             exists, lambda: load(-1, count), lambda: [x.shuffle(moved_up) for x in load(0, count)]
         )
 
-    def _pointer(self, at: int) -> Value:
+    def pointer(self, at: int) -> Value:
+        """Return the address in one accessor."""
         element = access.stored(self.variant.dtypes[at])
         return self.buffers[at].offset(self.offsets[at], element)
 
@@ -215,7 +220,13 @@ class Tile(NamedTuple):
     lines: Span
     axis: Span
     repeats: Span
-    parameters: list[Value]
+    parameters: Value
+    numbers: Value
+    """Both point into the arguments."""
+
+    def number(self, at: int) -> Value:
+        """Return one of `Pass.numbers`."""
+        return self.numbers.offset(at, WORD).load(WORD)
 
 
 class _Arguments:
@@ -225,10 +236,9 @@ class _Arguments:
         self._f, self._variant, self._next = f, variant, words
         accessors = len(variant.dtypes)
         self._buffers = self._take(accessors, POINTER)
-        self._parameters: list[Value] = []
-        for dtype in variant.operator.parameters:
-            self._parameters += access.load_one(self._next, dtype)
-            self._next = self._next.offset(ceil_div(ITEMSIZE[dtype], 8), WORD)
+        self._parameters = self._next
+        size = stages.parameter_offsets(variant.operator.parameters)[-1]
+        self._next = self._next.offset(size, BYTE)
         self._offsets = self._take(accessors)
         self._splits = [self._take(2 + accessors) for _ in range(3)]
         for at, step in zip(variant.streams, variant.steps, strict=False):
@@ -254,12 +264,15 @@ class _Arguments:
             for start, (size, step, *strides), along in spans
         )
         offsets, ahead = [*totals[:accessors], axis.start], self._ahead(lines, axis, repeats)
+        numbers = self._next.offset(self._rank * (accessors + 4), WORD)
         corner = Cursor(self._variant, self._buffers, offsets, axis, self._readable, ahead)
-        return Tile(corner, lines, axis, repeats, self._parameters)
+        return Tile(corner, lines, axis, repeats, self._parameters, numbers)
 
     def _ahead(self, lines: Span, axis: Span, repeats: Span) -> list[Value]:
         """Look some vectors ahead: down the axis, or to its later turns if it is short."""
         variant = self._variant
+        if variant.extras and not variant.across:
+            return [stride * (_AHEAD_IN_A_STREAM * variant.lanes) for stride in axis.strides]
         near, elements = _AHEAD_IN_A_STREAM * variant.lanes, _AHEAD_IN_A_BLOCK * variant.lanes
         if variant.across:
             rows = ((lines.size + (elements - 1)) / lines.size).at_least(

@@ -106,7 +106,7 @@ def choose(geometry: Geometry, axis: Loop, repeats: Loop, copies: int, vector_by
     if work > WORTH_SHARING and tiles < _FEWEST_TILES[scans]:
         longest = min(longest, _TILE // at_once)
     longest = min(longest, _LONGEST_TASK // (at_once * each))
-    if _rounds(operator):
+    if rounds(operator):
         in_runs = not scans and (across or operator.commutes)
         longest = min(longest, LONGEST_CHAIN * (1 if across else lanes) * (RUN if in_runs else 1))
     shortest = count * length * sum(map(ITEMSIZE.__getitem__, operator.state)) // _MOST_SCRATCH
@@ -141,6 +141,12 @@ def lanes_of(operator: Operator, vector_bytes: int) -> int:
     return max(vector_bytes, 32) // max(4, *(ITEMSIZE[dtype] for dtype in floats or members))
 
 
+def direction_of(geometry: Geometry, axis: Loop, lanes: int) -> tuple[bool, int]:
+    """Return whether vectors should lie across the lines, and which batch loop holds those."""
+    axis_pitch, *pitches = _pitches(geometry, (axis, *geometry.batch))
+    return _direction(geometry, axis, lanes, axis_pitch, pitches)
+
+
 def _direction(
     geometry: Geometry, axis: Loop, lanes: int, axis_pitch: float, pitches: list[float]
 ) -> tuple[bool, int]:
@@ -171,7 +177,7 @@ def _pitches(geometry: Geometry, loops: Iterable[Loop]) -> list[float]:
 
 
 @lru_cache(maxsize=1024)
-def _rounds(operator: Operator) -> bool:
+def rounds(operator: Operator) -> bool:
     """Return whether a long chain of `combine` gathers error that no wider total absorbs."""
     exact = {"argument", "parameter", "constant", "where", "maximum", "minimum"}
     nodes = operator.combine.nodes

@@ -129,6 +129,10 @@ class Value:
         single = self.function.constant(Type(self.dtype, 1), 0)
         return single.with_lane(0, self).shuffle([0] * lanes)
 
+    def any(self) -> "Value":
+        """Return whether any lane of a mask is set."""
+        return self.function.external(f"llvm.vector.reduce.or.{self.type.suffix}", FLAG, self)
+
     def lane(self, number: "Value | int") -> "Value":
         """Return one lane as a scalar."""
         index = self.function.word(number)

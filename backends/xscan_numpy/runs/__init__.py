@@ -4,19 +4,17 @@ An element costs one `combine` where there are lines enough to fill the lanes. O
 two: the runs are reduced, their totals scanned, and the runs scanned from those.
 """
 
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
-from xscan.contract import Accessor, Geometry, Loop, ReduceGeometry, ScanGeometry
-from xscan.contract.rounding import ceil_div, round_up
+from xscan.contract import Geometry, Loop, ReduceGeometry, ScanGeometry
+from xscan.contract.rounding import ceil_div
 from xscan.operators import Operator
-from xscan.operators.dtypes import ITEMSIZE
-from xscan_numpy.fold.schedule import once
+from xscan_numpy.fold.schedule import G, once
 from xscan_numpy.fold.tiling import LONGEST_CHAIN, WORTH_SHARING, cost, lanes_of
-from xscan_numpy.launch import SCRATCH, Schedule
-from xscan_numpy.runs.passes import Pass, lay_out
+from xscan_numpy.launch import Schedule
+from xscan_numpy.runs import kernels
+from xscan_numpy.runs.passes import Totals, joined, lay_out
 
 _MOST_ACCESSORS, _MOST_MEMBERS, _MOST_COST = 24, 12, 400
 """What the tiled engines hold in registers, and inline several times."""
@@ -40,15 +38,16 @@ def is_for(geometry: Geometry) -> bool:
 
 def scan(geometry: ScanGeometry, vector_bytes: int, scratch: int = 0) -> Schedule:
     """Schedule a scan, given the scratch bytes that are taken already."""
+    geometry = _widened(geometry)
     operator, axis = geometry.operator, geometry.axis
     lanes = lanes_of(operator, vector_bytes)
     run = _run_length(operator, geometry.lines, axis.size, lanes)
     runs = ceil_div(axis.size, run)
     if runs == 1:
-        return Schedule((lay_out("scan", geometry, axis, run, lanes),), scratch)
+        return Schedule((lay_out(kernels.scan, geometry, axis, run, lanes),), scratch)
 
     # Each run finds what came before it in its own place, so it leaves its total in the next one.
-    totals = _Totals(operator, geometry.batch, runs, scratch)
+    totals = Totals(operator, geometry.batch, runs, scratch)
     following = totals.moved(1)
     most = axis._replace(size=(runs - 1) * run)
     first = totals.filling(geometry, geometry.batch, following, most, run, lanes)
@@ -69,23 +68,24 @@ def scan(geometry: ScanGeometry, vector_bytes: int, scratch: int = 0) -> Schedul
     carried = replace(
         geometry,
         accessors=geometry.accessors + totals.accessors,
-        batch=tuple(map(_joined, geometry.batch, totals.batch)),
+        batch=tuple(map(joined, geometry.batch, totals.batch)),
     )
-    last = lay_out("scan", carried, axis, run, lanes, totals.steps)
+    last = lay_out(kernels.scan, carried, axis, run, lanes, totals.steps)
     first = first._replace(readable=geometry.readable)
     return Schedule((first, *middle.passes, last), middle.scratch_bytes)
 
 
 def reduce(geometry: ReduceGeometry, vector_bytes: int, scratch: int = 0) -> Schedule:
     """Schedule a reduction likewise."""
+    geometry = _widened(geometry)
     operator, (*outer, axis) = geometry.operator, geometry.axes
     lanes, loops = lanes_of(operator, vector_bytes), (*geometry.batch, *outer)
     run = _run_length(operator, prod(loop.size for loop in loops), axis.size, lanes)
     runs = ceil_div(axis.size, run)
     if runs == 1 and not outer:
-        return Schedule((lay_out("reduce", geometry, axis, run, lanes),), scratch)
+        return Schedule((lay_out(kernels.reduce, geometry, axis, run, lanes),), scratch)
 
-    totals = _Totals(operator, loops, runs, scratch)
+    totals = Totals(operator, loops, runs, scratch)
     first = totals.filling(geometry, loops, totals.accessors, axis, run, lanes)
     outputs = slice(len(operator.inputs), None)
     rest = ReduceGeometry(
@@ -106,7 +106,14 @@ def elementwise(geometry: Geometry, vector_bytes: int) -> Schedule:
     """Schedule a map, with its runs along the densest loop."""
     *batch, axis = geometry.batch or (once(geometry),)
     lines, lanes = replace(geometry, batch=tuple(batch)), lanes_of(geometry.operator, vector_bytes)
-    return Schedule((lay_out("map", lines, axis, _cut(lines.lines, axis.size, lanes), lanes),), 0)
+    return Schedule(
+        (lay_out(kernels.map, lines, axis, _cut(lines.lines, axis.size, lanes), lanes),), 0
+    )
+
+
+def _widened(geometry: G) -> G:
+    """Runs are long, so their states are totals."""
+    return replace(geometry, operator=geometry.operator.wide or geometry.operator)
 
 
 def _run_length(operator: Operator, lines: int, length: int, lanes: int) -> int:
@@ -121,52 +128,3 @@ def _cut(lines: int, length: int, lanes: int) -> int:
     """Return an odd length, so that the lanes do not compete for the same sets of the cache."""
     runs = max(ceil_div(lanes * _TASKS, lines), ceil_div(length, _LONGEST_RUN))
     return min(max(ceil_div(length, runs), _SHORTEST_RUN) | 1, length)
-
-
-def _joined(loop: Loop, strides: tuple[int, ...]) -> Loop:
-    return Loop(loop.size, loop.strides + strides)
-
-
-class _Totals:
-    """A state in scratch memory for each run of each line. Members of one type are a block."""
-
-    def __init__(self, operator: Operator, loops: Sequence[Loop], runs: int, start: int) -> None:
-        sizes, widths = [*(loop.size for loop in loops), runs], Counter(operator.state)
-        self.steps = tuple(widths[dtype] for dtype in operator.state)
-        """From one run to the next, for each member."""
-        self.batch = [
-            tuple(step * prod(sizes[at + 1 :]) for step in self.steps) for at in range(len(loops))
-        ]
-        self.end, offsets = start, {}
-        for dtype, width in widths.items():
-            offsets[dtype] = self.end // ITEMSIZE[dtype]
-            self.end += round_up(prod(sizes) * width * ITEMSIZE[dtype], 16)
-        self.accessors: tuple[Accessor, ...] = ()
-        for dtype in operator.state:
-            self.accessors += (Accessor(SCRATCH, dtype, offsets[dtype], 16),)
-            offsets[dtype] += 1
-
-    def moved(self, runs: int) -> tuple[Accessor, ...]:
-        """Return the accessors of a later run."""
-        pairs = zip(self.accessors, self.steps, strict=True)
-        return tuple(each._replace(offset=each.offset + runs * step) for each, step in pairs)
-
-    def filling(
-        self,
-        geometry: Geometry,
-        loops: Sequence[Loop],
-        outputs: tuple[Accessor, ...],
-        axis: Loop,
-        run: int,
-        lanes: int,
-    ) -> Pass:
-        """Return the pass that reduces each run into its total."""
-        inputs = len(geometry.operator.inputs)
-        read = [Loop(loop.size, loop.strides[:inputs]) for loop in (*loops, axis)]
-        lines = Geometry(
-            operator=replace(geometry.operator.unfinished(), seed=None),
-            accessors=geometry.accessors[:inputs] + outputs,
-            parameters=geometry.parameters,
-            batch=tuple(map(_joined, read, self.batch)),
-        )
-        return lay_out("reduce", lines, read[-1], run, lanes, self.steps)

@@ -5,17 +5,24 @@ all in bytes.
 """
 
 import struct
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from math import prod
 from typing import NamedTuple
 
 from xscan.contract import Accessor, Geometry, Loop, ScanGeometry
-from xscan.contract.rounding import ceil_div
+from xscan.contract.rounding import ceil_div, round_up
+from xscan.operators import Operator
 from xscan.operators.dtypes import ITEMSIZE, PART
 from xscan_numpy.fold.tiling import cost
-from xscan_numpy.runs.kernel import Block, Variant
+from xscan_numpy.launch import SCRATCH
+from xscan_numpy.runs import kernels
+from xscan_numpy.runs.lanes import Block, Lanes, Variant
+
+_SMALL_ELEMENT, _FEW_BLOCKS = 2, 8
+"""In numbers. Such elements are too small to transpose alone, so several steps move at once."""
 
 
 class Pass(NamedTuple):
@@ -29,9 +36,11 @@ class Pass(NamedTuple):
     """The loops over runs, outermost first. The last stride is that of a run's first position."""
     run: int
     readable: int
+    numbers: tuple[int, ...] = ()
+    """Whatever else the kernel needs."""
 
     def __str__(self) -> str:
-        kind, lanes = self.variant.kind, self.variant.lanes
+        kind, lanes = self.variant.body.__name__, self.variant.lanes
         return f"{kind} {self.runs:,} runs of {self.run:,}, one in each of {lanes} lanes"
 
     @property
@@ -56,11 +65,17 @@ class Pass(NamedTuple):
         words += self.axis.strides
         for loop in reversed(self.grid):
             words += [loop.size, *loop.strides]
+        words += self.numbers
         return struct.pack(f"{len(words)}q", *words)
 
 
 def lay_out(
-    kind: str, geometry: Geometry, axis: Loop, run: int, lanes: int, totals: tuple[int, ...] = ()
+    body: Callable[[Lanes], None],
+    geometry: Geometry,
+    axis: Loop,
+    run: int,
+    lanes: int,
+    totals: tuple[int, ...] = (),
 ) -> Pass:
     """Cut each line into runs.
 
@@ -76,10 +91,19 @@ def lay_out(
         for size, strides in loops
     )
     grid = [Loop(loop.size, (*loop.strides, run * (loop is grid[-1]))) for loop in grid]
-    variant, readable = Variant(kind, geometry.operator, lanes, blocks), axis.size
+    grid = [loop for loop in grid if loop.size > 1]
+    # Where lines lie closer than steps do, the lanes are lines.
+    arrays = [at for at, each in enumerate(accessors) if each.slot is not None]
+    closest = min(grid, key=lambda loop: sum(abs(loop.strides[at]) for at in arrays), default=axis)
+    across = sum(abs(closest.strides[at]) - abs(axis.strides[at]) for at in arrays) < 0
+    if across:
+        grid.append(grid.pop(grid.index(closest)))
+    small = len(blocks) <= _FEW_BLOCKS and all(len(x.members) <= _SMALL_ELEMENT for x in blocks)
+    depth = lanes if small and run >= lanes and not across else 1
+    variant, readable = Variant(body, geometry.operator, lanes, blocks, depth), axis.size
     if isinstance(geometry, ScanGeometry):
         variant, readable = variant._replace(exclusive=geometry.exclusive), geometry.readable
-    return Pass(variant, accessors, axis, tuple(x for x in grid if x.size > 1), run, readable)
+    return Pass(variant, accessors, axis, tuple(grid), run, readable)
 
 
 def _blocks(geometry: Geometry, loops: Sequence[Loop]) -> Iterator[tuple[Block, int]]:
@@ -113,3 +137,53 @@ def _consecutive(array: list[int], accessors: Sequence[Accessor]) -> list[list[i
 
 def _unit(accessor: Accessor) -> int:
     return 1 if accessor.slot is None else ITEMSIZE[accessor.dtype]
+
+
+def joined(loop: Loop, strides: tuple[int, ...]) -> Loop:
+    """Add the strides of further accessors."""
+    return Loop(loop.size, loop.strides + strides)
+
+
+class Totals:
+    """A state in scratch memory for each run of each line. Members of one type are a block."""
+
+    def __init__(self, operator: Operator, loops: Sequence[Loop], runs: int, start: int) -> None:
+        sizes, widths = [*(loop.size for loop in loops), runs], Counter(operator.state)
+        self.steps = tuple(widths[dtype] for dtype in operator.state)
+        """From one run to the next, for each member."""
+        self.batch = [
+            tuple(step * prod(sizes[at + 1 :]) for step in self.steps) for at in range(len(loops))
+        ]
+        self.end, offsets = start, {}
+        for dtype, width in widths.items():
+            offsets[dtype] = self.end // ITEMSIZE[dtype]
+            self.end += round_up(prod(sizes) * width * ITEMSIZE[dtype], 16)
+        self.accessors: tuple[Accessor, ...] = ()
+        for dtype in operator.state:
+            self.accessors += (Accessor(SCRATCH, dtype, offsets[dtype], 16),)
+            offsets[dtype] += 1
+
+    def moved(self, runs: int) -> tuple[Accessor, ...]:
+        """Return the accessors of a later run."""
+        pairs = zip(self.accessors, self.steps, strict=True)
+        return tuple(each._replace(offset=each.offset + runs * step) for each, step in pairs)
+
+    def filling(
+        self,
+        geometry: Geometry,
+        loops: Sequence[Loop],
+        outputs: tuple[Accessor, ...],
+        axis: Loop,
+        run: int,
+        lanes: int,
+    ) -> Pass:
+        """Return the pass that reduces each run into its total."""
+        inputs = len(geometry.operator.inputs)
+        read = [Loop(loop.size, loop.strides[:inputs]) for loop in (*loops, axis)]
+        lines = Geometry(
+            operator=replace(geometry.operator.unfinished(), seed=None),
+            accessors=geometry.accessors[:inputs] + outputs,
+            parameters=geometry.parameters,
+            batch=tuple(map(joined, read, self.batch)),
+        )
+        return lay_out(kernels.reduce, lines, read[-1], run, lanes, self.steps)

@@ -14,10 +14,12 @@ from xscan.operators.dtypes import ITEMSIZE
 from xscan.operators.lowering import lower, real_parts
 from xscan_numpy.ir import BYTE, POINTER, Function, Module, Type, Value, access, printer
 from xscan_numpy.ir.casts import cast
-from xscan_numpy.runs.rows import Row, row_offsets
+from xscan_numpy.ir.rows import Row, row_offsets
 
 _STAGE = 256
 """The most operations in one function."""
+_INLINED = 32
+"""The most nodes of a graph that is written where it is used."""
 
 
 def apply(
@@ -28,8 +30,8 @@ def apply(
     arguments: Sequence[Row],
     out: Row,
     wanted: frozenset[int] | None = None,
-) -> Row:
-    """Evaluate a graph, and return `out`, or else the argument if the graph changes nothing.
+) -> None:
+    """Evaluate a graph.
 
     Args:
         name: Stands for this graph throughout the kernel.
@@ -41,15 +43,22 @@ def apply(
         wanted: The real results to compute, if not all.
     """
     f, graph = words.function, lower(graph, parameters)
-    results = [graph.nodes[at] for at in graph.results]
-    same = [("argument", number) for number in range(len(graph.arguments))]
-    if len(arguments) == 1 and [(node.op, node.payload) for node in results] == same:
-        return arguments[0]
-    wanted = frozenset(range(len(results))) if wanted is None else wanted
+    wanted = frozenset(range(len(graph.results))) if wanted is None else wanted
     counts = tuple(len(row.dtypes) for row in arguments)
-    f.module.libraries[name] = _library(name, graph, parameters, counts, out.lanes, wanted)
-    f.external(name, None, words, out.pointer, *(row.pointer for row in arguments))
-    return out
+    pointers = words, out.pointer, *(row.pointer for row in arguments)
+    if len(graph.nodes) <= _INLINED:
+        writer = _Writer(graph, parameters, counts, out.lanes, wanted)
+        for stage in writer.stages:
+            writer.write(stage, False, f, words, *pointers)
+    else:
+        f.module.libraries[name] = _library(name, graph, parameters, counts, out.lanes, wanted)
+        f.external(name, None, *pointers)
+
+
+def copies(graph: Graph) -> bool:
+    """Return whether a graph's results are its arguments."""
+    results = [(graph.nodes[at].op, graph.nodes[at].payload) for at in graph.results]
+    return results == [("argument", number) for number in range(len(graph.arguments))]
 
 
 def parameter_offsets(parameters: Sequence[DType]) -> list[int]:
@@ -70,7 +79,7 @@ def _library(
     f = Function(Module(), [POINTER] * (2 + len(counts)))
     spills = f.stack(Type("int64", lanes), writer.slots + 1)
     for number, stage in enumerate(writer.stages):
-        write = functools.partial(writer.write, stage)
+        write = functools.partial(writer.write, stage, True)
         f.call(f"stage{number}", write, spills, *f.parameters, inline=False)
     f.close(name)
     return str(f.module)
@@ -110,8 +119,10 @@ class _Writer:
         self.slots = 0
         self._allocate()
 
-    def write(self, stage: list[int], f: Function, spills: Value, *pointers: Value) -> None:
-        """Write one stage. It writes no slot that it reads."""
+    def write(
+        self, stage: list[int], alone: bool, f: Function, spills: Value, *pointers: Value
+    ) -> None:
+        """Write one stage, maybe `alone` in its function. It writes no slot that it reads."""
         words, out, *rows = pointers
         known: dict[int, Value] = {}
 
@@ -129,7 +140,7 @@ class _Writer:
                     place = rows[row].offset(offset, BYTE)
                 else:
                     place = spills.offset(self._slots[at], Type("int64", self._lanes))
-                known[at] = cast(place.load(kind, invariant=True), node.dtype)
+                known[at] = cast(place.load(kind, invariant=alone), node.dtype)
             return known[at]
 
         for at in stage:

@@ -25,12 +25,14 @@ class Row:
         self._offsets = row_offsets(dtypes, lanes)
 
     @classmethod
-    def of_zeros(cls, f: Function, dtypes: Sequence[DType], lanes: int) -> "Row":
-        """Make a row on the stack."""
-        size = row_offsets(dtypes, lanes)[-1]
-        pointer = f.stack(Type("uint8", _CACHE_LINE), size // _CACHE_LINE + 1)
-        access.clear(pointer, f.word(size))
-        return cls(pointer, dtypes, lanes)
+    def on_stack(cls, f: Function, dtypes: Sequence[DType], lanes: int, count: int = 1) -> "Row":
+        """Make room for some rows, and return the first."""
+        lines = row_offsets(dtypes, lanes)[-1] * count // _CACHE_LINE + 1
+        return cls(f.stack(Type("uint8", _CACHE_LINE), lines), dtypes, lanes)
+
+    def later(self, rows: Value) -> "Row":
+        """Return one of those that follow."""
+        return Row(self.pointer.offset(rows * self._offsets[-1], BYTE), self.dtypes, self.lanes)
 
     def __getitem__(self, member: int) -> Value:
         """Return a pointer to one vector."""
@@ -47,16 +49,28 @@ class Row:
                 ours.store(mask.where(theirs.load(kind), ours.load(kind)))
             first = last
 
-    def move(self, members: Sequence[int], addresses: Value, storing: bool) -> None:
-        """Load or store a block of each lane, given a vector of their addresses."""
-        f, dtype = addresses.function, access.stored(self.dtypes[members[0]]).dtype
+
+def move(dtype: DType, addresses: Value, vectors: Sequence[Value], storing: bool) -> None:
+    """Transpose between a block at each of a vector of addresses, and some vectors in memory."""
+    f, lanes = addresses.function, addresses.lanes
+
+    def transposing() -> None:
         table = f.stack(addresses.type)
         table.store(addresses)
-        for first, count in _pieces(len(members), self.lanes):
-            body = functools.partial(_store if storing else _load, dtype, self.lanes)
-            name = f"{body.func.__name__}.{dtype}.{count}"
-            vectors = (self[member] for member in members[first : first + count])
-            f.call(name, body, table, f.word(first), *vectors, inline=False)
+        for first, count in _pieces(len(vectors), lanes):
+            body = functools.partial(_store if storing else _load, dtype, lanes)
+            name, places = f"{body.func.__name__}.{dtype}.{count}", vectors[first : first + count]
+            f.call(name, body, table, f.word(first), *places, inline=False)
+
+    def copying() -> None:
+        source, target = addresses.lane(0).convert("inttoptr", "pointer"), vectors[0]
+        source, target = (target, source) if storing else (source, target)
+        target.store(source.load(Type(dtype, lanes)))
+
+    if len(vectors) > 1:
+        transposing()
+    else:
+        f.either(_are_apart(addresses, ITEMSIZE[dtype]), transposing, copying)
 
 
 def prefetch(addresses: Value, size: int) -> None:
@@ -68,9 +82,25 @@ def prefetch(addresses: Value, size: int) -> None:
                 access.prefetch(pointer)
 
     f = addresses.function
-    table = f.stack(addresses.type)
-    table.store(addresses)
-    f.call("prefetch", body, table, f.word(size), inline=False)
+
+    def each() -> None:
+        table = f.stack(addresses.type)
+        table.store(addresses)
+        f.call("prefetch", body, table, f.word(size), inline=False)
+
+    def ends() -> None:
+        for lane in 0, addresses.lanes - 1:
+            access.prefetch(addresses.lane(lane).convert("inttoptr", "pointer"))
+
+    if size * addresses.lanes > 2 * _CACHE_LINE:
+        each()
+    else:
+        f.either(_are_apart(addresses, size), each, ends)
+
+
+def _are_apart(addresses: Value, size: int) -> Value:
+    steps = addresses.function.vector("int64", range(0, size * addresses.lanes, size))
+    return addresses.differs(addresses.lane(0) + steps).any()
 
 
 def _pieces(size: int, lanes: int) -> Iterator[tuple[int, int]]:

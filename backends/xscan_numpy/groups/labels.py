@@ -1,0 +1,155 @@
+"""Scans and reductions by labels: a task takes its elements in order, with a bin for each group.
+
+Where groups are few, a reduction's lines are cut into pieces, whose bins are joined in order.
+Where they are far more than the elements, the bins are a hash table.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from math import prod
+
+from xscan.contract import Accessor, Loop, ReduceGeometry
+from xscan.contract.groups import ByLabels, GroupGeometry
+from xscan.contract.rounding import ceil_div, power_above, round_up
+from xscan.operators import Operator
+from xscan.operators.dtypes import ITEMSIZE
+from xscan_numpy import pool, reduce, runs
+from xscan_numpy.fold.schedule import with_a_batch
+from xscan_numpy.fold.states import Fold, choose
+from xscan_numpy.fold.tiles import Tile
+from xscan_numpy.fold.tiling import Tiling
+from xscan_numpy.groups import tiles
+from xscan_numpy.groups.bins import Bins, bin_bytes
+from xscan_numpy.groups.operators import flagging, of_flagged
+from xscan_numpy.groups.tiles import index_at, lines_from
+from xscan_numpy.ir import Value
+from xscan_numpy.launch import SCRATCH, Schedule
+
+_CACHED_BYTES = 1 << 19
+"""Of a task's bins, if fewer lines at once can keep them to this."""
+_ELEMENTS_FOR_A_BIN = 8
+"""What a piece must have on average, if it is to be worth a set of bins."""
+_TASKS, _LONGEST_TASK = 64, 1 << 24
+
+
+def schedule(geometry: GroupGeometry, vector_bytes: int) -> Schedule:
+    """Schedule a scan or a reduction by labels."""
+    assert isinstance(geometry.by, ByLabels)
+    operator, groups = geometry.operator.wide or geometry.operator, geometry.by.groups
+    geometry = replace(with_a_batch(geometry), operator=operator)
+    index, axis = tiles.index_of(geometry), geometry.axis
+    if geometry.reverse:
+        (*accessors, labels), axis = tiles.flipped(
+            (*geometry.accessors, index.accessor), Loop(axis.size, (*axis.strides, index.stride))
+        )
+        geometry = replace(geometry, accessors=tuple(accessors))
+        index, axis = tiles.Extra(labels, -index.stride), Loop(axis.size, axis.strides[:-1])
+
+    hashed = groups > 4 * axis.size + 64
+    slots = power_above(2 * axis.size) if hashed else groups
+    tiling = tiles.tiling_of(geometry, vector_bytes, along=False)
+    fitting = _CACHED_BYTES // bin_bytes(operator, tiling.lanes, tiling.lanes, slots, hashed)
+    tiling = tiling._replace(strip=min(tiling.strip, max(fitting, 1) * tiling.lanes))
+    strips = ceil_div(geometry.lines, tiling.strip)
+    pieces = 1 if geometry.scans else _pieces(axis.size, groups, tiling, strips)
+    size = round_up(bin_bytes(operator, tiling.lanes, tiling.strip, slots, hashed), 64)
+    numbers = groups, slots, size, ceil_div(axis.size, pieces)
+
+    def binning(lines: GroupGeometry, axis: Loop, start: int, jumps: list[int]) -> Schedule:
+        extras = index, tiles.Extra(Accessor(SCRATCH, "uint8", start, 16), 0)
+        body = _kernel(geometry.scans, hashed)
+        each = tiles.tasks(body, lines, tiling, axis, pieces, extras, numbers, jumps)
+        each = each._replace(variant=each.variant._replace(exclusive=geometry.exclusive))
+        workers = min(pool.threads(), each.tiles)
+        return Schedule((each,), start + workers * size, workers)
+
+    if pieces == 1:
+        return binning(geometry, axis, 0, [])
+
+    # Each piece leaves a dense array of states, with the axes in the order of the results'.
+    inputs, members = len(operator.inputs), len(operator.state) + 1
+    loops = [*geometry.batch, Loop(groups, axis.strides)]
+    order = sorted(range(len(loops)), key=lambda at: abs(loops[at].strides[-1]))
+    steps = [prod(loops[x].size for x in order[: order.index(at)]) for at in range(len(loops))]
+    states, end = _arrays(operator, pieces * groups * geometry.lines)
+    *batch, along = (
+        Loop(loop.size, loop.strides[:inputs] + (step,) * members)
+        for loop, step in zip([*geometry.batch, axis], steps, strict=True)
+    )
+    accessors = [*geometry.accessors[:inputs], *states]
+    lines = replace(geometry, operator=flagging(operator), accessors=tuple(accessors))
+    jumps = [groups * geometry.lines] * members
+    first = binning(replace(lines, batch=tuple(batch)), along, end, jumps)
+    rest = ReduceGeometry(
+        operator=of_flagged(operator),
+        accessors=(*states, *geometry.accessors[inputs:]),
+        parameters=geometry.parameters,
+        batch=tuple(
+            Loop(loops[at].size, (steps[at],) * members + loops[at].strides[inputs:])
+            for at in reversed(order)
+        ),
+        axes=(Loop(pieces, (*jumps, *[0] * len(operator.outputs))),),
+    )
+    later = (runs.reduce if runs.is_for(rest) else reduce.schedule)(rest, vector_bytes, end)
+    scratch_bytes = max(first.scratch_bytes, later.scratch_bytes)
+    return Schedule((*first.passes, *later.passes), scratch_bytes, first.workers)
+
+
+def _pieces(length: int, groups: int, tiling: Tiling, strips: int) -> int:
+    wanted = max(_TASKS // strips, length * tiling.strip // _LONGEST_TASK)
+    return max(
+        min(wanted, length // max(_ELEMENTS_FOR_A_BIN * groups, tiles.TASK // tiling.strip)), 1
+    )
+
+
+def _arrays(operator: Operator, size: int) -> tuple[list[Accessor], int]:
+    """Return an array in scratch memory for each member and for the flag, and where they end."""
+    accessors, end = [], 0
+    for dtype in (*operator.state, "bool"):
+        accessors.append(Accessor(SCRATCH, dtype, end // ITEMSIZE[dtype], 16))
+        end += round_up(size * ITEMSIZE[dtype], 64)
+    return accessors, end
+
+
+@cache
+def _kernel(scans: bool, hashed: bool) -> Callable[[Tile], None]:
+    def bin(tile: Tile) -> None:
+        fold = Fold(tile)
+        f, lanes = fold.f, fold.lanes
+        groups, slots, size, piece = map(tile.number, range(4))
+        bins = Bins(fold, tile, groups, slots, size, hashed)
+        start, exclusive = tile.repeats.start * piece, fold.variant.exclusive
+
+        def write(at: Value, slot: Value | None) -> None:
+            with bins.vectors() as line:
+                outputs = fold.apply("empty", [], lanes) if fold.operator.empty else []
+                if slot is not None:
+                    finished = fold.apply("finish", bins.total(slot, line), lanes)
+                    outputs = choose(bins.is_filled(slot), finished, outputs or finished)
+                if outputs:
+                    here = tile.corner.moved(tile.lines, line).moved(tile.axis, at)
+                    here.write(fold.outputs, tile.lines, lines_from(fold, tile, line), outputs)
+
+        with f.loop(start, (start + piece).at_most(tile.axis.size)) as at:
+            slot, row = bins.find(index_at(fold, tile, at)), tile.corner.moved(tile.axis, at)
+
+            def own(line: Value) -> list[Value]:
+                here, count = row.moved(tile.lines, line), lines_from(fold, tile, line)
+                return fold.apply("lift", here.read(fold.inputs, tile.lines, count, lanes), lanes)
+
+            if exclusive:
+                write(at, slot)
+            bins.add(slot, own)
+            if scans and not exclusive:
+                write(at, slot)
+            if scans:
+                bins.forget_strays()
+        if not scans:
+            with f.loop(0, groups) as group:
+                write(group, None if hashed else group)
+            if hashed:
+                with f.loop(0, slots) as slot, f.when(bins.is_filled(slot)):
+                    write(bins.label(slot), slot)
+
+    return bin
