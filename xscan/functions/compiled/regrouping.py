@@ -29,7 +29,6 @@ class _Backward:
         self._grouping: Grouping = point.call.options
         self._stages = stages_of(self._grouping.wiring, self._grouping.axis)
         self._shapes = [spec and spec.shape for spec in point.specs]
-        self._by = self._grouping.settled(self._shapes)
         self._length = self._grouping.wiring.shape(self._shapes)[self._grouping.axis]
         self._like = next(g for g in given if g is not None)
         self._space = Space(Place.of(self._like))
@@ -44,7 +43,7 @@ class _Backward:
 
     def _of_sums(self) -> Arrays:
         """Each element's state gets the cotangents of the totals that it is in."""
-        point, stages, axis, by = self._point, self._stages, self._grouping.axis, self._by
+        point, stages, (_, axis, by, *_) = self._point, self._stages, self._grouping
         rank, blanks = stages.lift.rank, [None] * len(point.operands)
         finish = self._grouping.wiring.operator.finish
         totals: Arrays = [None] * len(stages.varies)
@@ -58,16 +57,18 @@ class _Backward:
         )
         found = gradients(stages.finish, ends, self._given, Hints())[len(blanks) :]
         if isinstance(by, ByWindow):
-            mirrored = ByWindow(*reversed(self._grouping.by))
+            mirrored = ByWindow(by.ahead, by.behind)
             found = [g if g is None else _summed(point, g, axis, mirrored, None) for g in found]
         else:
-            owner = groups.owners(self._space, by, point.operands[by.slot], self._length)
+            counted: Any = self._grouping.settled(self._shapes)
+            owner = groups.owners(self._space, counted, point.operands[by.slot], self._length)
             found = [g if g is None else SPREAD.run((g, owner), axis)[0] for g in found]
         return gradients(stages.lift, point._replace(results=[None] * len(found)), found, Hints())
 
     def _of_scans(self) -> Arrays:
         """Differentiate the call as `portable` would make it, but with kernels for its steps."""
-        point, by, (_, axis, _, scans, reverse, exclusive) = self._point, self._by, self._grouping
+        point, (_, axis, _, scans, reverse, exclusive) = self._point, self._grouping
+        by = self._grouping.settled(self._shapes)
         slots = [slot for slot, wanted in enumerate(point.wanted) if wanted]
         used = [number for number, g in enumerate(self._given) if g is not None]
 
