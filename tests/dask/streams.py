@@ -49,6 +49,14 @@ def _masked(chunks):
     return xscan.cumulative_sum(x[x > 0].map_blocks(_counted, meta=x._meta))
 
 
+def _offsets(chunks):
+    return xscan.Offsets([0, 5, 100, 16 * chunks])
+
+
+def _labels(chunks):
+    return xscan.Labels(da.arange(16 * chunks, chunks=16) % 3, 3)
+
+
 def _ssd(chunks, **options):
     x = ones(chunks, 1, 1, before=(1,))
     return xscan.ssd(x, x[..., 0], -da.ones(1), x, x, **options).y
@@ -64,6 +72,13 @@ JOBS = {
     "recurrence": lambda n: xscan.linear_recurrence(0.5, ones(n)),
     "uneven": _uneven,
     "masked": _masked,
+    "window": lambda n: xscan.mean(ones(n), by=xscan.Window(5, center=True)),
+    "long window": lambda n: xscan.sum(ones(n), by=xscan.Window(40)),
+    "expanding window": lambda n: xscan.sum(ones(n), by=xscan.Window(10**9)),
+    "offsets": lambda n: xscan.sum(ones(n), by=_offsets(n)),
+    "labels": lambda n: xscan.sum(ones(n), by=_labels(n)),
+    "scan by offsets": lambda n: xscan.cumulative_sum(ones(n), by=_offsets(n), reverse=True),
+    "scan by labels": lambda n: xscan.cumulative_sum(ones(n), by=_labels(n)),
     "ssd": _ssd,
     "packed": lambda n: _ssd(n, cu_seqlens=[0, 5, 100, 16 * n]),
 }

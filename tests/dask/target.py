@@ -14,7 +14,7 @@ class ChunkedTarget(Target):
 
     def __init__(self, backend):
         super().__init__(dispatch.load(backend), lambda function: None)
-        self.chunks, self._random, self._axes = 4, np.random.default_rng(0), None
+        self.chunks, self._random, self.leading_axes = 4, np.random.default_rng(0), None
 
     def put(self, argument):
         if not isinstance(argument, np.ndarray | Placed):
@@ -33,11 +33,11 @@ class ChunkedTarget(Target):
         return host
 
     def run(self, function, *arguments, **options):
-        self._axes = {"ssd": 2, "ssd_step": 1}.get(function)
+        self.leading_axes = {"ssd": 2, "ssd_step": 1}.get(function)
         return super().run(function, *arguments, **options)
 
     def _cut(self, size, axis):
-        if self._axes is not None and axis >= self._axes:
+        if self.leading_axes is not None and axis >= self.leading_axes:
             return (size,)
         edges = np.sort(self._random.integers(0, size + 1, self.chunks - 1))
         return tuple(np.diff([0, *edges, size]).tolist())

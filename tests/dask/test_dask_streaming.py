@@ -16,7 +16,8 @@ def peak(job):
 @pytest.mark.parametrize("chunks", [24, 240])
 @pytest.mark.parametrize("job", JOBS)
 def test_a_few_chunks_are_held_for_a_reduction(job, chunks):
-    assert 0 < peak(JOBS[job](chunks).sum()) <= 12
+    # Dask's own reduction takes its subtrees in any order, and each cut holds a window's chunks.
+    assert 0 < peak(JOBS[job](chunks).sum()) <= (36 if job.endswith("window") else 12)
 
 
 @pytest.mark.parametrize("chunks", [24, 240])

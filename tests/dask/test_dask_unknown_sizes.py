@@ -19,7 +19,10 @@ def masked(x, keep=KEEP):
 
 def assert_as_on_host(function, *arrays, **options):
     def call(select):
-        chosen = {name: select(x) if name == "segment_ids" else x for name, x in options.items()}
+        chosen = {
+            name: select(x) if name in ("segment_ids", "reset") else x
+            for name, x in options.items()
+        }
         return function(*map(select, arrays), **chosen)
 
     (lazy,) = dask.compute(call(masked), scheduler="synchronous")
@@ -41,6 +44,21 @@ def test_directions(direction, initial):
     if not options.get("include_initial"):
         ids = np.arange(60) // 12
         assert_as_on_host(xscan.cumulative_sum, np.arange(60), segment_ids=ids, **options)
+
+
+@pytest.mark.parametrize(
+    ("function", "options"),
+    [
+        ("var", {"correction": 1, "skipna": True}),
+        ("sum", {"skipna": True, "min_count": 3}),
+        ("cumulative_argmax", {"reverse": True, "skipna": True}),
+        ("cumulative_argmin", {"reset": np.arange(60) % 7 == 0, "reverse": True}),
+        ("fill_forward", {"limit": 2, "initial": 5.0, "reset": np.arange(60) == 40}),
+    ],
+)
+def test_gaps_and_resets(function, options):
+    x = np.where(np.arange(60) % 9 < 4, np.nan, samples.values((60,), "float64"))
+    assert_as_on_host(getattr(xscan, function), x, **options)
 
 
 def test_user_operators_keep_their_order():

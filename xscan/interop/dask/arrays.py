@@ -14,7 +14,9 @@ from xscan.contract import (
     Adapter,
     Array,
     ArrayProblem,
+    ByWindow,
     Explanation,
+    GroupProblem,
     LayerProblem,
     MapProblem,
     Plan,
@@ -29,7 +31,7 @@ from xscan.contract.problems import UNKNOWN
 from xscan.contract.strided import dense
 from xscan.frontend.devices import asarray
 from xscan.frontend.function import REGISTRY
-from xscan.interop.dask import folds, layers, reductions, scans
+from xscan.interop.dask import folds, groups, layers, reductions, scans, windows
 from xscan.interop.dask.chunks import unknown_size
 from xscan.interop.dask.tasks import Tasks
 
@@ -121,6 +123,10 @@ class _LazyPlan:
                 scans.scan(tasks, problem, operands)
             case ReduceProblem():
                 reductions.reduce(tasks, problem, operands)
+            case GroupProblem(by=ByWindow()):
+                windows.reduce(tasks, problem, operands)
+            case GroupProblem():
+                groups.fold(tasks, problem, operands)
             case MapProblem():
                 folds.elementwise(tasks, problem, operands)
             case LayerProblem():

@@ -1,9 +1,8 @@
 """What scans, reductions and maps share: a grid of blocks, and the problem restated for one."""
 
 import pickle
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from operator import getitem
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,7 +10,9 @@ from dask.task_spec import List, Task
 
 from xscan.contract import (
     Array,
+    ByLabels,
     FoldProblem,
+    GroupProblem,
     MapProblem,
     Position,
     ReduceProblem,
@@ -23,13 +24,15 @@ from xscan.contract.problems import UNKNOWN
 from xscan.interop.dask.chunks import (
     Argument,
     Block,
+    Index,
     Span,
     blocks,
     chunks_of,
     spans,
     unknown_size,
 )
-from xscan.interop.dask.passes import Pass, precise, totalling
+from xscan.interop.dask.operators import precise, totalling
+from xscan.interop.dask.passes import Pass
 from xscan.interop.dask.tasks import Tasks
 from xscan.operators import Operator
 
@@ -56,6 +59,8 @@ class Fold:
             tasks.operand(operands[slot], *_axes(operands[slot], view))
             for slot, view in views.items()
         ]
+        if isinstance(problem, GroupProblem) and isinstance(problem.by, ByLabels):
+            self._operands.append(tasks.operand(operands[problem.by.slot], [problem.axis]))
         self._scalars = tuple(operands[slot] for slot in problem.parameters)
 
         def renumbered(source: Any) -> Any:
@@ -83,9 +88,13 @@ class Fold:
         self._located = self._locate(tasks, positions) if told else []
 
     def arguments(self, block: Block) -> list[Argument]:
-        """Return a block's arrays, and where it lies if they do not tell all."""
-        located = self._located and List(*map(getitem, self._located, block))
+        """Return a block's arrays (labels last), and where it lies if they do not tell all."""
+        located = self._located and List(*map(dict.get, self._located, block, block))
         return [[x.piece(block) for x in self._operands], located]
+
+    def lines(self, axis: int) -> Iterator[tuple[Index, Block]]:
+        """Yield the first block of each line along an axis."""
+        return blocks(replaced(self.grid, {axis}, self.grid[axis][:1]))
 
     def bound(self, problem: FoldProblem) -> Pass:
         """Return what runs a restated problem."""
@@ -125,11 +134,11 @@ class Fold:
         )
 
     def _locate(self, tasks: Tasks, positions: Sequence[Position]) -> list[dict[Span, Argument]]:
-        """Return, for each span of each axis, the task that says where it lies."""
+        """Return, for each axis, the task that says where each span of unknown place lies."""
         located: list[dict[Span, Argument]] = []
         for axis, cuts in enumerate(self.grid):
             if cuts[0].size is not None or not any(each.weights[axis] for each in positions):
-                located.append({span: span for span in cuts})
+                located.append({})
                 continue
             x = next(x for x in self._operands if x.along(axis))
             steps = [step for each in positions for step in each.weights if step]

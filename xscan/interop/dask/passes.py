@@ -12,8 +12,11 @@ import numpy as np
 from xscan.contract import (
     Adapter,
     Array,
+    ByLabels,
+    ByWindow,
     Described,
     FoldProblem,
+    GroupProblem,
     Plan,
     Position,
     ReduceProblem,
@@ -22,41 +25,18 @@ from xscan.contract import (
     Spec,
     View,
 )
+from xscan.contract.groups import Grouping
+from xscan.frontend.function import REGISTRY
 from xscan.frontend.operands import describe
 from xscan.interop.dask.chunks import Block, Span, unknown_size
-from xscan.operators import DType, Graph, Operator
-from xscan.operators.tracer import Trace
 
 State: TypeAlias = Sequence[Array]
 """The members of an operator's state, at the problem's rank. Over no element they are empty."""
 
 
-def precise(operator: Operator) -> Operator:
-    """Return the form of an operator whose state travels between blocks."""
-    return operator.wide or operator
-
-
-def totalling(operator: Operator) -> Operator:
-    """Return the operator that reduces a block's elements to the state that travels."""
-    unseeded = replace(operator.unfinished(), seed=None)
-    if operator.wide is None:
-        return unseeded
-    finish = _casts(operator.state, operator.wide.state)
-    return replace(unseeded, finish=finish, wide=totalling(operator.wide))
-
-
-def continuing(operator: Operator) -> Operator:
-    """Return the operator that scans a block from the state that travelled to it."""
-    if operator.wide is None:
-        return operator.carried()
-    seed = _casts(operator.wide.state, operator.state)
-    return replace(operator, seed=seed, wide=operator.wide.carried())
-
-
-def _casts(sources: Sequence[DType], targets: Sequence[DType]) -> Graph:
-    trace = Trace()
-    arguments = [trace.argument(dtype) for dtype in sources]
-    return trace.graph([x.astype(dtype) for x, dtype in zip(arguments, targets, strict=True)])
+def along(arrays: Sequence[Array], axis: int, which: Any) -> list[Array]:
+    """Index each array along one axis."""
+    return [x[(*[slice(None)] * axis, which)] for x in arrays]
 
 
 @dataclass(frozen=True)
@@ -70,10 +50,15 @@ class Pass:
     """The problem, in a form that is quick to send and to look up however large its operator."""
     scalars: tuple[np.generic, ...]
 
-    def __call__(self, arrays: Sequence[Array], block: Sequence[Span] = ()) -> State:
-        """Run on arrays of the problem's rank. `block` tells what they cannot, as a position."""
+    def __call__(
+        self, arrays: Sequence[Array], block: Sequence[Span] = (), by: Grouping | None = None
+    ) -> State:
+        """Run on arrays of the problem's rank, then any offsets or labels that `by` stands for.
+
+        `block` tells what the arrays cannot, such as a position.
+        """
         adapter, operands, described = describe([*arrays, *self.scalars])
-        return _plan(self.pickled, adapter, described, tuple(block))(operands, ())
+        return _plan(self.pickled, adapter, described, tuple(block), by)(operands, ())
 
     def total(self, arrays: Sequence[Array], block: Sequence[Span] = ()) -> State:
         """Reduce to a state, which is empty along the first of the axes if there is no element."""
@@ -95,8 +80,14 @@ class Pass:
 _problem = lru_cache(maxsize=256)(pickle.loads)
 
 
-@lru_cache(maxsize=256)
-def _plan(pickled: bytes, adapter: Adapter, described: tuple[Described, ...], block: Block) -> Plan:
+@lru_cache(maxsize=256, typed=True)  # Groupings of two kinds may be equal as tuples.
+def _plan(
+    pickled: bytes,
+    adapter: Adapter,
+    described: tuple[Described, ...],
+    block: Block,
+    by: Grouping | None,
+) -> Plan:
     problem: FoldProblem = _problem(pickled)
     rank = len(problem.shape)
     shapes = [each.shape for each in described if isinstance(each, Spec)]
@@ -119,6 +110,13 @@ def _plan(pickled: bytes, adapter: Adapter, described: tuple[Described, ...], bl
         case ScanProblem():
             problem = replace(problem, seeds=tuple(map(placed, problem.seeds)))
             sizes[problem.axis] += problem.include_initial
+        case GroupProblem():
+            assert by is not None
+            problem = replace(problem, by=by)
+            if isinstance(problem.by, ByLabels) and shapes[-1] != (shape[problem.axis],):
+                raise unknown_size(f"matching chunks of sizes {shape[problem.axis], *shapes[-1]}")
+            if not (problem.scans or isinstance(problem.by, ByWindow)):
+                sizes[problem.axis] = problem.by.groups
         case ReduceProblem():
             if problem.operator.empty is None and not all(shape[axis] for axis in problem.axes):
                 raise ValueError(
@@ -131,7 +129,7 @@ def _plan(pickled: bytes, adapter: Adapter, described: tuple[Described, ...], bl
         Spec((*sizes, *spec.shape[len(spec.shape) - ndim :]), spec.dtype, problem.device)
         for spec, ndim in zip(problem.results, problem.element_ndims or repeat(0), strict=False)
     )
-    return adapter.plan(replace(problem, results=results))
+    return REGISTRY[problem.function].plan(adapter, replace(problem, results=results))
 
 
 def _shape(problem: FoldProblem, shapes: Sequence[Shape], block: Sequence[Span]) -> Shape:

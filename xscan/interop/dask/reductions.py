@@ -12,7 +12,7 @@ from xscan.interop.dask.chunks import (
     chunks_of,
 )
 from xscan.interop.dask.folds import Fold, replaced
-from xscan.interop.dask.passes import precise
+from xscan.interop.dask.operators import precise
 from xscan.interop.dask.tasks import Key, Tasks
 
 

@@ -17,7 +17,8 @@ from xscan.interop.dask.chunks import (
     chunks_of,
 )
 from xscan.interop.dask.folds import Fold, members, replaced, results_of
-from xscan.interop.dask.passes import Pass, State, continuing, precise
+from xscan.interop.dask.operators import continuing, precise
+from xscan.interop.dask.passes import Pass, State, along
 from xscan.interop.dask.tasks import Key, Tasks
 
 
@@ -88,8 +89,7 @@ class _Scanner:
         total = self.totaller.total(arrays, block)
         if self.seeder is None:
             return [total]
-        firsts = [x[(*[slice(None)] * self.axis, slice(1))] for x in arrays]
-        return [total, self.seeder([*firsts, *total])]
+        return [total, self.seeder([*along(arrays, self.axis, slice(1)), *total])]
 
     def join(self, *carries: list[State]) -> list[State]:
         """Return the carry of several runs of blocks."""
