@@ -186,8 +186,13 @@ class Element:
         entries = key if isinstance(key, tuple) else (key,)
         return apply("index", (self,), tuple([_entry(each) for each in entries]))
 
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError(errors.NO_AXES)
+        return self.shape[0]
+
     def __iter__(self) -> Iterator["Element"]:
-        return iter([self[index] for index in range(self.shape[0] if self.shape else 1)])
+        return iter([self[index] for index in range(self.__len__())])
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise TypeError("an element cannot be written to: build a new one with xscan.math.stack")

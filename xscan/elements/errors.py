@@ -16,6 +16,10 @@ NO_ARRAY = (
     "an element is not an array: compute with the functions of xscan.math, such as xscan.math.sum "
     "over its axes, and join elements with xscan.math.stack"
 )
+NO_AXES = (
+    "a single number was indexed or unpacked: to work on several arrays together pass them as a "
+    "tuple (a list is read as one array), and for vectors or matrices set element_ndim"
+)
 NO_INDEX = (
     "an element is indexed by ints, slices, None and ... only: choose by value with "
     "xscan.math.where, and reorder with xscan.math.stack"
@@ -67,7 +71,7 @@ def not_an_operand(x: object) -> TypeError:
     """Return the error for something that met an element, or was returned as one."""
     advice = f". {_CLOSURES}" if hasattr(x, "shape") else ""
     return TypeError(
-        f"the function works on elements and numbers, but used one of type {type(x).__name__}{advice}"
+        f"the function used a value of type {type(x).__name__}, not an element or a number{advice}"
     )
 
 

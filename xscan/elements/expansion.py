@@ -78,7 +78,10 @@ class _Weak:
     place: int
 
 
-_WEAK = {"float": type("_Float", (_Weak, float), {}), "complex": type("_C", (_Weak, complex), {})}
+class _WeakFloat(_Weak, float): ...
+
+
+class _WeakComplex(_Weak, complex): ...
 
 
 class _Trace(Trace):
@@ -111,7 +114,7 @@ class _Expansion(Walk):
         if dtype == "int":
             return source
         if dtype in WEAK:
-            weak = _WEAK[dtype](1)
+            weak = _WeakFloat(1) if dtype == "float" else _WeakComplex(1)
             weak.place = source
             return weak
         return _array(

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from xscan.contract import Shape
+from xscan.elements import errors
 from xscan.elements.program import WEAK, Type, trace_elementwise
 from xscan.operators import DType, dtypes
 from xscan.operators.tracer import Trace
@@ -146,10 +147,7 @@ def _index(shape: Shape, key: tuple[Any, ...]) -> tuple[Shape, Any]:
     """The options are the axes to flip, and then a key for every axis with no negative step."""
     taken = sum(each not in (None, "...") for each in key)
     if taken and not shape:
-        raise TypeError(
-            "a single number was indexed or unpacked: to work on several arrays together pass them "
-            "as a tuple (a list is read as one array), and for vectors or matrices set element_ndim"
-        )
+        raise TypeError(errors.NO_AXES)
     if taken > len(shape) or key.count("...") > 1:
         raise IndexError(f"too many indices for an element of shape {shape}")
     at = key.index("...") if "..." in key else len(key)

@@ -267,8 +267,8 @@ _ON_BOOLS: dict[str, Callable[..., Traced]] = {
 }
 
 _ON_REALS: dict[str, Callable[..., Traced]] = {
-    "fmax": lambda a, b: where((a >= b) | (b != b), a, b),
-    "fmin": lambda a, b: where((a <= b) | (b != b), a, b),
+    "fmax": lambda a, b: where(a != a, b, where(b > a, b, a)),
+    "fmin": lambda a, b: where(a != a, b, where(b < a, b, a)),
     "floor": lambda a: primitive("floor", a) if a.dtype in dtypes.FLOATS else a,
     "ceil": lambda a: -primitive("floor", -a) if a.dtype in dtypes.FLOATS else a,
     "sign": _sign,
