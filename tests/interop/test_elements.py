@@ -97,6 +97,25 @@ def test_an_identity_may_be_traced_and_differentiated(jax):
     assert (value, gradient.tolist()) == (24, [[2, 2], [2, 2]])
 
 
+def test_the_identity_of_groups_may_be_traced_and_differentiated(torch, put):
+    def model(x, eye):
+        y = xscan.associative_reduce(
+            lambda a, b: (a[0] @ b[0], a[1] + b[1]),
+            x,
+            element_ndim=2,
+            by=xscan.Offsets([0, 0, 2]),
+            lift=lambda matrix: (matrix, 1),
+            finish=lambda state: state[0] + state[1],
+            identity=(eye, 0),
+        )
+        return y.sum((1, 2))
+
+    x, eye = put(np.ones((2, 2, 2))), put(np.eye(2), requires_grad=True)
+    y = compiled(torch, model)(x, eye)
+    assert y.tolist() == [2, 16]
+    assert torch.autograd.grad(y.sum(), eye)[0].tolist() == [[1, 1], [1, 1]]
+
+
 def test_no_gradient_crosses_a_segment_in_a_tree(torch, put):
     x = put(np.outer([2.0, -2.0], np.ones(129)), requires_grad=True)
     y = xscan.associative_scan(

@@ -55,10 +55,13 @@ def test_groups_by_labels_and_by_offsets(name):
 
 @pytest.mark.parametrize("name", ["sum", "max"])
 def test_scans_by_labels_and_by_resets(name):
-    """pandas leaves a NaN where there is one."""
+    """Where there is a NaN, pandas leaves it."""
     for series, random in draws():
         labels, reset = random.integers(0, 5, len(series)), random.random(len(series)) < 0.05
-        for keys, options in (labels, {"by": Labels(labels, 5)}), (reset.cumsum(), {"reset": reset}):
+        for keys, options in (
+            (labels, {"by": Labels(labels, 5)}),
+            (reset.cumsum(), {"reset": reset}),
+        ):
             actual = getattr(xscan, f"cumulative_{name}")(series, skipna=True, **options)
             expected = getattr(series.groupby(keys), f"cum{name}")()
             assert_close(np.where(series.isna(), np.nan, actual), expected)

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xscan import dispatch
 from xscan.contract import Adapter, Array, Described, Shape
 from xscan.elements import nests
 from xscan.elements.captures import Constant, sorted_out
+from xscan.elements.element import apply
 from xscan.elements.program import Programs, Type
 from xscan.elements.recording import Platform, record_fold, record_map
 from xscan.frontend import groups
@@ -69,11 +69,54 @@ def evaluate_by(survey: Any, run: Any, name: str, request: Request, options: Any
     count, model = len(programs.combine.types), "xs" if lift is None else "the state"
     starts = [*_like(initial, state, count, "initial", model), index]
     identity = _like(identity, state, count, "identity", model)
+    if groups.is_grouping(options[1]) and any(_is_on_device(x) for x in identity):
+        return _filled_afterwards(name, request, options, state, identity)
     targets = () if out is None else nests.like(out, output, "out", "the result")
     if any(x is y and x is not None for at, x in enumerate(targets) for y in targets[:at]):
         raise ValueError("out holds one array twice, but each result needs its own")
     results = run(name, programs, captured, [*members, *starts], identity, options, targets)
     return nests.rebuilt(output, results)
+
+
+def _is_on_device(x: Any) -> bool:
+    return hasattr(x, "shape") and not isinstance(x, (np.ndarray, np.generic))
+
+
+def _filled_afterwards(
+    name: str, request: Request, options: Any, state: Any, identity: list[Any]
+) -> Any:
+    """Run by groups with an identity that only a map can read, since it may be on a GPU or traced.
+
+    The first call gives the states and whether each holds any element, and the map finishes them.
+    """
+    xs, element_ndim, lift, fn, finish, out, _, initial, index = request
+    blank = nests.rebuilt(state, [False] * len(identity)), False
+
+    def flagged(x: Any) -> Any:
+        return x if lift is None else lift(x), True
+
+    def joined(earlier: Any, later: Any) -> Any:
+        return fn(earlier[0], later[0]), True
+
+    def finished(found: Any, filled: Any, given: Any) -> Any:
+        members = []
+        for at, x in enumerate(nests.leaves(found)):
+            none = x.recorder.adopt(given.get(at, identity[at])).astype(x.dtype)
+            members.append(apply("where", (filled, x, none)))
+            if members[-1].shape != x.shape:
+                raise TypeError(f"identity has shape {none.shape}, but the state has {x.shape}")
+        found = nests.rebuilt(found, members)
+        return found if finish is None else finish(found)
+
+    carry = None if initial is None else (initial, True)
+    first = Request(xs, element_ndim, flagged, joined, None, None, blank, carry, index)
+    found, filled = evaluate(name, first, options)
+    given = {at: x for at, x in enumerate(identity) if _is_on_device(x)}
+    own = nests.rebuilt(found, [x.ndim - filled.ndim for x in nests.leaves(found)])
+    ndims = own, 0, {at: x.ndim for at, x in given.items()}
+    return evaluate(
+        "map", Request((found, filled, given), ndims, None, finished, None, out), ((), ())
+    )
 
 
 def launch(
@@ -89,7 +132,7 @@ def launch(
     sources, floats = sorted_out(captured) if captured else ((), ())
     (own, cuts), operands = options, list(operands)
     operands[-1], check = groups.placed(operands[-1], cuts, operands)
-    identity = list(map(_fetched, identity) if groups.is_grouping(cuts) else identity)
+    identity = list(identity)
     constants: list[Constant | None] = [None] * len(identity)
     for number, x in enumerate(identity):
         if isinstance(x, np.ndarray | list):
@@ -99,19 +142,6 @@ def launch(
             )
     operation = Operation(programs, sources, tuple(constants))
     return BY_NAME[name].run((*operands, *identity, *floats), (operation, own, cuts), out, check)
-
-
-def _fetched(x: Any) -> Any:
-    """Bring a member of the identity to the host, since the kernels of groups compile it in."""
-    if (owner := dispatch.adapter_for(x)) is None:
-        return x
-    try:
-        return owner.to_numpy(x)
-    except (TypeError, RuntimeError) as error:
-        raise TypeError(
-            "with by, identity is a constant, but this one is traced or needs a gradient: "
-            "give numbers or NumPy arrays"
-        ) from error
 
 
 def element_shape(shape: Shape, ndim: int) -> Shape:

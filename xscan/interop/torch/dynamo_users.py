@@ -137,15 +137,21 @@ def _call_operators_of_elements(builtin: Any, instance: Any) -> None:
         for one, other in (name, mirrored), (mirrored, name):
             methods[getattr(operator, one)] = f"__{one}__", f"__{other}__"
     methods.update({operator.neg: ("__neg__", ""), operator.invert: ("__invert__", "")})
-    call_function = builtin.call_function
+    make_handler = builtin._make_handler
 
-    def with_elements(self: Any, tx: Any, args: Sequence[Any], kwargs: Any) -> Any:
-        for side, (x, method) in enumerate(zip(args, methods.get(self.fn, ()), strict=False)):
-            if type(x) is instance and type(x.value) is Element:
-                return x.call_method(tx, method, [*args[:side], *args[side + 1 :]], {})
-        return call_function(self, tx, args, kwargs)
+    def with_elements(fn: Any, types: Sequence[type], *rest: Any) -> Any:
+        usual = make_handler(fn, types, *rest)
 
-    builtin.call_function = with_elements
+        def handler(tx: Any, args: Sequence[Any], kwargs: Any) -> Any:
+            for side, (x, method) in enumerate(zip(args, methods[fn], strict=False)):
+                if type(x) is instance and type(x.value) is Element:
+                    return x.call_method(tx, method, [*args[:side], *args[side + 1 :]], {})
+            return usual(tx, args, kwargs)
+
+        return handler if fn in methods and instance in types else usual
+
+    builtin._make_handler = staticmethod(with_elements)
+    builtin.call_function_handler_cache.clear()
 
 
 torch.compiler.substitute_in_graph(element.host_value)(_frozen)
