@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xscan.contract import Array, Described, MapProblem, Problem, Shape, Spec, Traits
-from xscan.frontend.folds import ReduceOptions, ScanOptions, row_major
 from xscan.frontend.function import Arrays, Call, Point
+from xscan.frontend.options import ReduceOptions, ScanOptions, row_major
 from xscan.functions.compiled import COMPILED, Hints, Index, Layout, Read, Wiring, gradients
 from xscan.functions.families import Reduction
 from xscan.operators import DType

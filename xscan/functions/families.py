@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 from xscan.contract import Array, Described, Problem, Shape, Traits
 from xscan.frontend.annotations import ArrayT
 from xscan.frontend.arguments import broadcast, given, reduced_axes, scan_axis, shape_of
-from xscan.frontend.folds import Fold, ReduceOptions, ScanOptions, reduced_shape, row_major
+from xscan.frontend.folds import Fold
 from xscan.frontend.framework import Framework
 from xscan.frontend.function import Arrays, Call, Function
+from xscan.frontend.options import ReduceOptions, ScanOptions, reduced_shape, row_major
 from xscan.operators import DType, dtypes
 from xscan.operators.recipe import Feed, Recipe
 

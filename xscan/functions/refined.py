@@ -11,8 +11,9 @@ from xscan.contract import Array, Described, Problem, Traits
 from xscan.frontend import calls, fallback, groups
 from xscan.frontend.annotations import ArrayT
 from xscan.frontend.arguments import given, reduced_axes, scan_axis
-from xscan.frontend.folds import Fold, ReduceOptions, ScanOptions, row_major
+from xscan.frontend.folds import Fold
 from xscan.frontend.function import REGISTRY, Arrays, Function
+from xscan.frontend.options import ReduceOptions, ScanOptions, row_major
 from xscan.functions.compiled import with_call
 from xscan.functions.families import BuiltIn, Reduction, Scan
 from xscan.operators import DType, dtypes, missing

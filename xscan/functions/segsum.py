@@ -9,9 +9,10 @@ from typing import Any
 from xscan.contract import Array, Described, Problem, ReduceProblem, Shape, Traits
 from xscan.frontend.annotations import ArrayT, Plain
 from xscan.frontend.arguments import scan_axis
-from xscan.frontend.folds import Fold, ScanOptions
+from xscan.frontend.folds import Fold
 from xscan.frontend.framework import Framework
 from xscan.frontend.function import Arrays, Call, Point
+from xscan.frontend.options import ScanOptions
 from xscan.functions.compiled import COMPILED, Index, Layout, Read, Wiring
 from xscan.functions.families import BuiltIn, inexact
 from xscan.functions.sums import SUM, cumulative_sum

@@ -22,11 +22,19 @@ from xscan.elements import expansion, trees
 from xscan.elements.captures import Constant, Source
 from xscan.elements.program import Operands, Programs
 from xscan.elements.trees import TreeProblem
-from xscan.frontend import fallback, folds, groups
+from xscan.frontend import fallback, groups
 from xscan.frontend.arguments import broadcast, broadcasts_to, reduced_axes, scan_axis, shape_of
-from xscan.frontend.folds import Fold, ReduceOptions, ScanOptions
+from xscan.frontend.folds import Fold
 from xscan.frontend.function import Function
 from xscan.frontend.groups import Cuts
+from xscan.frontend.options import (
+    ReduceOptions,
+    ScanOptions,
+    check_initial,
+    reduced_shape,
+    scanned_shape,
+    segment_shape,
+)
 from xscan.functions.compiled import with_call
 from xscan.operators import DType, dtypes
 from xscan.operators.recipe import Recipe, from_graphs
@@ -170,7 +178,7 @@ class _Scan(_Users):
             if exclusive:
                 call.require_identity("an exclusive scan by groups")
             return call.grouped(cuts, options.axis, options, exclusive)
-        shape = folds.scanned_shape(call.shape, options, ids)
+        shape = scanned_shape(call.shape, options, ids)
         opens = (include_initial or exclusive) and (initial[0] is None or ids is not None)
         if needed := opens and 0 not in shape:
             exclusively = "an exclusive scan with segment_ids or reset, or without initial"
@@ -181,7 +189,7 @@ class _Scan(_Users):
             return with_call(fold.scan(recipe, outputs, options, first, call.state, bool(cuts)))
         for member, (element, dtype) in zip(initial, call.state, strict=True):
             if member is not None:
-                folds.check_initial(member, call.shape, options.axis, element, dtype)
+                check_initial(member, call.shape, options.axis, element, dtype)
         return call.tree(
             shape,
             axes=(options.axis,),
@@ -189,7 +197,7 @@ class _Scan(_Users):
             reverse=reverse,
             exclusive=exclusive,
             include_initial=include_initial,
-            ids_shape=folds.segment_shape(ids, call.shape, options.axis, bool(cuts)) if ids else (),
+            ids_shape=segment_shape(ids, call.shape, options.axis, bool(cuts)) if ids else (),
             resets=bool(cuts),
         )
 
@@ -202,7 +210,7 @@ class _Reduce(_Users):
                 call.require_identity("a reduction by groups, which may be empty,")
             return call.grouped(cuts, axis, None, may_be_empty)
         options = ReduceOptions(reduced_axes(options[0], call.shape), *options[1:])
-        shape = folds.reduced_shape(call.shape, options)
+        shape = reduced_shape(call.shape, options)
         if needed := 0 in call.shape and 0 not in shape:
             call.require_identity(f"an empty reduction of shape {call.shape}")
         if call.excess:

@@ -17,7 +17,7 @@ from xscan.contract import (
     View,
 )
 from xscan.frontend.arguments import broadcast
-from xscan.frontend.folds import row_major
+from xscan.frontend.options import row_major
 from xscan.operators import DType, Operator
 
 
