@@ -32,6 +32,8 @@ class Scanned(NamedTuple):
     inputs: Callable[[], Sequence[Array]]
     expect: Callable[..., Check]
     tolerance: float = 1e-4
+    trained: int = 0
+    """The result that a loss is taken of."""
 
 
 def cases(device: Device, full: bool) -> Iterator[Case]:
@@ -64,7 +66,8 @@ def first_filter_gradient(device: Device) -> Case:
 
 def _kalman(device: Device, length: int) -> Scanned:
     inputs = partial(kalman.elements, device, length)
-    return Scanned("kalman/float64", kalman.combine, (length,), 0, 2, inputs, kalman.expect, 1e-10)
+    name = "kalman/float64"
+    return Scanned(name, kalman.combine, (length,), 0, 2, inputs, kalman.expect, 1e-10, trained=1)
 
 
 def _matrices(device: Device, length: int, side: int) -> Scanned:
@@ -138,23 +141,27 @@ def _forward(scanned: Scanned) -> Case:
 
 
 def _training(device: Device, scanned: Scanned) -> Case:
-    """The forward pass, and the gradients of all members from that of the first result."""
+    """The forward pass, and the gradients of all members from that of one result."""
 
     def inputs() -> list[Array]:
         members = scanned.inputs()
-        first = members[0]
-        return [*members, data.random(device, "normal", first.shape, first.dtype.name, seed="dy")]
+        like = members[scanned.trained]
+        return [*members, data.random(device, "normal", like.shape, like.dtype.name, seed="dy")]
 
     def expect(*operands: Array) -> Check:
         exact = bound(_tree, scanned._replace(axis=0))
-        return checks.gradients(device, operands, scanned.shape, scanned.axis, exact)
+        check = checks.gradients(device, operands, scanned.shape, scanned.axis, exact)
+        # The filter is associative for symmetric `C` and `J` only, so theirs depend on the tree.
+        return lambda gradients, fetch: check(gradients[:2], fetch)
 
     def bound(scan: Callable[..., Any], scanned: Scanned) -> Any:
-        return peers.backward(lambda *members: partial(scan, scanned, *members))
+        return peers.backward(lambda *members: lambda: scan(scanned, *members)[scanned.trained])
 
     def jax(*operands: Array) -> Any:
-        y, pullback = import_module("jax").vjp(lambda *x: _jax(scanned, *x)[0], *operands[:-1])
-        return *pullback(operands[-1]), y  # Or XLA would drop what no gradient needs.
+        *members, dy = operands
+        vjp = import_module("jax").vjp
+        y, pullback = vjp(lambda *x: _jax(scanned, *x)[scanned.trained], *members)
+        return *pullback(dy), y  # Or XLA would drop what no gradient needs.
 
     return replace(
         _forward(scanned),
