@@ -11,7 +11,7 @@ import pytest
 
 import xscan
 from xscan import bench
-from xscan.bench import devices, drawn, folds, layers, runner
+from xscan.bench import devices, drawn, folds, layers, operators, runner, startup
 from xscan.bench.peers import PEERS
 from xscan.conformance import samples
 
@@ -59,8 +59,8 @@ def test_a_file_of_the_release_is_shown_as_it_was(capsys):
 
 def test_every_built_in_has_rows_and_a_share_counts_inputs_and_results():
     names = {case.function for case in bench.SUITES["reduce"](devices.Host(), True)}
-    assert names == set(samples.REDUCTIONS)
-    assert len(folds.BUILT_IN) == len(samples.BUILT_IN)
+    assert names >= {*samples.REDUCTIONS, "var"}
+    assert {record.name for record in folds.RECORDS.values()} >= set(samples.SCANS)
     (row,) = rows_of(folds.case(devices.Host(), "argmax", folds.FOLDS["argmax"], (10, 100), 1))
     assert row.share * row.seconds * 1e9 == pytest.approx(4 * 1000 + 8 * 10)
 
@@ -121,6 +121,30 @@ def test_the_operators_pass_their_checks(monkeypatch, tmp_path):
     options = ("--backend", "numpy", "--suite", "operators", "--json", saved)
     assert command(*options, "--peers", "numpy", *peers) == 0
     assert [row for row in json.loads(saved.read_text())["rows"] if row["note"]] == []
+
+
+def test_groups_pass_their_checks(tmp_path):
+    saved = tmp_path / "run.json"
+    peers = [
+        name
+        for name in ("numpy", "bottleneck", "torch", "index_add")
+        if find_spec(PEERS[name].module)
+    ]
+    assert (
+        command("--backend", "numpy", "--suite", "groups", "--json", saved, "--peers", *peers) == 0
+    )
+    assert [row for row in json.loads(saved.read_text())["rows"] if row["note"]] == []
+
+
+def test_a_first_call_is_timed_in_a_new_process():
+    (row,) = rows_of(startup.first_call(devices.Host(), operators.first_filter))
+    assert row.seconds > 0 and not row.note
+
+
+def test_the_kalman_filters_gradient_passes_its_check():
+    pytest.importorskip("torch")
+    device = devices.Host()
+    assert runner.first_seconds(device, operators._training(device, operators._kalman(device, 50)))
 
 
 def test_random_cases_pass_their_checks_and_the_worst_are_named(capsys):

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import xscan
-from xscan.bench import chunked, drawn, folds, layers, models, operators, report, startup
+from xscan.bench import chunked, drawn, folds, groups, layers, models, operators, report, startup
 from xscan.bench.cases import Case, Row, Suite
 from xscan.bench.devices import DEVICES, Device
 from xscan.bench.peers import PEERS
@@ -24,6 +24,7 @@ SUITES: dict[str, Suite] = {
     "step": layers.step,
     "backward": layers.backward,
     "operators": operators.cases,
+    "groups": groups.cases,
     "random": drawn.cases,
     "model": models.cases,
     "sweep": folds.sweep,

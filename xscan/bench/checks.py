@@ -24,11 +24,13 @@ _TOKENS, _SETTLED = 1024, 128
 
 
 def relative_error(pairs: Iterable[tuple[Values, Values]]) -> float:
-    """Return the relative L2 error of all the (found, expected) pairs together."""
+    """Return the relative L2 error of all the (found, expected) pairs. NaN equals NaN."""
     found, expected = (
         np.concatenate([np.ravel(part).astype(np.float64) for part in side])
         for side in zip(*pairs, strict=True)
     )
+    known = ~(np.isnan(found) & np.isnan(expected))
+    found, expected = found[known], expected[known]
     return float(np.sqrt(np.square(found - expected).sum() / (np.square(expected).sum() or 1)))
 
 
@@ -41,10 +43,12 @@ def scan(
     reverse: bool = False,
     exclusive: bool = False,
     element_ndim: int = 0,
+    resumes: bool = True,
 ) -> Check:
     """Check both ends and the middle of a few lines, each window from the carry that enters it.
 
     The first input is the one that a carry can stand in for. Only sums may be exclusive.
+    Unless the scan `resumes` from its own output, only its start is checked.
     """
     shape, direction = inputs[0].shape[: -element_ndim or None], -1 if reverse else 1
     width = min(_WINDOW, shape[axis])
@@ -58,7 +62,7 @@ def scan(
     windows = [
         (line, start, [sample(device.fetch, x, line, start) for x in inputs])
         for line in _lines(shape, axis)
-        for start in {0, last // 2, last}
+        for start in ({0, last // 2, last} if resumes else {0})
     ]
 
     def compare(result: Array, fetch: Fetch) -> Iterable[tuple[Values, Values]]:
@@ -103,6 +107,11 @@ def gradients(
 def segmented_sum(x: Values, ids: Values) -> Values:
     """Return running sums that restart where the id changes."""
     return np.concatenate([part.cumsum() for part in np.split(x, np.flatnonzero(np.diff(ids)) + 1)])
+
+
+def filled(x: Values) -> Values:
+    """Return `x` with the last number before it in place of each NaN."""
+    return x[np.maximum.accumulate(np.where(np.isnan(x), 0, np.arange(len(x))))]
 
 
 def recurrence(b: Values, a: Values) -> Values:

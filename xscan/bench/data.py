@@ -29,6 +29,7 @@ _DISTRIBUTIONS: dict[str, Callable[[np.random.Generator], NDArray[Any]]] = {
     "factors": lambda rng: np.exp(1e-4 * _normal(rng)),
     "whole normal": lambda rng: rng.integers(0, 100, _PERIOD),
     "whole factors": lambda rng: np.ones(_PERIOD),
+    "gappy": lambda rng: np.where(rng.random(_PERIOD) < 0.05, np.nan, 1 + _normal(rng)),
     "gates": lambda rng: rng.uniform(0.9, 1, _PERIOD),
     "ids": lambda rng: np.cumsum(rng.random(_PERIOD) < 1e-3),
     "rates": lambda rng: rng.uniform(-16, -1, _PERIOD),

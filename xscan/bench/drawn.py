@@ -6,6 +6,8 @@ from functools import partial
 from math import log2
 from random import Random
 
+import numpy as np
+
 from xscan.bench import checks, data, folds, peers
 from xscan.bench.cases import Case
 from xscan.bench.devices import Device
@@ -35,12 +37,12 @@ def cases(device: Device, full: bool, seed: int = 0) -> Iterator[Case]:
 def _draw(device: Device, largest: int, random: Random) -> Case:
     name = random.choice(sorted(folds.BUILT_IN))
     floats = [dtype for dtype in _FLOATS if dtype != "bfloat16" or data.HAS_BFLOAT16]
-    dtype = random.choice([*floats, *floats, *_INTEGERS])
+    fold = folds.BUILT_IN[name]
+    dtype = random.choice([*floats, *floats, *(() if "gappy" in fold.inputs else _INTEGERS)])
     shape = _shape(random, 2 ** random.uniform(log2(min(_SMALLEST, largest)), log2(largest)))
     axis, layout = random.randrange(len(shape)), random.choice(["dense", *_LAYOUTS])
-    trains = random.random() < 0.4 and dtype in floats and bool(folds.RECORDS[name].gradient)
+    trains = random.random() < 0.4 and dtype in floats
 
-    fold = folds.BUILT_IN[name]
     (kind,) = fold.inputs if dtype in floats else (f"whole {fold.inputs[0]}",)
     spellings = {
         peer: spelled
@@ -54,7 +56,7 @@ def _draw(device: Device, largest: int, random: Random) -> Case:
     case = replace(
         case, label=f"{dtype} {layout} {case.label}", inputs=lambda: [_LAYOUTS[layout](new, shape)]
     )
-    if not (trains and peers.has_torch(device)):
+    if not (trains and peers.has_torch(device) and fold.reference(np.ones(2)).dtype.kind == "f"):
         return case
 
     result = (*shape[:axis], *shape[axis + 1 :]) if fold.reduces else shape

@@ -55,6 +55,8 @@ class Fold(NamedTuple):
     options: tuple[str, ...] = ()
     tolerance: float | None = None
     reduces: bool = False
+    resumes: bool = True
+    """Whether a scan's output is its state."""
     shapes: int | None = None
     """How many of the suite's shapes it runs on, if not all."""
 
@@ -64,16 +66,24 @@ _PARTICULARS: dict[str, dict[str, Any]] = {
     "prod": {"inputs": ("factors",), "tolerance": 1e-3},
     "sum": {"tolerance": 1e-3},  # It may cancel to almost nothing.
     "mean": {"tolerance": 1e-3},
+    "fill_forward": {"inputs": ("gappy",), "reference": checks.filled},
     "logsumexp": {"reference": lambda x: np.log(np.exp(x).sum())},
 }
 _QUICK = ("cumsum", "sum", "logsumexp")
 
 
-def _built_in(name: str, function: Callable[..., Array], reduces: bool) -> Fold:
+def _built_in(name: str, record: Scan | Reduction) -> Fold:
     """One that NumPy lacks is checked against xscan's own float64, on the CPU."""
-    spellings = peers.spellings(name)
+    function, spellings = getattr(xscan, record.name), peers.spellings(name)
+    reduces = isinstance(record, Reduction)
     reference = partial(peers.resolve(spellings["numpy"]), axis=0) if "numpy" in spellings else None
-    fold = Fold(function, reference or function, spellings, reduces=reduces)
+    fold = Fold(
+        function,
+        reference or function,
+        spellings,
+        reduces=reduces,
+        resumes=not record.finds_position,
+    )
     return fold._replace(tolerance=1e-5 if reduces else None)._replace(**_PARTICULARS.get(name, {}))
 
 
@@ -83,10 +93,7 @@ RECORDS = {
     if name in xscan.__all__
     and (isinstance(record, Reduction) or (isinstance(record, Scan) and record.inputs == 1))
 }
-BUILT_IN = {
-    name: _built_in(name, getattr(xscan, record.name), isinstance(record, Reduction))
-    for name, record in RECORDS.items()
-}
+BUILT_IN = {name: _built_in(name, record) for name, record in RECORDS.items()}
 CUMSUM = BUILT_IN["cumsum"]._replace(spellings={})
 FOLDS = BUILT_IN | {
     "cumsum/exclusive": CUMSUM._replace(options=("exclusive",)),
@@ -118,7 +125,9 @@ def case(
 ) -> Case:
     """Return a fold of one shape as a case."""
     options: dict[str, Any] = dict.fromkeys(fold.options, True)
-    check: Any = checks.reduction if fold.reduces else partial(checks.scan, **options)
+    check: Any = (
+        checks.reduction if fold.reduces else partial(checks.scan, resumes=fold.resumes, **options)
+    )
 
     def operand(kind: str) -> Array:
         if kind == "ids":

@@ -40,6 +40,9 @@ PEERS = {
     "cupy": Peer("cupy", ("cuda",), "native", "compiles"),
     "pyopencl": Peer("pyopencl", ("opencl",), "native", "compiles"),
     "torch": Peer("torch", ("numpy", "cuda"), "torch", "ready"),
+    "index_add": Peer("torch", ("numpy", "cuda"), "torch", "ready"),  # With atomics, on a GPU.
+    "bottleneck": Peer("bottleneck", ("numpy",), "native", "ready"),
+    "numbagg": Peer("numbagg", ("numpy",), "native", "compiles"),
     "jax": Peer("jax", ("numpy", "cuda"), "jax", "compiles"),
     "transformers": Peer("transformers", ("numpy",), "torch", "compiles"),
     "mamba-ssm": Peer("mamba_ssm", ("cuda",), "torch", "tunes"),
@@ -122,6 +125,14 @@ _OTHERWISE: dict[str, dict[str, Spelling]] = {
     "sum": {"pyopencl": "pyopencl.array:sum"},
     "max": {"torch": "torch:amax", "pyopencl": "pyopencl.array:max"},
     "min": {"torch": "torch:amin", "pyopencl": "pyopencl.array:min"},
+    "var": {"torch": lambda x, axis: x.var(axis, correction=0)},
+    "std": {"torch": lambda x, axis: x.std(axis, correction=0)},
+    "cumargmax": {"torch": lambda x, axis: x.cummax(axis).indices},
+    "cumargmin": {"torch": lambda x, axis: x.cummin(axis).indices},
+    "fill_forward": {
+        "bottleneck": lambda x, axis: resolve_name("bottleneck:push")(x, axis=axis),
+        "numbagg": lambda x, axis: resolve_name("numbagg:ffill")(x, axis=axis),
+    },
     "cummax": {
         "numpy": "numpy:maximum.accumulate",
         "torch": lambda x, axis: x.cummax(axis).values,
