@@ -24,6 +24,7 @@ nav:
   - index.md
   - Guides:
       - scans.md
+      - groups.md
       - operators.md
       - ssd.md
       - torch-and-jax.md

@@ -11,10 +11,7 @@ GAMMA = 0.99
 
 def returns(rewards, done, after):
     """Take (steps, environments) arrays, and the value of what comes after the last step."""
-    episodes = xscan.cumulative_sum(done, axis=0, exclusive=True)
-    return xscan.linear_recurrence(
-        GAMMA, rewards, axis=0, reverse=True, initial=after, segment_ids=episodes
-    )
+    return xscan.linear_recurrence(GAMMA, rewards, axis=0, reverse=True, initial=after, reset=done)
 
 
 def step_by_step(rewards, done, after):
@@ -28,7 +25,7 @@ def step_by_step(rewards, done, after):
 random = np.random.default_rng(0)
 rewards = random.normal(size=(2048, 256)).astype(np.float32)
 done = random.random(rewards.shape) < 0.01
-after = np.where(done[-1], 0, random.normal(size=256)).astype(np.float32)  # a critic's estimate
+after = random.normal(size=256).astype(np.float32)  # a critic's estimate
 expected = step_by_step(rewards, done, after)
 for backend in sys.argv[1:] or xscan.available_backends():
     result = returns(*(xscan.asarray(x, backend=backend) for x in (rewards, done, after)))

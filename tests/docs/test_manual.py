@@ -20,7 +20,8 @@ PAGES = [
     page for page in [ROOT / "README.md", *DOCS.glob("*.md")] if BLOCK.search(page.read_text())
 ]
 EXAMPLES = [path for path in DOCS.glob("examples/*.py") if "sys.argv" in path.read_text()]
-OPTIONAL = ("dask", "jax", "scipy", "skimage", "torch", "transformers")
+OPTIONAL = ("dask", "jax", "matplotlib", "pandas", "scipy", "skimage", "torch", "transformers")
+OPTIONAL += ("xarray",)
 
 
 def skip_without_its_libraries(code):
@@ -56,7 +57,8 @@ def run_blocks(page):
 
 
 @pytest.mark.parametrize("example", sorted(EXAMPLES), ids=lambda path: path.stem)
-def test_an_example_passes_its_own_check(example, target, monkeypatch, capsys):
+def test_an_example_passes_its_own_check(example, target, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
     run_example(example, target.name, monkeypatch, capsys)
 
 

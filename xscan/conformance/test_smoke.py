@@ -2,8 +2,16 @@
 
 import pytest
 
-from xscan.conformance import layer, samples
-from xscan.conformance.checks import check, check_order, check_recurrence, check_segsum
+from xscan.conformance import groups, layer, samples
+from xscan.conformance.checks import (
+    assert_equal,
+    check,
+    check_order,
+    check_recurrence,
+    check_segsum,
+)
+from xscan.conformance.test_groups import GROUPINGS, LENGTH
+from xscan.conformance.test_missing import assert_close, gappy
 from xscan.conformance.test_ssd_step import check_step, one_token
 
 SHAPE = (300, 1100)
@@ -26,6 +34,31 @@ def test_other_types(target, dtype):
 @EITHER_AXIS
 def test_linear_recurrence(target, axis):
     check_recurrence(target, samples.decays(SHAPE), samples.values(SHAPE), axis=axis)
+
+
+@pytest.mark.parametrize("by", GROUPINGS.values(), ids=GROUPINGS)
+@pytest.mark.parametrize(("function", "options"), [("sum", {}), ("std", {"skipna": True})], ids=str)
+def test_groupings(target, function, options, by):
+    x = gappy((3, LENGTH), 0.2 if options else 0)
+    y = target.run(function, x, axis=1, by=by, **options)
+    assert_close(y, groups.reduce(function, x, axis=1, by=by, **options))
+
+
+@pytest.mark.parametrize("function", ["var", "count_nonzero", "any", "all"])
+def test_other_reductions(target, function):
+    x = samples.values((3, LENGTH)).round()
+    assert_close(target.run(function, x, axis=1), groups.reduce(function, x, axis=1))
+
+
+@pytest.mark.parametrize("function", ["cumulative_argmax", "cumulative_argmin", "fill_forward"])
+def test_other_scans(target, function):
+    x = gappy((3, LENGTH), 0.02)
+    assert_close(target.run(function, x, axis=1), groups.scan(function, x, axis=1))
+
+
+def test_map(target):
+    x, y = samples.values(SHAPE), samples.values(SHAPE[1:])
+    assert_equal(target.run("map", lambda x, y: x - y, x, y), x - y)
 
 
 def test_segsum(target):
