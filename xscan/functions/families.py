@@ -49,7 +49,7 @@ class BuiltIn(Function):
     tuned: Callable[[Feed, bool], Recipe] | None = None
     """The recipe for a call that sets a number, and for whether counts need 64-bit integers."""
     has_own_call: bool = True
-    """If not, even a plain call is `refined`, and frameworks differentiate its operator."""
+    """If not, `refined` states even a plain call, and frameworks differentiate its operator."""
 
     def result(self, operands: Sequence[Any], options: Any, out: ArrayT | None = None) -> ArrayT:
         """Run, and return the one result."""

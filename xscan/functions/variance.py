@@ -1,14 +1,23 @@
 """The variance and the standard deviation, in one pass."""
 
+from collections.abc import Sequence
 from functools import lru_cache, partial
-from math import nan
+from math import inf, nan, prod
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from xscan.contract import Array, Described, Problem, Shape, Traits
 from xscan.frontend.annotations import ArrayT, Axes, Plain
-from xscan.frontend.arguments import plain_axis
+from xscan.frontend.arguments import plain_axis, reduced_axes
+from xscan.frontend.function import Arrays, Call, Point
 from xscan.frontend.groups import By
+from xscan.frontend.options import ReduceOptions, reduced_shape
 from xscan.functions import refined
+from xscan.functions.backward import spread
 from xscan.functions.families import Reduction, inexact
-from xscan.operators import dtypes
+from xscan.functions.mean import MEAN
+from xscan.operators import DType, dtypes
 from xscan.operators.recipe import Feed, Recipe, Values, constant
 from xscan.operators.tracer import Traced, apply, primitive, where
 
@@ -58,14 +67,66 @@ def _spread(root: bool, correction: Feed, _: bool) -> Recipe:
     )
 
 
+class _Options(NamedTuple):
+    axis: Any
+    dtype: Any
+    keepdims: bool
+    correction: int
+
+
+class _Spread(Reduction):
+    """A plain call with a correction of 0 or 1, which is compiled in. Any other is `refined`."""
+
+    def state(self, traits: Traits, operands: tuple[Described, ...], options: Any) -> Problem:
+        axis, dtype, keepdims, correction = options
+        fold, dtype = self.start(traits, operands, dtype)
+        settled = ReduceOptions(reduced_axes(axis, fold.shape), dtype, bool(keepdims))
+        recipe = _spread(self is STD, _fixed(correction, dtypes.computed_as(dtype)), False)
+        call = Call(self, _Options(*settled, correction), len(fold.shape))
+        return fold.reduce(recipe, (dtype,), settled).changed(call=call)
+
+    def shapes(self, call: Call, operands: Sequence[Any]) -> Sequence[Shape]:
+        return (reduced_shape(operands[0], call.options[:3]),)
+
+    def of(
+        self, x: Any, axis: Axes, correction: float, keepdims: bool, out: Any, *rest: Any
+    ) -> Any:
+        """Run. The `rest` are `by`, `skipna` and `min_count`."""
+        options, (by, skipna, min_count) = (plain_axis(axis), None, keepdims), rest
+        if by is None and not skipna and min_count == 0 and correction in (0, 1):
+            return self.result((x,), (*options, int(correction)), out)
+        return refined.reduce(self, x, options, out, by, skipna, min_count, float(correction))
+
+
+def _fixed(correction: int, dtype: DType) -> Feed:
+    return Feed(dtype, dtype, constant=np.array(correction, dtype).tobytes())
+
+
+def _slope(x: Traced, _: Traced, mean: Traced, scale: Traced) -> Traced:
+    return (x.astype(mean.dtype) - mean) * scale
+
+
+def _gradient(point: Point, g: Array) -> Arrays:
+    """An element's slope is in proportion to its deviation: a map, where the recipe's is a scan."""
+    on, (x,), (axes, dtype, keepdims, correction) = point.on, point.operands, point.call.options
+    (mean,) = MEAN.run((x,), (axes, dtypes.computed_as(dtype), keepdims))
+    scale = on.widen(g) / (prod(x.shape[axis] for axis in axes) - correction)
+    if point.call.function is VAR:
+        return spread(point, _slope, mean, 2 * scale)
+    root = on.widen(point.results[0])
+    return spread(point, _slope, mean, scale / on.xp.where(root == 0, inf, root))
+
+
 VAR, STD = (
-    Reduction(
+    _Spread(
         name=name,
-        recipe=_spread(root, Feed("float64", "float64", constant=bytes(8)), False),
+        recipe=_spread(root, _fixed(0, "float64"), False),
         tuned=partial(_spread, root),
         dtype=inexact,
         computes_in=dtypes.FLOATS,
         has_own_call=False,
+        gradient=_gradient,
+        reads_results=root,
     )
     for name, root in (("var", False), ("std", True))
 )
@@ -93,8 +154,8 @@ def var(
         >>> xscan.var([1e9, 5, 5, 7], by=xscan.Window(2))[2:]
         array([0., 1.])
     """
-    options = plain_axis(axis), None, keepdims
-    return refined.reduce(VAR, x, options, out, by, skipna, min_count, float(correction))
+    y: ArrayT = VAR.of(x, axis, correction, keepdims, out, by, skipna, min_count)
+    return y
 
 
 def std(
@@ -115,5 +176,5 @@ def std(
         >>> xscan.std([[1, 2, 3], [2, 4, 6]], axis=1, correction=1)
         array([1., 2.])
     """
-    options = plain_axis(axis), None, keepdims
-    return refined.reduce(STD, x, options, out, by, skipna, min_count, float(correction))
+    y: ArrayT = STD.of(x, axis, correction, keepdims, out, by, skipna, min_count)
+    return y
