@@ -110,13 +110,13 @@ def test_a_window_of_windows_of_windows():
     np.testing.assert_array_equal(xscan.sum(x[::-1].copy()[::-1], by=Window(size)), expected)
 
 
-def test_one_crowded_bin_among_many_stays_accurate():
-    x, labels = np.full(1 << 20, 0.1), np.zeros(1 << 20, "int32")
-    by = Labels(labels, 1 << 20)
-    assert abs(xscan.sum(x, by=by)[0] / (0.1 * x.size) - 1) < 1e-12
-    np.testing.assert_allclose(
-        xscan.cumulative_sum(x, by=by), 0.1 * np.arange(1, x.size + 1), 1e-12
-    )
+@pytest.mark.parametrize(("dtype", "bound"), [("float32", 4e-6), ("float64", 1e-12)])
+@pytest.mark.parametrize("count", [2, 100_000])
+def test_one_crowded_bin_stays_accurate(dtype, bound, count):
+    x = np.full(1 << 21, 0.1, dtype)
+    by, expected = Labels(np.zeros(x.size, "int32"), count), float(x[0]) * np.arange(1, x.size + 1)
+    np.testing.assert_allclose(xscan.sum(x, by=by)[:2], [expected[-1], 0], bound)
+    np.testing.assert_allclose(xscan.cumulative_sum(x, by=by), expected, bound)
 
 
 def test_few_elements_in_very_many_groups():

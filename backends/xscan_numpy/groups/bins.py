@@ -1,19 +1,19 @@
 """A thread's bins: for each group a count, and a state for each line of the tile.
 
-The states of an operator that rounds are moved into a second set whenever the count says that
-their chain is long. One more bin takes the elements that are in no group.
+One more bin takes the elements that are in no group.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
 
-from xscan.contract.rounding import ceil_div
-from xscan.operators import Operator
+from xscan.contract.rounding import round_up
+from xscan.operators import DType, Operator
 from xscan.operators.dtypes import ITEMSIZE
-from xscan_numpy.fold.states import Fold, State
+from xscan.operators.lowering import real_parts
+from xscan_numpy.fold.states import Fold, State, choose
 from xscan_numpy.fold.tiles import Tile
-from xscan_numpy.fold.tiling import LONGEST_CHAIN, rounds
-from xscan_numpy.ir import BYTE, WORD, Type, Value, Variable, access
+from xscan_numpy.ir import BYTE, FLAG, WORD, Type, Value, Variable, access
 from xscan_numpy.ir.casts import cast
 
 _COUNT = Type("uint16")
@@ -21,51 +21,91 @@ _SPREAD = 0x9E3779B97F4A7C15
 """The golden ratio's bits, which scatter evenly spaced labels."""
 
 
-def bin_bytes(operator: Operator, lanes: int, lines: int, slots: int, hashed: bool) -> int:
-    """Return the size of all the bins."""
-    pitch = _header(lanes) + ceil_div(lines, lanes) * lanes * _state_bytes(operator)
-    return (slots + 1) * (pitch * (1 + rounds(operator)) + 8 * hashed)
+class Policy(NamedTuple):
+    """How bins are kept."""
+
+    hashed: bool
+    """Whether they are a hash table, or else have their label's place."""
+    chain: int
+    """After this many elements a state is added to a total, and begun again. Zero for never."""
+    distant: bool = False
+    """Whether they are too many for the core's own cache."""
+
+    def size(self, operator: Operator, lanes: int, lines: int, slots: int) -> int:
+        """Return the bytes of all the bins."""
+        states = operator.state + (operator.wide or operator).state * bool(self.chain)
+        pitch = self.header(lanes) + round_up(lines, lanes) * _bytes(states)
+        return round_up((slots + 1) * (pitch + 8 * self.hashed), 64)
+
+    def header(self, lanes: int) -> int:
+        """Return the bytes that a count takes. Only distant states are worth misaligning."""
+        return 64 if lanes > 1 else 2 if self.distant else 8
 
 
-def _header(lanes: int) -> int:
-    return 2 if lanes == 1 else 64
+def _bytes(dtypes: Sequence[DType]) -> int:
+    return sum(ITEMSIZE[dtype] for dtype in dtypes)
 
 
-def _state_bytes(operator: Operator) -> int:
-    return sum(ITEMSIZE[dtype] for dtype in operator.state)
+class _States(NamedTuple):
+    """A state for each slot and line."""
+
+    start: Value
+    pitch: Value
+    dtypes: Sequence[DType]
+    lanes: int
+
+    def get(self, slot: Value, line: Value) -> State:
+        members = self._members(slot, line)
+        return [cast(at.load(access.stored(dtype, self.lanes)), dtype) for at, dtype in members]
+
+    def put(self, slot: Value, line: Value, state: State) -> None:
+        for (at, dtype), member in zip(self._members(slot, line), state, strict=True):
+            at.store(cast(member, access.stored(dtype).dtype))
+
+    def _members(self, slot: Value, line: Value) -> Iterator[tuple[Value, DType]]:
+        at = self.start.offset(slot * self.pitch + line * _bytes(self.dtypes), BYTE)
+        for dtype in self.dtypes:
+            yield at, dtype
+            at = at.offset(self.lanes * ITEMSIZE[dtype], BYTE)
 
 
 class Bins:
-    """Starts empty."""
+    """Starts empty. The tile's first numbers are the groups, the slots and `Policy.size`."""
 
-    def __init__(
-        self, fold: Fold, tile: Tile, groups: Value, slots: Value, size: Value, hashed: bool
-    ) -> None:
-        f, lanes = fold.f, fold.lanes
-        self._fold, self._groups, self._slots, self._hashed = fold, groups, slots, hashed
+    def __init__(self, fold: Fold, tile: Tile, policy: Policy) -> None:
+        f, lanes, header = fold.f, fold.lanes, policy.header(fold.lanes)
+        self._fold, self._policy = fold, policy
+        self._groups, self.slots, size = map(tile.number, range(3))
         self._lines = tile.lines.size if lanes > 1 else f.word(1)
-        self._chains, self._state_bytes = rounds(fold.operator), _state_bytes(fold.operator)
-        self._pitch = (self._lines + (lanes - 1) & -lanes) * self._state_bytes + _header(lanes)
         self._labels = tile.corner.pointer(fold.seeds[1]).offset(size * f.parameters[3], BYTE)
-        self._recent = self._labels.offset((slots + 1) * hashed, WORD)
-        self._earlier = self._recent.offset((slots + 1) * self._pitch, BYTE)
-        access.clear(self._recent, (slots + 1) * self._pitch)
+        self._counts = self._labels.offset((self.slots + 1) * policy.hashed, WORD)
+        padded, narrow = self._lines + (lanes - 1) & -lanes, real_parts(fold.operator.state)
+        pitch, wide = padded * _bytes(narrow) + header, fold.total_dtypes
+        self._states = _States(self._counts.offset(header, BYTE), pitch, narrow, lanes)
+        end = self._counts.offset((self.slots + 1) * pitch, BYTE)
+        self._totals = _States(end, padded * _bytes(wide), wide, lanes)
+        access.clear(self._counts, (self.slots + 1) * pitch)
 
     @contextmanager
     def vectors(self) -> Iterator[Value]:
         """Visit the first line of each vector."""
-        with self._fold.f.loop(0, self._lines, self._fold.lanes) as line:
+        f, lanes = self._fold.f, self._fold.lanes
+        with f.loop(0, self._lines, lanes) if lanes > 1 else nullcontext(f.word(0)) as line:
             yield line
+
+    def prefetch(self, label: Value) -> None:
+        """Ask for the bin that a later element will want."""
+        access.prefetch(self._count(label))
 
     def find(self, label: Value) -> Value:
         """Return the slot of a label's bin."""
         f, known = self._fold.f, label.view("uint64") < self._groups.view("uint64")
-        if not self._hashed:
-            return known.where(label, self._slots)
-        found, stop = Variable(self._slots), Variable(known.where(self._slots, 0))
+        if not self._policy.hashed:
+            return known.where(label, self.slots)
+        found, stop = Variable(self.slots), Variable(known.where(self.slots, 0))
         with f.loop(0, stop) as probe:
             mixed = label * _SPREAD
-            slot = (mixed ^ mixed >> 32) + probe & self._slots - 1
+            slot = (mixed ^ mixed >> 32) + probe & self.slots - 1
             with f.when(~self.is_filled(slot) | self.label(slot).equals(label)):
                 self._labels.offset(slot, WORD).store(label)
                 found.set(slot)
@@ -82,54 +122,48 @@ class Bins:
 
     def forget_strays(self) -> None:
         """Empty the bin of the elements that are in no group."""
-        self._count(self._slots).store(self._fold.f.constant(_COUNT, 0))
+        self._count(self.slots).store(self._fold.f.constant(_COUNT, 0))
 
     def add(self, slot: Value, own: Callable[[Value], State]) -> None:
         """Put an element at the end of a bin, given its states for a vector of lines."""
-        f, count = self._fold.f, self._count(slot).load(_COUNT)
+        fold, (_, chain, distant), states = self._fold, self._policy, self._states
+        count = self._count(slot).load(_COUNT)
 
         def extend() -> None:
+            if chain or distant:
+                self._count(slot).store(count + 1 if chain else count.like(1))
             with self.vectors() as line:
-                joined = self._fold.combine(self._get(self._recent, slot, line), own(line))
-                self._put(self._recent, slot, line, joined)
-            if self._chains:
-                self._count(slot).store(count + 1)
+                joined = fold.combine(states.get(slot, line), later := own(line))
+                states.put(
+                    slot, line, choose(count.equals(0), later, joined) if distant else joined
+                )
 
         def begin() -> None:
             with self.vectors() as line:
-                if self._chains:
-                    with f.when(count.differs(0)):
-                        self._put(self._earlier, slot, line, self.total(slot, line))
-                self._put(self._recent, slot, line, own(line))
-            self._count(slot).store(count.at_most(LONGEST_CHAIN) + 1)
+                if chain:
+                    self._totals.put(slot, line, self._total(slot, line))
+                states.put(slot, line, own(line))
+            self._count(slot).store(count.at_most(chain) + 1)
 
-        f.either((count & LONGEST_CHAIN - 1).differs(0), extend, begin)
+        # That a distant bin is empty is known too late for a branch.
+        tested = count.at_least(1) if distant else count
+        fold.f.either((tested & chain - 1).differs(0), extend, begin)
 
-    def total(self, slot: Value, line: Value) -> State:
+    def state(self, slot: Value, line: Value) -> State:
         """Return the state of all that a bin has had."""
-        recent = self._get(self._recent, slot, line)
-        if not self._chains:
-            return recent
-        return self._fold.f.either(
-            self._count(slot).load(_COUNT) <= LONGEST_CHAIN,
-            lambda: recent,
-            lambda: self._fold.combine(self._get(self._earlier, slot, line), recent),
+        if self._policy.chain:
+            return self._fold.narrowed(self._total(slot, line))
+        return self._states.get(slot, line)
+
+    def _total(self, slot: Value, line: Value) -> State:
+        fold, recent = self._fold, self._states.get(slot, line)
+        return fold.f.either(
+            self._count(slot).load(_COUNT) <= self._policy.chain,
+            lambda: fold.widened(recent),
+            lambda: fold.extended(
+                self._totals.get(slot, line), fold.f.constant(FLAG, True), recent
+            ),
         )
 
     def _count(self, slot: Value) -> Value:
-        return self._recent.offset(slot * self._pitch, BYTE)
-
-    def _members(self, bins: Value, slot: Value, line: Value) -> Iterator[tuple[Value, str]]:
-        lanes = self._fold.lanes
-        place = bins.offset(slot * self._pitch + line * self._state_bytes + _header(lanes), BYTE)
-        for dtype in self._fold.total_dtypes:
-            yield place, dtype
-            place = place.offset(lanes * ITEMSIZE[dtype], BYTE)
-
-    def _get(self, bins: Value, slot: Value, line: Value) -> State:
-        lanes, members = self._fold.lanes, self._members(bins, slot, line)
-        return [cast(place.load(access.stored(dtype, lanes)), dtype) for place, dtype in members]
-
-    def _put(self, bins: Value, slot: Value, line: Value, state: State) -> None:
-        for (place, dtype), member in zip(self._members(bins, slot, line), state, strict=True):
-            place.store(cast(member, access.stored(dtype).dtype))
+        return self._counts.offset(slot * self._states.pitch, BYTE)

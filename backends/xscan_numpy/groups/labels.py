@@ -18,9 +18,9 @@ from xscan_numpy import pool, reduce, runs
 from xscan_numpy.fold.schedule import with_a_batch
 from xscan_numpy.fold.states import Fold, choose
 from xscan_numpy.fold.tiles import Tile
-from xscan_numpy.fold.tiling import Tiling
+from xscan_numpy.fold.tiling import LONGEST_CHAIN, Tiling, rounds
 from xscan_numpy.groups import tiles
-from xscan_numpy.groups.bins import Bins, bin_bytes
+from xscan_numpy.groups.bins import Bins, Policy
 from xscan_numpy.groups.operators import flagging, of_flagged
 from xscan_numpy.groups.tiles import index_at, lines_from
 from xscan_numpy.ir import Value
@@ -30,14 +30,17 @@ _CACHED_BYTES = 1 << 19
 """Of a task's bins, if fewer lines at once can keep them to this."""
 _ELEMENTS_FOR_A_BIN = 8
 """What a piece must have on average, if it is to be worth a set of bins."""
+_NARROW_CHAIN = 16
+"""Roundings in a row that single precision can afford."""
+_AHEAD = 48
+"""Elements whose bins are on their way."""
 _TASKS, _LONGEST_TASK = 64, 1 << 24
 
 
 def schedule(geometry: GroupGeometry, vector_bytes: int) -> Schedule:
     """Schedule a scan or a reduction by labels."""
     assert isinstance(geometry.by, ByLabels)
-    operator, groups = geometry.operator.wide or geometry.operator, geometry.by.groups
-    geometry = replace(with_a_batch(geometry), operator=operator)
+    groups, geometry = geometry.by.groups, with_a_batch(geometry)
     index, axis = tiles.index_of(geometry), geometry.axis
     if geometry.reverse:
         (*accessors, labels), axis = tiles.flipped(
@@ -46,19 +49,25 @@ def schedule(geometry: GroupGeometry, vector_bytes: int) -> Schedule:
         geometry = replace(geometry, accessors=tuple(accessors))
         index, axis = tiles.Extra(labels, -index.stride), Loop(axis.size, axis.strides[:-1])
 
-    hashed = groups > 4 * axis.size + 64
-    slots = power_above(2 * axis.size) if hashed else groups
-    tiling = tiles.tiling_of(geometry, vector_bytes, along=False)
-    fitting = _CACHED_BYTES // bin_bytes(operator, tiling.lanes, tiling.lanes, slots, hashed)
+    operator, tiling = geometry.operator, tiles.tiling_of(geometry, vector_bytes, along=False)
+    policy = Policy(groups > 4 * axis.size + 64, LONGEST_CHAIN * rounds(operator))
+    slots = power_above(2 * axis.size) if policy.hashed else groups
+    fitting = _CACHED_BYTES // policy.size(operator, tiling.lanes, tiling.lanes, slots)
+    policy = policy._replace(distant=not fitting and not policy.hashed)
+    if operator.wide and policy.distant:
+        policy = policy._replace(chain=_NARROW_CHAIN)
+    elif operator.wide:
+        operator = operator.wide
+        geometry = replace(geometry, operator=operator)
     tiling = tiling._replace(strip=min(tiling.strip, max(fitting, 1) * tiling.lanes))
     strips = ceil_div(geometry.lines, tiling.strip)
     pieces = 1 if geometry.scans else _pieces(axis.size, groups, tiling, strips)
-    size = round_up(bin_bytes(operator, tiling.lanes, tiling.strip, slots, hashed), 64)
+    size = policy.size(operator, tiling.lanes, tiling.strip, slots)
     numbers = groups, slots, size, ceil_div(axis.size, pieces)
 
     def binning(lines: GroupGeometry, axis: Loop, start: int, jumps: list[int]) -> Schedule:
         extras = index, tiles.Extra(Accessor(SCRATCH, "uint8", start, 16), 0)
-        body = _kernel(geometry.scans, hashed)
+        body = _kernel(geometry.scans, policy)
         each = tiles.tasks(body, lines, tiling, axis, pieces, extras, numbers, jumps)
         each = each._replace(variant=each.variant._replace(exclusive=geometry.exclusive))
         workers = min(pool.threads(), each.tiles)
@@ -113,25 +122,26 @@ def _arrays(operator: Operator, size: int) -> tuple[list[Accessor], int]:
 
 
 @cache
-def _kernel(scans: bool, hashed: bool) -> Callable[[Tile], None]:
+def _kernel(scans: bool, policy: Policy) -> Callable[[Tile], None]:
     def bin(tile: Tile) -> None:
         fold = Fold(tile)
         f, lanes = fold.f, fold.lanes
-        groups, slots, size, piece = map(tile.number, range(4))
-        bins = Bins(fold, tile, groups, slots, size, hashed)
+        groups, piece, bins = tile.number(0), tile.number(3), Bins(fold, tile, policy)
         start, exclusive = tile.repeats.start * piece, fold.variant.exclusive
 
         def write(at: Value, slot: Value | None) -> None:
             with bins.vectors() as line:
                 outputs = fold.apply("empty", [], lanes) if fold.operator.empty else []
                 if slot is not None:
-                    finished = fold.apply("finish", bins.total(slot, line), lanes)
+                    finished = fold.apply("finish", bins.state(slot, line), lanes)
                     outputs = choose(bins.is_filled(slot), finished, outputs or finished)
                 if outputs:
                     here = tile.corner.moved(tile.lines, line).moved(tile.axis, at)
                     here.write(fold.outputs, tile.lines, lines_from(fold, tile, line), outputs)
 
         with f.loop(start, (start + piece).at_most(tile.axis.size)) as at:
+            if policy.distant:
+                bins.prefetch(index_at(fold, tile, (at + _AHEAD).at_most(tile.axis.size - 1)))
             slot, row = bins.find(index_at(fold, tile, at)), tile.corner.moved(tile.axis, at)
 
             def own(line: Value) -> list[Value]:
@@ -147,9 +157,9 @@ def _kernel(scans: bool, hashed: bool) -> Callable[[Tile], None]:
                 bins.forget_strays()
         if not scans:
             with f.loop(0, groups) as group:
-                write(group, None if hashed else group)
-            if hashed:
-                with f.loop(0, slots) as slot, f.when(bins.is_filled(slot)):
+                write(group, None if policy.hashed else group)
+            if policy.hashed:
+                with f.loop(0, bins.slots) as slot, f.when(bins.is_filled(slot)):
                     write(bins.label(slot), slot)
 
     return bin

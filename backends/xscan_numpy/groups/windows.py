@@ -13,10 +13,10 @@ from xscan.contract.rounding import ceil_div, round_up
 from xscan.operators import Operator
 from xscan.operators.lowering import real_parts
 from xscan_numpy.fold.tiling import lanes_of
-from xscan_numpy.ir import Value, Variable
+from xscan_numpy.ir import FLAG, Value, Variable
 from xscan_numpy.ir.rows import row_offsets
 from xscan_numpy.launch import Schedule
-from xscan_numpy.runs.kernels import Running, join
+from xscan_numpy.runs.kernels import Running
 from xscan_numpy.runs.lanes import Lanes
 from xscan_numpy.runs.passes import Totals, joined, lay_out
 
@@ -102,7 +102,10 @@ def window(lanes: Lanes) -> None:
     origin, count = start + reach - 1, delay + lanes.run
     longest = _longest_block(lanes.operator, lanes.variant.lanes)
     own, suffixes = lanes.row(state, longest), lanes.row(state, longest + 1)
-    prefix, place, behind = Running(lanes), Variable(f.word(0)), Variable(origin)
+    prefix, total = Running(lanes), lanes.row(state)
+    place, behind = Variable(f.word(0)), Variable(origin)
+    # Whether a lane's last block or its present one crosses an end, and whether a block begins.
+    crossing, begins = Variable(f.constant(FLAG, True)), Variable(f.constant(FLAG, True))
 
     def position(step: Value) -> Value:
         return origin + (step < block).where(step, step + skipped)
@@ -110,26 +113,44 @@ def window(lanes: Lanes) -> None:
     def exists(first: Value, stop: Value) -> Value:
         return first.at_least(0) < stop.at_most(lanes.readable)
 
+    def is_there(step: Value) -> Value:
+        return exists(position(step), position(step) + 1)
+
+    def scan_backwards(last: Value) -> None:
+        """Fill `suffixes` for the block that ends at a step, and begin the next."""
+        stop = position(last) + 1
+        first, following = stop - block, stop + skipped
+        crosses = ((first < 0) | (following + delay > lanes.readable)).any()
+        with f.loop(0, block - 1) as back:
+            at = block - 1 - back
+            element, rest, suffix = own.later(at), suffixes.later(at + 1), suffixes.later(at)
+            lanes.apply("combine", [element, rest], suffix)
+            with f.when(crosses | back.equals(0)):
+                suffix.take(rest, ~is_there(last - back))
+                suffix.take(element, ~exists(stop - back, stop))
+        lanes.read("carries", prefix.state)
+        prefix.started.set(exists(stop, following))
+        behind.set(first)
+        place.set(block - delay)
+        crossing.set(crosses)
+        begins.set(f.constant(FLAG, True))
+
     written = start - delay, start.at_least(0), lanes.stop - lead
     with lanes.steps(count, position, written) as (step, inputs, outputs):
-        (at,), here = place.get(), position(step)
+        (at,), (crosses,) = place.get(), crossing.get()
         lifted = lanes.apply("lift", [inputs], own.later(at.at_least(0)))
         with f.when(step >= block):
-            prefix.extend(lifted, exists(here, here + 1))
+            prefix.extend(lifted, crosses | begins.get()[0], lambda: is_there(step))
+            begins.set(f.constant(FLAG, False))
+        ends = (at + 1).equals(block)
         with f.when(step >= delay):
-            (first,) = behind.get()
-            # The last window of a block has an empty suffix.
-            suffix = suffixes.later(at + 1), exists(first + at + 1, first + block)
-            total = join(lanes, suffix, (prefix.state, prefix.started.get()[0]), lanes.row(state))
+            suffix = suffixes.later(at + 1)
+            lanes.apply("combine", [suffix, prefix.state], total)
+            with f.when(crosses | ends):
+                (first,) = behind.get()
+                total.take(suffix, ~prefix.started.get()[0])
+                total.take(prefix.state, ~exists(first + at + 1, first + block))
             lanes.apply("finish", [total], outputs)
         place.set(at + 1)
-        with f.when((at + 1).equals(block) & (step + 1 < count)):
-            with f.loop(0, block - 1) as back:
-                back, there = block - 1 - back, here - back
-                element = own.later(back), exists(there, there + 1)
-                rest = suffixes.later(back + 1), exists(there + 1, here + 1)
-                join(lanes, element, rest, suffixes.later(back))
-            behind.set(here + 1 - block)
-            place.set(block - delay)
-            lanes.read("carries", prefix.state)
-            prefix.started.set(exists(here + 1, here + 1 + skipped))
+        with f.when(ends & (step + 1 < count)):
+            scan_backwards(step)

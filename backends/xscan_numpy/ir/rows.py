@@ -52,25 +52,11 @@ class Row:
 
 def move(dtype: DType, addresses: Value, vectors: Sequence[Value], storing: bool) -> None:
     """Transpose between a block at each of a vector of addresses, and some vectors in memory."""
-    f, lanes = addresses.function, addresses.lanes
-
-    def transposing() -> None:
-        table = f.stack(addresses.type)
-        table.store(addresses)
-        for first, count in _pieces(len(vectors), lanes):
-            body = functools.partial(_store if storing else _load, dtype, lanes)
-            name, places = f"{body.func.__name__}.{dtype}.{count}", vectors[first : first + count]
-            f.call(name, body, table, f.word(first), *places, inline=False)
-
-    def copying() -> None:
-        source, target = addresses.lane(0).convert("inttoptr", "pointer"), vectors[0]
-        source, target = (target, source) if storing else (source, target)
-        target.store(source.load(Type(dtype, lanes)))
-
-    if len(vectors) > 1:
-        transposing()
-    else:
-        f.either(_are_apart(addresses, ITEMSIZE[dtype]), transposing, copying)
+    f, lanes, table = addresses.function, addresses.lanes, _table(addresses)
+    for first, count in _pieces(len(vectors), lanes):
+        body = functools.partial(_store if storing else _load, dtype, lanes)
+        name, places = f"{body.func.__name__}.{dtype}.{count}", vectors[first : first + count]
+        f.call(name, body, table, f.word(first), *places, inline=False)
 
 
 def prefetch(addresses: Value, size: int) -> None:
@@ -82,25 +68,13 @@ def prefetch(addresses: Value, size: int) -> None:
                 access.prefetch(pointer)
 
     f = addresses.function
-
-    def each() -> None:
-        table = f.stack(addresses.type)
-        table.store(addresses)
-        f.call("prefetch", body, table, f.word(size), inline=False)
-
-    def ends() -> None:
-        for lane in 0, addresses.lanes - 1:
-            access.prefetch(addresses.lane(lane).convert("inttoptr", "pointer"))
-
-    if size * addresses.lanes > 2 * _CACHE_LINE:
-        each()
-    else:
-        f.either(_are_apart(addresses, size), each, ends)
+    f.call("prefetch", body, _table(addresses), f.word(size), inline=False)
 
 
-def _are_apart(addresses: Value, size: int) -> Value:
-    steps = addresses.function.vector("int64", range(0, size * addresses.lanes, size))
-    return addresses.differs(addresses.lane(0) + steps).any()
+def _table(addresses: Value) -> Value:
+    table = addresses.function.stack(addresses.type)
+    table.store(addresses)
+    return table
 
 
 def _pieces(size: int, lanes: int) -> Iterator[tuple[int, int]]:

@@ -1,5 +1,7 @@
 """What a kernel does with a vector's worth of runs."""
 
+from collections.abc import Callable
+
 from xscan_numpy.fold.states import needed_members
 from xscan_numpy.ir import Value, Variable
 from xscan_numpy.ir.rows import Row
@@ -20,28 +22,17 @@ class Running:
         """It stays as it is through the next `extend`."""
         return self._rows.later(*self._turn.get())
 
-    def extend(self, later: Row, exists: Value | None = None) -> None:
-        """Put a state at the end, in the lanes where it `exists`."""
-        earlier, (started,) = self.state, self.started.get()
+    def extend(self, later: Row, at_edge: Value, exists: Callable[[], Value] | None = None) -> None:
+        """Put a state at the end. Only `at_edge` may a lane lack a state, or `later`."""
+        earlier = self.state
         self._turn.set(self._turn.get()[0] ^ 1)
-        join(self._lanes, (earlier, started), (later, exists), self.state, self._wanted)
-        self.started.set(started.like(True) if exists is None else started | exists)
-
-
-def join(
-    lanes: Lanes,
-    earlier: tuple[Row, Value],
-    later: tuple[Row, Value | None],
-    out: Row,
-    wanted: frozenset[int] | None = None,
-) -> Row:
-    """Combine two states, which come with the lanes that they exist in."""
-    lanes.apply("combine", [earlier[0], later[0]], out, wanted)
-    for (_, exists), (other, _) in (earlier, later), (later, earlier):
-        if exists is not None:
-            with lanes.f.when((~exists).any()):
-                out.take(other, ~exists)
-    return out
+        self._lanes.apply("combine", [earlier, later], self.state, self._wanted)
+        with self._lanes.f.when(at_edge):
+            (started,) = self.started.get()
+            self.state.take(later, ~started)
+            self.started.set(started | (there := exists() if exists else started.like(True)))
+            if exists:
+                self.state.take(earlier, ~there)
 
 
 def scan(lanes: Lanes) -> None:
@@ -54,14 +45,15 @@ def scan(lanes: Lanes) -> None:
         seeds = lanes.read("seeds", lanes.row(operator.seed.arguments))
         running.state.take(lanes.apply("seed", [seeds], own), start.equals(0))
     written = start, start, lanes.stop
-    with lanes.steps(lanes.run, start.__add__, written) as (_, inputs, outputs):
+    with lanes.steps(lanes.run, start.__add__, written) as (step, inputs, outputs):
         if lanes.variant.exclusive:
             arguments = [running.state, inputs] if operator.emit else [running.state]
             lanes.apply("emit" if operator.emit else "finish", arguments, outputs)
             if operator.empty:
-                with f.when((first := ~running.started.get()[0]).any()):
-                    outputs.take(lanes.apply("empty", [], lanes.row(operator.outputs)), first)
-        running.extend(lanes.lifted(inputs, own))
+                with f.when(step.equals(0)):
+                    empty = lanes.apply("empty", [], lanes.row(operator.outputs))
+                    outputs.take(empty, ~running.started.get()[0])
+        running.extend(lanes.lifted(inputs, own), step.equals(0))
         if not lanes.variant.exclusive:
             lanes.apply("finish", [running.state], outputs)
 
@@ -70,7 +62,7 @@ def reduce(lanes: Lanes) -> None:
     """Write each run's total as it ends."""
     running, own, last = Running(lanes), lanes.row(lanes.operator.state), lanes.stop - 1
     with lanes.steps(lanes.run, lanes.start.__add__) as (step, inputs, outputs):
-        running.extend(lanes.lifted(inputs, own))
+        running.extend(lanes.lifted(inputs, own), step.equals(0))
         position = lanes.start + step
         with lanes.f.when(position.equals(last).any()):
             lanes.write(lanes.apply("finish", [running.state], outputs), position, last, lanes.stop)

@@ -182,14 +182,33 @@ class Lanes:
             steps = [row.later(lowest ^ step) for step in range(depth)]
             move(position, depth, lowest, [x[member] for x in steps for member in block.members])
 
-        if depth == 1 or block.is_position:
+        def side_by_side() -> None:
+            kind = access.stored(dtype, lanes)
+            with f.loop(0, depth) as step:
+                place = addresses.lane(0).convert("inttoptr", "pointer").offset(step * stride, BYTE)
+                for end in 0, lanes * size - 1:
+                    access.prefetch(place.offset(stride * _MOST_STEPS_AHEAD + end, BYTE))
+                vector = row.later(step)[block.members[0]]
+                source, target = (vector, place) if storing else (place, vector)
+                target.store(source.load(kind))
+
+        def apart() -> None:
+            if depth == 1:
+                singly()
+                return
+            ragged = ~whole & (position < high) & (position + depth > low)
+            dense = (stride.equals(size) | stride.equals(-size)) & ~ragged.any()
+            f.either(dense if storing else dense & (high >= depth), at_once, singly)
+
+        lanes, whole = position.lanes, (position >= low) & (position + depth <= high)
+        if block.is_position:
             singly()
-            return
-        whole = (position >= low) & (position + depth <= high)
-        ragged = ~whole & (position < high) & (position + depth > low)
-        dense = stride.equals(size) | stride.equals(-size)
-        dense = dense if storing else dense & (high >= depth)
-        f.either(dense & ~ragged.any(), at_once, singly)
+        elif len(block.members) > 1:
+            apart()
+        else:
+            addresses = self._origin(at).load(self._vector) + position * stride
+            neighbours = addresses.lane(0) + f.vector("int64", range(0, lanes * size, size))
+            f.either((~whole | addresses.differs(neighbours)).any(), apart, side_by_side)
 
 
 def _word(words: Value, at: Value | int) -> Value:

@@ -94,12 +94,12 @@ def lay_out(
     grid = [loop for loop in grid if loop.size > 1]
     # Where lines lie closer than steps do, the lanes are lines.
     arrays = [at for at, each in enumerate(accessors) if each.slot is not None]
-    closest = min(grid, key=lambda loop: sum(abs(loop.strides[at]) for at in arrays), default=axis)
-    across = sum(abs(closest.strides[at]) - abs(axis.strides[at]) for at in arrays) < 0
-    if across:
+    lines = [loop for loop in grid if not loop.strides[-1]]
+    closest = min([axis, *lines], key=lambda loop: sum(abs(loop.strides[at]) for at in arrays))
+    if closest is not axis:
         grid.append(grid.pop(grid.index(closest)))
     small = len(blocks) <= _FEW_BLOCKS and all(len(x.members) <= _SMALL_ELEMENT for x in blocks)
-    depth = lanes if small and run >= lanes and not across else 1
+    depth = lanes if small and run >= lanes else 1
     variant, readable = Variant(body, geometry.operator, lanes, blocks, depth), axis.size
     if isinstance(geometry, ScanGeometry):
         variant, readable = variant._replace(exclusive=geometry.exclusive), geometry.readable
