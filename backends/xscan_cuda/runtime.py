@@ -7,7 +7,8 @@ import struct
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -126,15 +127,30 @@ def _query(ordinal: Any) -> Device:
     )
 
 
+def compile_together(kernels: Iterable[Kernel]) -> None:
+    """Compile kernels side by side, ahead of their first launches."""
+    _images(*dict.fromkeys((kernel.source, kernel.device, kernel.options) for kernel in kernels))
+
+
+@built_once(_KEPT_MODULES)
+def _images(*modules: tuple[str, Device, tuple[str, ...]]) -> None:
+    with ThreadPoolExecutor() as pool:  # NVRTC releases the GIL.
+        list(pool.map(lambda module: _image(*module), modules))
+
+
+@built_once(16)
+def _image(source: str, device: Device, options: tuple[str, ...]) -> bytes:
+    exact = device.architecture == _query(device.ordinal).architecture
+    return compiler.build(source, compiler.target_for(device.architecture, exact=exact), options)
+
+
 class _Module:
     """Machine code on the current GPU. Once nothing refers to it, it waits to be unloaded."""
 
     def __init__(self, source: str, device: Device, options: tuple[str, ...]) -> None:
         from cupy.cuda import driver
 
-        exact = device.architecture == _query(device.ordinal).architecture
-        target = compiler.target_for(device.architecture, exact=exact)
-        self.handle: int = driver.moduleLoadData(compiler.build(source, target, options))
+        self.handle: int = driver.moduleLoadData(_image(source, device, options))
         weakref.finalize(self, _unused[device.ordinal].append, self.handle)
 
 

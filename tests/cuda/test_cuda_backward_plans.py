@@ -42,7 +42,8 @@ def test_the_sizes_of_models_fit(device, P, N):
     ("device", "sizes"),
     [
         (TURING, {}),
-        (HOPPER, {"dtype": "float32"}),
+        (AMPERE, {"dtype": "float32"}),
+        (HOPPER, {"dtype": "float64"}),
         (HOPPER, {"P": 1}),
         (HOPPER, {"L": 0}),
         (HOPPER, {"L": 2**31}),
@@ -73,10 +74,11 @@ def test_kernels_do_not_depend_on_the_length_or_the_batch():
     [
         (HOPPER, {}),
         (HOPPER, {"b": 1, "P": 81, "N": 131, "dtype": "float16", "everything": True}),
+        (HOPPER, {"dtype": "float32"}),
         (AMPERE, {}),
         (ADA, {"b": 1, "N": 16, "dtype": "float16", "everything": True}),
     ],
-    ids=["sm_90a", "sm_90a-ragged", "sm_80", "sm_89-packed"],
+    ids=["sm_90a", "sm_90a-ragged", "sm_90a-float32", "sm_80", "sm_89-packed"],
 )
 def test_kernels_compile(device, options):
     pytest.importorskip("cuda.bindings.nvrtc")

@@ -45,7 +45,7 @@ def partition(device=HOPPER, **sizes):
 
 
 @pytest.mark.parametrize("device", [AMPERE, ADA, HOPPER])
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
 @pytest.mark.parametrize(("P", "N"), [(32, 16), (64, 128), (80, 96), (128, 256)])
 def test_the_sizes_of_models_are_fused(device, dtype, P, N):
     launch = ssd.plan(problem(P=P, N=N, dtype=dtype, extras=EVERYTHING), device)
@@ -60,7 +60,6 @@ def test_the_sizes_of_models_are_fused(device, dtype, P, N):
         (HOPPER, {"P": 1}),
         (HOPPER, {"N": 257}),
         (HOPPER, {"L": 2**31}),
-        (ADA, {"dtype": "float32"}),
     ],
 )
 def test_the_rest_is_general(device, sizes):

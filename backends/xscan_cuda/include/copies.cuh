@@ -36,6 +36,16 @@ template <class Half, int PARTS> struct alignas(1024) TileBuffer {
     return reinterpret_cast<float*>(bytes) + row * TILE + (column ^ row / 2 % 4 * 8);
   }
 
+  template <bool TRANSPOSED = false> DEVICE void set_result(const Accumulator& sums) {
+    if constexpr (PARTS == 1) tile<TRANSPOSED>().store(sums);
+    else each_pair([&](int k, int i) {
+      const int row = pair_row(i), column = pair_column(k, i);
+      const Pair pair = sums.get(k, i);
+      if constexpr (!TRANSPOSED) pair_at(number(row, column), 0) = pair;
+      else *number(column, row) = pair.first, *number(column + 1, row) = pair.second;
+    });
+  }
+
   // One of this thread's pieces of a result.
   template <class T> DEVICE Piece<T> result(int j) {
     if constexpr (PARTS == 1) return shared_at<Piece<T>>(piece_address(0, j));
@@ -50,6 +60,16 @@ template <class Half, int PARTS> struct alignas(1024) TileBuffer {
 template <class T> DEVICE Pair pair_of(const Piece<T>& piece, int i) {
   if constexpr (sizeof(T) == 2) return unpack<T>(*reinterpret_cast<const u32*>(piece.item + i));
   else return {cast<float>(piece.item[i]), cast<float>(piece.item[i + 1])};
+}
+
+template <class T> DEVICE Piece<T> operator+(Piece<T> a, const Piece<T>& b) {
+#pragma unroll
+  for (int i = 0; i < PIECE; i += 2) {
+    const Pair sum = pair_of(a, i) + pair_of(b, i);
+    if constexpr (sizeof(T) == 4) pair_at(a.item, i) = sum;
+    else *reinterpret_cast<u32*>(a.item + i) = pack<T>(sum.first, sum.second);
+  }
+  return a;
 }
 
 // A piece of halves that starts `skipped` bytes into an aligned 8-byte word. It is read as the
@@ -145,6 +165,16 @@ template <class T, class Layout, int PARTS = 1> struct GlobalTile {
       for (int i = 0; i < PIECE; ++i)
         if (i < count(j)) start(j)[i * item_stride] = piece.item[i];
     }
+  }
+
+  // Writes a buffer's result, or adds it to what is there.
+  template <class Half> DEVICE void copy_from(TileBuffer<Half, PARTS>& matrix, bool adds) {
+    if (adds) fetch();
+    Piece<T> results[PIECES];
+#pragma unroll
+    for (int j = 0; j < PIECES; ++j) results[j] = matrix.template result<T>(j);
+#pragma unroll
+    for (int j = 0; j < PIECES; ++j) write(j, adds ? results[j] + fetched(j) : results[j]);
   }
 
   // A copy to shared memory is in two halves, so that several can wait for memory together.

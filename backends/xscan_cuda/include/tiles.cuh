@@ -134,6 +134,18 @@ template <class Half, int PARTS = 1, bool TRANSPOSED = false> struct Tile {
         load_matrices<TRANSPOSED>(fragment.word[part][k], block(part, warp_rank(), k));
   }
 
+  DEVICE void load(Accumulator& numbers) const {
+    Fragment<Half, PARTS> parts;
+#pragma unroll
+    for (int k = 0; k < SLICES; ++k) {
+#pragma unroll
+      for (int part = 0; part < PARTS; ++part)
+        load_matrices<TRANSPOSED>(parts.word[part][k], block(part, warp_rank(), k));
+#pragma unroll
+      for (int i = 0; i < 4; ++i) numbers.set(k, i, parts.get(k, i));
+    }
+  }
+
   // Stores slice `k` of this warp's rows.
   DEVICE void store(int k, const Fragment<Half, PARTS>& fragment) const {
 #pragma unroll
@@ -264,3 +276,16 @@ DEVICE void multiply(Accumulator& sums, Tile<Half, PARTS, TRANSPOSED_A> a,
 }
 
 #endif
+
+// sums = decay * sums + a * transpose(b), without the drift of tensor cores, which truncate as they
+// add. Only a matrix of several parts can tell.
+template <class Half, int PARTS, bool TRANSPOSED>
+DEVICE void add_rounded(Accumulator& sums, float decay, Fragment<Half, PARTS>& a,
+                        Tile<Half, PARTS, TRANSPOSED> b) {
+  Accumulator product;
+  begin_products(a);
+  multiply(product, a, b, false);
+  commit_products();
+  await_products(product);
+  each_pair([&](int k, int i) { sums.set(k, i, decay * sums.get(k, i) + product.get(k, i)); });
+}

@@ -6,13 +6,14 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from xscan.contract import Spec, element_strides
-from xscan.operators.dtypes import ITEMSIZE
+from xscan.operators.dtypes import HALVES, ITEMSIZE
 from xscan_cuda import compiler
-from xscan_cuda.runtime import Device, Kernel
+from xscan_cuda.runtime import Device, Kernel, compile_together
 
 WARP, WARPGROUP = 32, 128
 TILE = 64
 TILE_BYTES = 2 * TILE * TILE
+_FLOAT32_PARTS = 3
 _PIECE = 8
 _STRIDES = struct.Struct("4q")
 
@@ -54,6 +55,11 @@ class Arrays:
         )
         block = {"threads": policy.threads, "shared_bytes": getattr(policy, "shared_bytes", 0)}
         return Kernel(source, name, device, layout=self.layout, **block)
+
+    def operand_type(self, *names: str) -> tuple[str, int]:
+        """Return the type that tensor cores take these arrays in, and how many make one number."""
+        dtype, *others = {self.specs[name].dtype for name in names}
+        return (dtype, 1) if dtype in HALVES and not others else ("bfloat16", _FLOAT32_PARTS)
 
     def is_aligned(self, name: str, axis: int, elements: int) -> bool:
         """Return whether an array can be moved in vectors of this many elements along `axis`."""
@@ -103,6 +109,7 @@ class LayerLaunch:
         self.kernels = list(dict.fromkeys(each.kernel for each in self.passes))
         self.schedule, self._members = schedule, arrays.members
         *self._offsets, self.scratch_bytes = accumulate(regions, initial=0)
+        self._compiled = len(self.kernels) < 2
 
     @property
     def source(self) -> str:
@@ -111,6 +118,9 @@ class LayerLaunch:
 
     def __call__(self, buffers: Sequence[Any], stream: int, scratch: int | None) -> None:
         """Enqueue the kernels."""
+        if not self._compiled:
+            compile_together(self.kernels)
+            self._compiled = True
         members = self._members(buffers)
         for offset in self._offsets:
             members.append((scratch or 0) + offset)

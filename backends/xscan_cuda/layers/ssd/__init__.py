@@ -21,5 +21,5 @@ def plan_step(problem: SSDProblem, device: runtime.Device | None = None) -> Laun
 
 
 def plan_backward(problem: BackwardProblem, device: runtime.Device | None = None) -> Launch:
-    """Schedule the backward pass of a half-precision layer, or raise `UnsupportedError`."""
+    """Schedule the backward pass on tensor cores, or raise `UnsupportedError`."""
     return backward.launch(problem, device or runtime.device(problem.device))

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from xscan.contract import UnsupportedError
 from xscan.contract.rounding import ceil_div
 from xscan.layers.ssd.problem import BackwardProblem
-from xscan.operators.dtypes import HALVES
 from xscan_cuda.layers.launch import TILE, TILE_BYTES, WARP, WARPGROUP, Arrays, LayerLaunch, Pass
 from xscan_cuda.runtime import Device, Kernel
 
@@ -30,6 +29,8 @@ class CheckpointsPolicy(NamedTuple):
     panels: int
     stages: int
     shared_bytes: int
+    resident: int = 2
+    """How many blocks share a multiprocessor."""
     threads: int = WARPGROUP
 
 
@@ -39,10 +40,10 @@ class GradientsPolicy(NamedTuple):
     panels: int
     stages: int
     shared_bytes: int
-    threads: int = 3 * WARPGROUP
     producer_registers: int = 112
     input_registers: int = 192
     group_registers: int = 200
+    threads: int = 3 * WARPGROUP
 
 
 class _Backward(Arrays):
@@ -64,15 +65,16 @@ class _Backward(Arrays):
 def launch(problem: BackwardProblem, device: Device) -> LayerLaunch:
     """Schedule the decays, rounds of checkpoints and gradients, and the totals."""
     sizes, arrays = problem.sizes, _Backward(problem)
-    checkpoints, gradients = _policies(problem, device)
+    half, parts = arrays.operand_type("x", "B", "C", "dy")
+    checkpoints, gradients = _policies(problem, device, parts)
     panels, splits = gradients.panels, _splits(problem, device)
     intervals, units = _intervals(problem), _units(problem)
     layouts = "".join(arrays.describe(name) for name in ("x", "B", "C", "dy"))
-    layouts += "".join(arrays.describe(name, may_transpose=False) for name in ("dx", "dB"))
-    head = f"typedef Types::x Half;\nstruct Layouts {{\n{layouts}}};\n"
-    constants = {"HEAD_SIZE": sizes.head_size, "STATE_SIZE": sizes.state_size, "PARTS": 1}
+    layouts += "".join(arrays.describe(name, may_transpose=False) for name in ("dx", "dB", "dC"))
+    head = f"typedef {half} Half;\nstruct Layouts {{\n{layouts}}};\n"
+    constants = {"HEAD_SIZE": sizes.head_size, "STATE_SIZE": sizes.state_size, "PARTS": parts}
     constants["PANELS"] = panels
-    constants |= {"SKIP_ROWS": _skip_rows(problem), "RECORD_BYTES": _record_bytes(problem)}
+    constants |= {"SKIP_ROWS": _skip_rows(problem), "RECORD_BYTES": _record_bytes(problem, parts)}
 
     def kernel(name: str, file: str, policy: NamedTuple) -> Kernel:
         return arrays.kernel(name, f"ssd/backward/{file}", device, policy, head, **constants)
@@ -100,24 +102,31 @@ def launch(problem: BackwardProblem, device: Device) -> LayerLaunch:
         + (f", heads split in {splits}" if splits > 1 else "")
         + (f", in {rounds} rounds" if rounds > 1 else "")
     )
-    checkpoint_bytes = 2 * intervals * units * panels * TILE_BYTES
-    record_bytes = 2 * intervals * sizes.heads * _record_bytes(problem)
+    checkpoint_bytes = 2 * intervals * units * panels * parts * TILE_BYTES
+    record_bytes = 2 * intervals * sizes.heads * _record_bytes(problem, parts)
     regions = checkpoint_bytes, record_bytes, 4 * 2 * splits * summed
     return LayerLaunch(arrays, passes, schedule, regions)
 
 
 def _policies(
-    problem: BackwardProblem, device: Device
+    problem: BackwardProblem, device: Device, parts: int
 ) -> tuple[CheckpointsPolicy, GradientsPolicy]:
     """Return the fastest that fit, or raise `UnsupportedError`."""
     sizes, specs = problem.sizes, problem.specs
-    dtype, *others = {spec.dtype for spec in (specs.x, specs.B, specs.C, specs.dy) if spec}
-    if device.architecture < 80 or dtype not in HALVES or others:
-        raise UnsupportedError("the fused backward pass takes one half type, on sm_80 or later")
+    if (
+        device.architecture < 80
+        or any(spec and spec.dtype == "float64" for spec in (specs.x, specs.B, specs.C, specs.dy))
+        or _gradients_bytes(1, 1, parts) > device.shared_bytes
+    ):
+        raise UnsupportedError("the fused backward pass does not take these types on this GPU")
     if min(sizes.head_size, sizes.state_size) < _SMALLEST_SIZE or not all(
         0 < count < _LARGEST_COUNT for count in (*sizes, 2 * _intervals(problem) * _units(problem))
     ):
         raise UnsupportedError(f"the fused backward pass does not take {sizes}")
+
+    if parts > 1:
+        gradients = GradientsPolicy(1, 1, _gradients_bytes(1, 1, parts), 136, 200, 168)
+        return CheckpointsPolicy(1, 1, 3 * parts * TILE_BYTES + 1024, resident=3), gradients
 
     # There are registers for two panels of dB and dC only where the producer can give its own.
     most = 2 if device.architecture == 90 and sizes.state_size > TILE else 1
@@ -164,11 +173,12 @@ def _skip_rows(problem: BackwardProblem) -> int:
 # The kernels check these two sizes.
 
 
-def _record_bytes(problem: BackwardProblem) -> int:
+def _record_bytes(problem: BackwardProblem, parts: int) -> int:
     """Return `sizeof(Record)`."""
-    return 6 * 4 * TILE + 32 + 16 * ceil_div(1 + _skip_rows(problem), 4)
+    return (6 + (parts > 1)) * 4 * TILE + 32 + 16 * ceil_div(1 + _skip_rows(problem), 4)
 
 
-def _gradients_bytes(panels: int, stages: int) -> int:
+def _gradients_bytes(panels: int, stages: int, parts: int = 1) -> int:
     """Return `sizeof(Shared)` in `ssd_gradients`."""
-    return stages * ((3 + 2 * panels) * TILE_BYTES + 3072) + 3 * panels * TILE_BYTES + 1024
+    tiles = stages * (3 + 2 * panels) + 3 * panels
+    return tiles * parts * TILE_BYTES + stages * 3072 + 1024

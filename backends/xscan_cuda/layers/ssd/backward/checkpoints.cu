@@ -17,9 +17,9 @@ template <bool FORWARD> struct StateScan {
   const int number, unit_number, first_panel;
   const Sequence sequence = pass.sequence(number);
   const Unit unit = unit_of(unit_number);
-  const Source<typename Way::RowLayout> rows =
+  const typename Way::RowSource rows =
       Way::row_source(pass, sequence.batch, 0, unit.head, unit.first_row);
-  const Source<typename Way::ColumnLayout> columns =
+  const typename Way::ColumnSource columns =
       Way::column_source(pass, sequence.batch, unit.head / (pass.heads / pass.groups), first_panel);
   Shared& shared = *reinterpret_cast<Shared*>(shared_memory);
   Accumulator state[Policy::PANELS];
@@ -38,7 +38,7 @@ template <bool FORWARD> struct StateScan {
     for (int panel = 0; panel < Policy::PANELS; ++panel)
       each_pair([&](int k, int i) {
         const int row = unit.first_row + pair_row(i);
-        const int column = pass.column_of(first_panel + panel) + pair_column(k, i);
+        const int column = pass.round.column(first_panel + panel) + pair_column(k, i);
         Pair pair = state[panel].get(k, i);
         if (row < HEAD_SIZE && column < STATE_SIZE) visit(pair.first, row, column);
         if (row < HEAD_SIZE && column + 1 < STATE_SIZE) visit(pair.second, row, column + 1);
@@ -51,11 +51,12 @@ template <bool FORWARD> struct StateScan {
       const int index = u32(turn) % Policy::STAGES;
       auto& stage = shared.stages[index];
       const Chunk chunk = sequence.chunk(chunk_number(turn));
-      rows.copy_to(stage.rows, chunk, 0, 0, unit.rows);
+      rows.at(chunk, 0, 0, unit.rows).copy_to(stage.rows);
 #pragma unroll
-      for (int panel = 0; panel < Policy::PANELS; ++panel)
-        columns.copy_to(stage.columns[panel], chunk, 0, panel * TILE,
-                        pass.columns_of(first_panel + panel));
+      for (int panel = 0; panel < Policy::PANELS; ++panel) {
+        const int count = pass.round.columns(first_panel + panel);
+        columns.at(chunk, 0, panel * TILE, count).copy_to(stage.columns[panel]);
+      }
       const Record& record = pass.record(chunk_number(turn), unit.head);
       if (warp_rank() == 0) copy_struct(shared.weights[index], record.weights[FORWARD]);
     }
@@ -79,22 +80,34 @@ template <bool FORWARD> struct StateScan {
     for (int turn = 0; turn < turns; ++turn) {
       const int index = uniform(u32(turn) % Policy::STAGES);
       auto& stage = shared.stages[index];
-      await_copies<Policy::STAGES - 2>();
+      if constexpr (Policy::STAGES == 1) {  // Other blocks hide the wait.
+        __syncthreads();
+        request(turn);
+      }
+      await_copies<(Policy::STAGES > 2 ? Policy::STAGES - 2 : 0)>();
       publish_tiles();
       __syncthreads();
-      Fragment<Half> gains;
+      Operand gains;
       Way::find_gains(gains, stage.rows, shared.weights[index]);
       const float decay = shared.weights[index].of_state;
       if (turn % 2 == 0) save(turn);
+      const auto columns = [&](int i) { return Way::columns(stage.columns[i]).transposed(); };
+      if constexpr (PARTS > 1) {
+        static_assert(PARTS == 1 || (Policy::PANELS == 1 && Policy::STAGES == 1));
+        if (turn + 1 < turns)
+          rows.at(sequence.chunk(chunk_number(turn + 1)), 0, 0, unit.rows).prepare_copy();
+        add_rounded(state[0], decay, gains, columns(0));
+      } else {
 #pragma unroll
-      for (Accumulator& panel : state) panel.scale(decay);
-      begin_products(state, gains);
+        for (Accumulator& panel : state) panel.scale(decay);
+        begin_products(state, gains);
 #pragma unroll
-      for (int panel = 0; panel < Policy::PANELS; ++panel)
-        multiply(state[panel], gains, Way::columns(stage.columns[panel]).transposed(), true);
-      commit_products();
-      request(turn + Policy::STAGES - 1);
-      await_products(state, gains);
+        for (int panel = 0; panel < Policy::PANELS; ++panel)
+          multiply(state[panel], gains, columns(panel), true);
+        commit_products();
+        request(turn + Policy::STAGES - 1);
+        await_products(state, gains);
+      }
     }
     if constexpr (TO_THE_END) {
       each_element([&](float value, int row, int column) {
@@ -106,7 +119,7 @@ template <bool FORWARD> struct StateScan {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(Policy::THREADS, 2)
+extern "C" __global__ void __launch_bounds__(Policy::THREADS, Policy::RESIDENT)
 ssd_checkpoints(const __grid_constant__ Backward pass) {
   i64 index = blockIdx.x;  // Blocks that read the same B or C run together.
   const int first_panel = Policy::PANELS * take(index, PANELS / Policy::PANELS);

@@ -11,12 +11,16 @@ struct GroupGradients {
   Accumulator dB[PANELS], dC[PANELS];
 
   // Starts `sums += (weight * rows) @ state`.
-  static DEVICE void add_product(Accumulator (&sums)[PANELS], Fragment<Half>& rows, Pair weight,
+  static DEVICE void add_product(Accumulator (&sums)[PANELS], Accumulator& rows, Pair weight,
                                  const Buffer (&state)[PANELS]) {
-    each_pair([&](int k, int i) {
-      u32& word = rows.word[0][k][i];
-      word = Scale<Half>::by(both(in_row(weight, i)))(word);
-    });
+    each_pair([&](int k, int i) { rows.set(k, i, in_row(weight, i) * rows.get(k, i)); });
+    Operand weighted = as_operand(rows);
+    add_rounded(sums[0], 1, weighted, state[0].tile().transposed());
+  }
+
+  static DEVICE void add_product(Accumulator (&sums)[PANELS], Operand& rows, Pair weight,
+                                 const Buffer (&state)[PANELS]) {
+    each_pair([&](int k, int i) { Scale::by(both(in_row(weight, i))).apply(rows, k, i); });
     begin_products(sums, rows);
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel)
@@ -26,7 +30,7 @@ struct GroupGradients {
 
   DEVICE void take_unit(Stage& stage, Unit unit) {
     Accumulator readout;
-    Fragment<Half> x, dy;
+    Numbers x, dy;
     begin_products();
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel)
@@ -39,10 +43,11 @@ struct GroupGradients {
     Forward::rows(stage.x).load(x);
     store_row_sums(stage.partials.overlap, row_dots(x, dy));
     add_product(dC, dy, from_start(stage.steps), stage.state);
+    if constexpr (PARTS > 1) Forward::rows(stage.x).load(x);  // It did not fit beside that.
     add_product(dB, x, of_rows(stage.steps.step) * to_end(stage.steps), stage.adjoint);
-    await_products(dB, dC, x, dy);
+    if constexpr (PARTS == 1) await_products(dB, dC, x, dy);
 
-    if (SKIP_BY_ROW && pass.is_first_round()) {
+    if (SKIP_BY_ROW && pass.round.is_first()) {
       Forward::rows(stage.x).transposed().load(x);
       Reverse::rows(stage.dy).transposed().load(dy);
       float* const dD = pass.record(work.number, unit.head).gradients.dD + unit.first_row;
@@ -50,16 +55,16 @@ struct GroupGradients {
     }
   }
 
-  DEVICE void write(const Array<Half>& array, const Accumulator (&sums)[PANELS],
-                    Buffer (&staging)[PANELS]) const {
+  template <class Layout, class T>
+  DEVICE void write(const Array<T>& array, const Accumulator* sums, Buffer* staging) const {
 #pragma unroll
-    for (int panel = 0; panel < PANELS; ++panel) staging[panel].tile().store(sums[panel]);
+    for (int panel = 0; panel < PANELS; ++panel) staging[panel].set_result(sums[panel]);
     sync_threads(GROUP_BARRIER, WARPGROUP);
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel) {
-      GlobalTile<Half, Layouts::dB> tile(array, work.batch, work.chunk, work.group,
-                                         pass.column_of(panel), pass.columns_of(panel));
-      copy_out(tile, staging[panel], false);
+      GlobalTile<T, Layout, PARTS> tile(array, work.batch, work.chunk, work.group,
+                                        pass.round.column(panel), pass.round.columns(panel));
+      tile.copy_from(staging[panel], false);
     }
   }
 
@@ -69,10 +74,10 @@ struct GroupGradients {
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel)
       each_pair([&](int k, int i) {
-        const int spare = pass.columns_of(panel) - pair_column(k, i);
+        const int spare = pass.round.columns(panel) - pair_column(k, i);
         if (pair_row(i) >= work.chunk.count || spare <= 0) return;
         float* const row = first + i64(pair_row(i)) * pass.groups * STATE_SIZE;
-        const int column = pass.column_of(panel) + pair_column(k, i);
+        const int column = pass.round.column(panel) + pair_column(k, i);
         const Pair pair = sums[panel].get(k, i);
         if constexpr (STATE_SIZE % 2 == 0) {
           pair_at(row, column) = pair;
@@ -103,8 +108,8 @@ struct GroupGradients {
     commit_products();
     await_products(dB, dC);
     if (pass.splits == 1) {
-      write(pass.dB, dB, shared().stages[0].adjoint);
-      write(pass.dC, dC, shared().stages[0].state);
+      write<Layouts::dB>(pass.dB, dB, shared().stages[0].adjoint);
+      write<Layouts::dC>(pass.dC, dC, shared().stages[0].state);
     } else {
       write_split_sum(work.split, dB);
       write_split_sum(pass.splits + work.split, dC);

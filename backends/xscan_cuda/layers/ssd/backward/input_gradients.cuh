@@ -9,7 +9,14 @@
 #pragma once
 #include "layers/ssd/backward/stage.cuh"
 
+DEVICE void set_finite(Accumulator& numbers, int k, int i, Pair pair) { numbers.set(k, i, pair); }
+
+DEVICE void set_finite(Fragment<Half>& numbers, int k, int i, Pair pair) {
+  numbers.word[0][k][i] = pack_saturated<Half>(pair.first, pair.second);
+}
+
 struct InputGradients {
+  typedef GlobalTile<Types::dx, Layouts::dx, PARTS> Target;
   const Work& work;
   const Backward& pass = work.pass;
   const int warp = uniform(warp_rank());
@@ -47,16 +54,16 @@ struct InputGradients {
   }
 
   // Takes the tokens t of slice `k`, given x @ dy'.
-  DEVICE void pair_up(int k, const Accumulator& products, Steps& steps, Fragment<Half>& mixing,
+  DEVICE void pair_up(int k, const Accumulator& products, Steps& steps, Numbers& mixing,
                       Terms& terms) {
-    const Pair own_cumsum = of_rows(steps.cumsum), step = of_rows(steps.step);
+    const Pair step = of_rows(steps.step);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       // Where t < s the gap is positive. Its power must stay finite for a score of zero to mask it.
-      const Pair gap = pair_at(steps.cumsum, pair_column(k, i)) - both(in_row(own_cumsum, i));
-      const Pair fade = bounded_exp2(gap);
+      const Pair fade = steps.decay([&](float* sums) { return both(sums[pair_row(i)]); },
+                                    [&](float* sums) { return pair_at(sums, pair_column(k, i)); });
       const Pair mixed = scores.get(k, i) * fade, stepped = in_row(step, i) * products.get(k, i);
-      mixing.word[0][k][i] = pack_saturated<Half>(mixed.first, mixed.second);
+      set_finite(mixing, k, i, mixed);
       dscores.set(k, i, dscores.get(k, i) + stepped * fade);
       terms.leaving[i % 2] = terms.leaving[i % 2] + mixed * products.get(k, i);
       terms.from_earlier[2 * k + i / 2] = terms.from_earlier[2 * k + i / 2] + mixed * stepped;
@@ -64,15 +71,15 @@ struct InputGradients {
   }
 
   DEVICE void write_dx(Buffer& matrix, const Accumulator& dx, Unit unit) const {
-    matrix.tile().store(dx);
+    matrix.set_result(dx);
     sync_threads(INPUT_BARRIER, WARPGROUP);
-    GlobalTile<Half, Layouts::dx> tile(pass.dx, work.batch, work.chunk, 0, 0, unit.rows);
+    Target tile(pass.dx, work.batch, work.chunk, 0, 0, unit.rows);
     tile.first += i64(unit.head) * HEAD_SIZE + unit.first_row;
-    copy_out(tile, matrix, !pass.is_first_round());
+    tile.copy_from(matrix, !pass.round.is_first());
   }
 
   DEVICE float skip(Unit unit, int row) const {
-    if (!pass.is_first_round() || (SKIP_BY_ROW && row >= unit.rows)) return 0;
+    if (!pass.round.is_first() || (SKIP_BY_ROW && row >= unit.rows)) return 0;
     return pass.D.get<float>(unit.head, SKIP_BY_ROW ? unit.first_row + row : 0);
   }
 
@@ -84,7 +91,7 @@ struct InputGradients {
     multiply(products, Forward::rows(stage.x), dy, false);
     commit_products();
     await_products(products);
-    Fragment<Half> mixing = {}, rows;
+    Numbers mixing = {}, rows;
     Terms terms = {};
 #pragma unroll
     for (int k = 0; k < SLICES; ++k)
@@ -103,14 +110,16 @@ struct InputGradients {
     each_pair([&](int k, int i) { dx.set(k, i, in_row(fade, i) * dx.get(k, i)); });
     const Pair to_adjoint = row_dots(dx, rows);
 
-    begin_products(dx, mixing);
-    multiply(dx, mixing, dy.transposed(), true);
+    auto&& left = as_operand(mixing);
+    begin_products(dx, left);
+    multiply(dx, left, dy.transposed(), true);
     commit_products();
     const auto [upper, lower] = terms.leaving;
     store_row_sums(stage.partials.leaving, to_adjoint + Pair{total(upper), total(lower)});
+    if constexpr (PARTS > 1) await_products(dx, left);  // which frees registers
     dy.load(rows);
     const Pair own = step * of_rows(shared().own_score);
-    await_products(dx, mixing);
+    await_products(dx, left);
     each_pair([&](int k, int i) {
       const int row = pair_column(k, i);
       const Pair D = SKIP_BY_ROW ? Pair{skip(unit, row), skip(unit, row + 1)} : both(head_skip);

@@ -12,55 +12,63 @@
 //   ssd_gradients    takes each chunk on its own, through the heads of a group in their order
 //   ssd_totals       finishes the gradients that are sums, always in the same order
 //
-// Two chunks make an *interval*, which has S at its start and G at its end. A *unit* is up to 64
-// rows of one head's state, and a *panel* 64 of its columns. The middle kernels take PANELS panels
-// at a time: a wider state takes several *rounds*, whose gradients add up.
+// Two chunks make an *interval*, which has S at its start and G at its end. The middle two kernels
+// run once for each `Round`.
 #pragma once
 #include "layers/ssd/chunks.cuh"
 #include "layers/packing.cuh"
 
 constexpr int INTERVAL = 2 * TILE;
 constexpr int WARPS = WARPGROUP / WARP;
-constexpr bool ONE_ROUND = STATE_SIZE <= PANELS * TILE;
 constexpr bool SKIP_BY_ROW = SKIP_ROWS > 1;  // whether D is (H, P)
 
 // 2^x, but finite even times a score, so that what is zero stays zero under any growth.
 DEVICE float bounded_exp2(float x) { return fast_exp2(lesser(x, 100.0f)); }
 DEVICE Pair bounded_exp2(Pair x) { return {bounded_exp2(x.first), bounded_exp2(x.second)}; }
 
-// Two weights, to multiply a pair of halves by with one rounding.
-template <class Half> struct Scale {
+// Two weights, to multiply a pair of an operand by with one rounding.
+struct FloatScale {
   Pair weights;
 
-  static DEVICE Scale by(Pair weights) { return {weights}; }
-
-  DEVICE u32 operator()(u32 halves) const {
-    const Pair product = weights * unpack<Half>(halves);
-    return pack<Half>(product.first, product.second);
-  }
+  static DEVICE FloatScale by(Pair weights) { return {weights}; }
+  DEVICE void apply(Operand& to, int k, int i) const { to.set(k, i, weights * to.get(k, i)); }
 };
 
 // bfloat16 has the range of a float, so two parts of it serve, and the pair need not be unpacked.
-template <> struct alignas(8) Scale<bfloat16> {
+struct alignas(8) SplitScale {
   u32 high, low;
 
-  static DEVICE Scale by(Pair weights) {
+  static DEVICE SplitScale by(Pair weights) {
     return {take_part<bfloat16>(weights), take_part<bfloat16>(weights)};
   }
 
-  DEVICE u32 operator()(u32 halves) const {
-    return fma_bfloat16(halves, high, fma_bfloat16(halves, low, 0));
+  DEVICE void apply(Operand& to, int k, int i) const {
+    u32& halves = to.word[0][k][i];
+    halves = fma_bfloat16(halves, high, fma_bfloat16(halves, low, 0));
   }
 };
 
+typedef If<SAME<Half, bfloat16> && PARTS == 1, SplitScale, FloatScale> Scale;
+
 // What is left, once S or G has passed a chunk, of each token's gain and of the matrix itself.
 struct alignas(16) Weights {
-  Scale<Half> of_tokens[TILE / 2];
+  Scale of_tokens[TILE / 2];
   float of_state;
 };
 
-// `cumsum` sums the log2 decays of a chunk, up to and including each token's own.
-struct alignas(16) Steps { float cumsum[TILE], step[TILE]; };
+// For each token of a chunk.
+struct alignas(16) Steps {
+  // Of the log2 decays, up to and including the token's own. A wide one is the sum of two floats.
+  float cumsum[sizeof(Cumsum) / sizeof(float)][TILE];
+  float step[TILE];
+
+  // The decay between two tokens, given how to pick a pair of each from one of those rows.
+  template <class From, class To> DEVICE Pair decay(From from, To to) {
+    Pair gap = to(cumsum[0]) - from(cumsum[0]);
+    if constexpr (PARTS > 1) gap = gap + (to(cumsum[1]) - from(cumsum[1]));
+    return bounded_exp2(gap);
+  }
+};
 
 // The gradient of a token's log decay is the sum of all the terms of the loss that *cross* it: they
 // start at an earlier token's input, and end at its own output or a later one.
@@ -82,26 +90,33 @@ static_assert(sizeof(Record) == RECORD_BYTES);
 
 // A panel of S or G, byte for byte as it lies in shared memory. Each warp moves its own rows.
 struct Checkpoint {
-  u8 bytes[TILE_BYTES];
+  u8 bytes[PARTS * TILE_BYTES];
 
-  static DEVICE u32 offset(int j) { return 16 * ((warp_rank() * PIECES + j) * WARP + lane_id()); }
+  static DEVICE u32 offset(int part, int j) {
+    return part * TILE_BYTES + 16 * ((warp_rank() * PIECES + j) * WARP + lane_id());
+  }
 
   DEVICE void store(const Accumulator& panel, Buffer& staging) {
     staging.tile().store(panel);
     __syncwarp();
-    PackedPiece pieces[PIECES];
 #pragma unroll
-    for (int j = 0; j < PIECES; ++j)
-      pieces[j] = shared_at<PackedPiece>(shared_address(&staging) + offset(j));
+    for (int part = 0; part < PARTS; ++part) {
+      PackedPiece pieces[PIECES];
 #pragma unroll
-    for (int j = 0; j < PIECES; ++j) store_if(true, bytes + offset(j), pieces[j].item);
+      for (int j = 0; j < PIECES; ++j)
+        pieces[j] = shared_at<PackedPiece>(shared_address(&staging) + offset(part, j));
+#pragma unroll
+      for (int j = 0; j < PIECES; ++j) store_if(true, bytes + offset(part, j), pieces[j].item);
+    }
     __syncwarp();
   }
 
   DEVICE void copy_to(Buffer& matrix) const {
 #pragma unroll
-    for (int j = 0; j < PIECES; ++j)
-      copy_async(shared_address(&matrix) + offset(j), bytes + offset(j));
+    for (int j = 0; j < PARTS * PIECES; ++j) {
+      const u32 at = offset(j / PIECES, j % PIECES);
+      copy_async(shared_address(&matrix) + at, bytes + at);
+    }
   }
 };
 
@@ -147,7 +162,7 @@ struct Backward {
   float* split_sums;                      // of dB, then of dC: split, batch, time, group, column
   int batch, length, heads, groups, sequences, intervals;
   int splits;                             // how many blocks share a group's heads
-  int round;
+  Round round;
 
   DEVICE int offset(int number) const { return packed_offset(indices, number, sequences, length); }
 
@@ -171,67 +186,60 @@ struct Backward {
   DEVICE Checkpoint* checkpoint(u32 interval, u32 unit, bool forward) const {
     return checkpoints + u64((interval * heads * UNITS_PER_HEAD + unit) * 2 + forward) * PANELS;
   }
-
-  DEVICE bool is_first_round() const { return ONE_ROUND || round == 0; }
-
-  DEVICE int column_of(int panel) const {
-    return (ONE_ROUND ? panel : round * PANELS + panel) * TILE;
-  }
-
-  // How many of a panel's columns exist. May be negative.
-  DEVICE int columns_of(int panel) const {
-    return STATE_SIZE % (PANELS * TILE) ? lesser(STATE_SIZE - column_of(panel), TILE) : TILE;
-  }
 };
 
 // Copies tiles of one array, paying for the address of the first one only.
-template <class Layout> struct Source {
-  const Array<Half>& array;
-  Half* const origin;
+template <class T, class Layout> struct Source {
+  typedef GlobalTile<T, Layout, PARTS> Tile;
+  const Array<T>& array;
+  T* const origin;
 
-  DEVICE Source(const Array<Half>& array, int batch, int time, int head, int column)
-      : array(array),
-        origin(GlobalTile<Half, Layout>(array, batch, {time}, head, column, 0).first) {}
+  DEVICE Source(const Array<T>& array, int batch, int time, int head, int column)
+      : array(array), origin(Tile(array, batch, {time}, head, column, 0).first) {}
 
   // The position is relative to the first.
-  DEVICE void copy_to(Buffer& matrix, Chunk chunk, u32 head, u32 column, int columns) const {
-    GlobalTile<Half, Layout> tile(array, 0, chunk, 0, 0, columns);
+  DEVICE Tile at(Chunk chunk, u32 head, u32 column, int columns) const {
+    Tile tile(array, 0, chunk, 0, 0, columns);
     tile.first = origin + u32(chunk.start) * array.stride[1] + head * array.stride[2] +
-                   column * (Layout::CONTIGUOUS && !Layout::BY_TIME ? 1 : array.stride[3]);
-    tile.copy_to(matrix);
+                 column * (Layout::CONTIGUOUS && !Layout::BY_TIME ? 1 : array.stride[3]);
+    return tile;
   }
 };
 
 // Copies a small struct, by one warp.
 template <class T> DEVICE void copy_struct(T& target, const T& source) {
-  const int offset = 16 * lane_id();
-  if (offset < sizeof(T)) copy_async(shared_address(&target) + offset, (const u8*)&source + offset);
+#pragma unroll
+  for (int first = 0; first < sizeof(T); first += 16 * WARP) {
+    const int at = first + 16 * lane_id();
+    if (at < sizeof(T)) copy_async(shared_address(&target) + at, (const u8*)&source + at);
+  }
 }
 
 // One of the two recurrences. Its *rows* are x or dy, and its *columns* B or C.
 template <bool FORWARD> struct Direction {
   typedef If<FORWARD, Layouts::x, Layouts::dy> RowLayout;
   typedef If<FORWARD, Layouts::B, Layouts::C> ColumnLayout;
+  typedef Source<If<FORWARD, Types::x, Types::dy>, RowLayout> RowSource;
+  typedef Source<If<FORWARD, Types::B, Types::C>, ColumnLayout> ColumnSource;
 
   // As matrices with a row for each token.
   static DEVICE auto rows(const Buffer& matrix) { return matrix.tile<RowLayout::BY_TIME>(); }
   static DEVICE auto columns(const Buffer& matrix) { return matrix.tile<ColumnLayout::BY_TIME>(); }
 
-  static DEVICE auto row_source(const Backward& pass, int batch, int time, int head, int row) {
-    return Source<RowLayout>(FORWARD ? pass.x : pass.dy, batch, time, head, row);
+  static DEVICE RowSource row_source(const Backward& pass, int batch, int time, int head, int row) {
+    if constexpr (FORWARD) return {pass.x, batch, time, head, row};
+    else return {pass.dy, batch, time, head, row};
   }
 
-  static DEVICE auto column_source(const Backward& pass, int batch, int group, int panel) {
-    return Source<ColumnLayout>(FORWARD ? pass.B : pass.C, batch, 0, group, pass.column_of(panel));
+  static DEVICE ColumnSource column_source(const Backward& pass, int batch, int group, int panel) {
+    if constexpr (FORWARD) return {pass.B, batch, 0, group, pass.round.column(panel)};
+    else return {pass.C, batch, 0, group, pass.round.column(panel)};
   }
 
   // S or G passes a chunk as `of_state * itself + gains @ columns`.
   static DEVICE void find_gains(Operand& gains, const Buffer& matrix, const Weights& weights) {
     rows(matrix).transposed().load(gains);
-    each_pair([&](int k, int i) {
-      u32& word = gains.word[0][k][i];
-      word = weights.of_tokens[pair_column(k, i) / 2](word);
-    });
+    each_pair([&](int k, int i) { weights.of_tokens[pair_column(k, i) / 2].apply(gains, k, i); });
   }
 };
 

@@ -8,9 +8,9 @@ template <bool FORWARD> struct Producer {
   const Work& work;
   const Backward& pass = work.pass;
   const int warp = uniform(warp_rank());
-  const Source<Layouts::x> x = Forward::row_source(pass, work.batch, work.chunk.start, 0, 0);
-  const Source<Layouts::dy> dy = Reverse::row_source(pass, work.batch, work.chunk.start, 0, 0);
-  const Source<typename Passing::RowLayout> neighbour =
+  const Forward::RowSource x = Forward::row_source(pass, work.batch, work.chunk.start, 0, 0);
+  const Reverse::RowSource dy = Reverse::row_source(pass, work.batch, work.chunk.start, 0, 0);
+  const typename Passing::RowSource neighbour =
       Passing::row_source(pass, work.batch, work.neighbour.start, 0, 0);
 
   // One warp alone reads a stage's old steps and asks for its new ones, so needs no barrier.
@@ -20,14 +20,14 @@ template <bool FORWARD> struct Producer {
     const auto source = Way::column_source(pass, work.batch, work.group, 0);
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel)
-      source.copy_to(panels[panel], chunk, 0, panel * TILE, pass.columns_of(panel));
+      source.at(chunk, 0, panel * TILE, pass.round.columns(panel)).copy_to(panels[panel]);
   }
 
   DEVICE void request(Stage& stage, u32 number) const {
     const auto [head, first_row, rows] = work.unit(number);
-    x.copy_to(stage.x, {0, work.chunk.count}, head, first_row, rows);
-    dy.copy_to(stage.dy, {0, work.chunk.count}, head, first_row, rows);
-    neighbour.copy_to(stage.neighbour, {0, work.neighbour.count}, head, first_row, rows);
+    x.at({0, work.chunk.count}, head, first_row, rows).copy_to(stage.x);
+    dy.at({0, work.chunk.count}, head, first_row, rows).copy_to(stage.dy);
+    neighbour.at({0, work.neighbour.count}, head, first_row, rows).copy_to(stage.neighbour);
     const auto* saved = pass.checkpoint(work.number / 2, work.first_unit + number, false);
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel) {
@@ -39,9 +39,26 @@ template <bool FORWARD> struct Producer {
       copy_struct(stage.weights, pass.record(work.number ^ 1, head).weights[FORWARD]);
   }
 
+  // Asks L2 for a unit whose copies will be waited for, since there is no stage to spare.
+  DEVICE void prepare(u32 number) const {
+    const auto [head, first_row, rows] = work.unit(number);
+    x.at({0, work.chunk.count}, head, first_row, rows).prepare_copy();
+    dy.at({0, work.chunk.count}, head, first_row, rows).prepare_copy();
+    const u8* saved = pass.checkpoint(work.number / 2, work.first_unit + number, false)->bytes;
+    for (int at = 128 * thread_rank(); at < 2 * sizeof(Buffer[PANELS]); at += 128 * WARPGROUP)
+      prefetch(saved + at);
+  }
+
+  // Returns the matrix as it was stored.
+  template <int COUNT> static DEVICE auto store(TileBuffer<Half, COUNT>& matrix, Accumulator sums) {
+    if constexpr (COUNT == 1) return matrix.tile().store(sums);
+    else return matrix.tile().store(sums), sums;
+  }
+
   // Takes a checkpoint past the neighbour, in place, and takes its dot product with the other.
   DEVICE void pass_neighbour(Stage& stage) const {
-    Fragment<Half> gains, saved;
+    Operand gains;
+    Numbers saved;
     Passing::find_gains(gains, stage.neighbour, stage.weights);
     const float decay = stage.weights.of_state;
     Pair through = {};
@@ -55,10 +72,11 @@ template <bool FORWARD> struct Producer {
       begin_products(sums, gains);
       multiply(sums, gains, Passing::columns(shared().neighbour[panel]).transposed(), true);
       commit_products();
-      resting.tile().load(saved);
+      if constexpr (PARTS == 1) resting.tile().load(saved);
       await_products(sums, gains);
+      if constexpr (PARTS > 1) resting.tile().load(saved);  // There were no registers before.
       __syncwarp();  // Each warp overwrites the rows that it has read.
-      through = through + row_dots(moving.tile().store(sums), saved);
+      through = through + row_dots(store(moving, sums), saved);
     }
     const float sum = sum_over_lanes(total(through));
     if (lane_id() == 0) stage.partials.through[warp] = sum;
@@ -79,17 +97,17 @@ template <bool FORWARD> struct Producer {
       change = change - pair_at(partials.from_earlier[other], t);
       through += partials.through[other];
     }
-    const float entering = bounded_exp2(stage.steps.cumsum[TILE - 1]) * through +
+    const float entering = bounded_exp2(stage.steps.cumsum[0][TILE - 1]) * through +
                            sum_over_lanes(total(from_state));
     const float dD = sum_over_lanes(total(overlap));
 
     TokenGradients& gradients = pass.record(work.number, unit.head).gradients;
-    const bool adds = unit.first_row > 0 || !pass.is_first_round();
+    const bool adds = unit.first_row > 0 || !pass.round.is_first();
     pair_at(gradients.dstep, t) = adds ? pair_at(gradients.dstep, t) + dstep : dstep;
     pair_at(gradients.change, t) = adds ? pair_at(gradients.change, t) + change : change;
     if (lane_id() == 0) {
       gradients.entering = adds ? gradients.entering + entering : entering;
-      if (!SKIP_BY_ROW && pass.is_first_round()) gradients.dD[0] = adds ? gradients.dD[0] + dD : dD;
+      if (!SKIP_BY_ROW && pass.round.is_first()) gradients.dD[0] = adds ? gradients.dD[0] + dD : dD;
     }
     __syncwarp();
   }
@@ -107,7 +125,7 @@ template <bool FORWARD> struct Producer {
       if (next >= STAGES && warp == RECORD_WARP) record(stage, work.unit(next - STAGES));
       if (next < work.units) request(stage, next);
       commit_copies();
-      if (next < AHEAD || next - AHEAD >= work.units) continue;
+      if (next - AHEAD >= work.units) continue;
       await_copies<AHEAD>();
       if (next == AHEAD) publish_tiles();
       sync_threads(PRODUCER_BARRIER, WARPGROUP);
@@ -115,6 +133,7 @@ template <bool FORWARD> struct Producer {
       publish_tiles();
       preparing.stage().full.arrive();
       preparing.advance();
+      if (!AHEAD && next + 1 < work.units) prepare(next + 1);
     }
   }
 };

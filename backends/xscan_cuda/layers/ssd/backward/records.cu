@@ -58,14 +58,16 @@ ssd_decays(const __grid_constant__ Backward pass) {
   tile.each_head([&](int h, Record& record) {
     const int t = 2 * lane_id();
     const Pair step = pair_at(steps[h], t), own = pair_at(log2_decays[h], t);
-    const float first = exclusive_sum(total(own)) + own.first;
-    const Pair cumsum{first, first + own.second};
-    const float last = __shfl_sync(ALL_LANES, cumsum.second, WARP - 1);
-    pair_at(record.steps.cumsum, t) = cumsum;
+    const Cumsum first = exclusive_sum(Cumsum(own.first) + own.second) + own.first;
+    const Cumsum second = first + own.second, last = __shfl_sync(ALL_LANES, second, WARP - 1);
+    const Pair cumsum{float(first), float(second)}, rest{float(last - first), float(last - second)};
+    pair_at(record.steps.cumsum[0], t) = cumsum;
+    const Pair lost{float(first - cumsum.first), float(second - cumsum.second)};
+    if constexpr (PARTS > 1) pair_at(record.steps.cumsum[1], t) = lost;
     pair_at(record.steps.step, t) = step;
-    record.weights[0].of_tokens[t / 2] = Scale<Half>::by(bounded_exp2(cumsum));
-    record.weights[1].of_tokens[t / 2] = Scale<Half>::by(step * bounded_exp2(both(last) - cumsum));
-    if (lane_id() < 2) record.weights[lane_id()].of_state = bounded_exp2(last);
+    record.weights[0].of_tokens[t / 2] = Scale::by(bounded_exp2(cumsum));
+    record.weights[1].of_tokens[t / 2] = Scale::by(step * bounded_exp2(rest));
+    if (lane_id() < 2) record.weights[lane_id()].of_state = bounded_exp2(float(last));
     if (tile.chunk.count == 0)  // No block will take it.
       for (int i = lane_id(); i < SKIP_ROWS; i += WARP) record.gradients.dD[i] = 0;
   });
@@ -113,8 +115,8 @@ DEVICE void total_groups(const Backward& pass, i64 element) {
     dB += pass.split_sums[split * elements + element];
     dC += pass.split_sums[(pass.splits + split) * elements + element];
   }
-  pass.dB.data[element] = cast<Half>(dB);
-  pass.dC.data[element] = cast<Half>(dC);
+  pass.dB.data[element] = cast<Types::dB>(dB);
+  pass.dC.data[element] = cast<Types::dC>(dC);
 }
 
 // A block for each tile, then for each element of dD, then a thread for each element of dB and dC

@@ -77,19 +77,31 @@ struct Work {
   DEVICE Unit unit(u32 number) const { return unit_of(first_unit + number); }
 };
 
+// A matrix in the fewest registers.
+typedef If<PARTS == 1, Operand, Accumulator> Numbers;
+
+DEVICE Operand& as_operand(Operand& numbers) { return numbers; }
+
+DEVICE Operand as_operand(const Accumulator& numbers) {
+  Operand operand;
+  operand.set(numbers);
+  return operand;
+}
+
 // A thread holds parts of two rows of each matrix, so a `Pair` also serves for one value a row.
 
 DEVICE Pair of_rows(const float* values) { return {values[pair_row(0)], values[pair_row(1)]}; }
 DEVICE float in_row(Pair values, int i) { return i % 2 ? values.second : values.first; }
 
-DEVICE Pair from_start(const Steps& steps) { return bounded_exp2(of_rows(steps.cumsum)); }
+DEVICE Pair from_start(const Steps& steps) { return bounded_exp2(of_rows(steps.cumsum[0])); }
 
-DEVICE Pair to_end(const Steps& steps) {
-  return bounded_exp2(both(steps.cumsum[TILE - 1]) - of_rows(steps.cumsum));
+DEVICE Pair to_end(Steps& steps) {
+  return steps.decay([](float* sums) { return of_rows(sums); },
+                     [](float* sums) { return both(sums[TILE - 1]); });
 }
 
 // This thread's parts of the dot products of two matrices' rows.
-DEVICE Pair row_dots(const Accumulator& left, const Fragment<Half>& right) {
+DEVICE Pair row_dots(const Accumulator& left, const Numbers& right) {
   Pair parts[2] = {};
   each_pair([&](int k, int i) { parts[i % 2] = parts[i % 2] + left.get(k, i) * right.get(k, i); });
   return {total(parts[0]), total(parts[1])};
@@ -114,24 +126,5 @@ DEVICE void store_row_sums(float* sums, Pair parts, int rows = TILE) {
   for (int i = 0; i < 2; ++i) {
     const float sum = sum_over_lanes<4>(in_row(parts, i));
     if (lane_id() % 4 == 0 && pair_row(i) < rows) sums[pair_row(i)] = sum;
-  }
-}
-
-// Writes a matrix to global memory, or adds it to what is there.
-template <class Layout>
-DEVICE void copy_out(GlobalTile<Half, Layout>& tile, Buffer& matrix, bool adds) {
-  if (adds) tile.fetch();
-#pragma unroll
-  for (int j = 0; j < PIECES; ++j) {
-    Piece<Half> piece = matrix.result<Half>(j);
-    if (adds) {
-      const Piece<Half> before = tile.fetched(j);
-#pragma unroll
-      for (int i = 0; i < PIECE; i += 2) {
-        const Pair sum = pair_of(piece, i) + pair_of(before, i);
-        *reinterpret_cast<u32*>(piece.item + i) = pack<Half>(sum.first, sum.second);
-      }
-    }
-    tile.write(j, piece);
   }
 }

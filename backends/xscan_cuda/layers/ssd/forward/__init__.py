@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from xscan.contract.rounding import ceil_div
-from xscan.operators.dtypes import HALVES
 from xscan_cuda.layers.launch import TILE, TILE_BYTES, WARPGROUP, LayerLaunch, Pass
 from xscan_cuda.layers.ssd.layer import Layer
 from xscan_cuda.runtime import Device, Kernel
@@ -11,7 +10,6 @@ from xscan_cuda.runtime import Device, Kernel
 _SMALLEST_SIZE, _LARGEST_STATE = 16, 256
 _LARGEST_COUNT = 1 << 30
 _MOST_STAGES = 4
-_FLOAT32_PARTS = 3
 
 # Rough costs, in units of the time that a block of two units takes for one chunk.
 _CHUNK_COST = {1: 0.62, 2: 1.0}
@@ -54,15 +52,18 @@ def launch(layer: Layer, device: Device, partition: Partition) -> LayerLaunch:
     per_span = sizes.batch * sizes.groups * per_group
     halved = _halved(per_span * spans, units, device)
     blocks = per_span * spans + halved
-    layer.layout += "P4q"
+    panels = _panels(layer, device)
+    rounds = ceil_div(sizes.state_size, panels * TILE)
+    layer.layout += "P4qi"
     members = spans, span_work, per_group, blocks - 2 * halved
-    passes = [
-        Pass(_kernel(layer, device, units, summary=True), per_span * (spans - 1), members),
-        Pass(_kernel(layer, device, units, summary=False), blocks, members),
+    each_round = [
+        (_kernel(layer, device, units, summary=True), per_span * (spans - 1)),
+        (_kernel(layer, device, units, summary=False), blocks),
     ]
+    passes = [Pass(*each, (*members, number)) for number in range(rounds) for each in each_round]
     summaries = sizes.batch * (spans - 1) * sizes.heads * ceil_div(sizes.head_size, TILE)
-    summary_bytes = 4 * TILE * TILE * _panels(layer) + 4 * WARPGROUP + 16
-    half, parts = _operand_type(layer)
+    summary_bytes = 4 * TILE * TILE * panels + 4 * WARPGROUP + 16
+    half, parts = layer.operand_type("x", "B", "C")
     schedule = (
         f"fused: chunks of {TILE} on tensor cores "
         f"({'wgmma' if device.architecture == 90 else 'mma.sync'}, "
@@ -70,6 +71,7 @@ def launch(layer: Layer, device: Device, partition: Partition) -> LayerLaunch:
         f"{blocks:,} blocks of {units} x {TILE} state rows"
         + (f" (the last {2 * halved} of half that)" if halved else "")
         + (f", length split in {spans}" if spans > 1 else "")
+        + (f", in {rounds} rounds" if rounds > 1 else "")
     )
     return LayerLaunch(layer, passes, schedule, [summaries * summary_bytes])
 
@@ -83,11 +85,11 @@ def partition(layer: Layer, device: Device) -> Partition | None:
         or min(sizes.head_size, sizes.state_size) < _SMALLEST_SIZE
         or sizes.state_size > _LARGEST_STATE
         or not all(0 < size < _LARGEST_COUNT for size in sizes)
-        or not _stages(layer, device, 1, summary=False)
+        or not (panels := _panels(layer, device))
     ):
         return None
     # Two states have registers enough only if they can take those of the other warpgroups.
-    paired = device.architecture == 90 and _panels(layer) <= 2
+    paired = device.architecture == 90 and panels <= 2
     packed = sizes.states if "indices" in layer.specs else 0
     chunks = ceil_div(sizes.length + packed * _SEQUENCE_WORK, TILE)
     candidates = []
@@ -129,9 +131,10 @@ def _halved(blocks: int, units: int, device: Device) -> int:
 
 def _kernel(layer: Layer, device: Device, units: int, *, summary: bool) -> Kernel:
     sizes = layer.sizes
-    half, parts = _operand_type(layer)
-    stages = _stages(layer, device, units, summary=summary)
-    shared_bytes = stages * _stage_bytes(layer, units, summary=summary)
+    half, parts = layer.operand_type("x", "B", "C")
+    panels = _panels(layer, device)
+    stage_bytes = _stage_bytes(layer, panels, units, summary=summary)
+    stages = min(device.shared_bytes // stage_bytes, _MOST_STAGES)
     layouts = "".join(layer.describe(name) for name in ("x", "B", "C", "z", "y"))
     layouts += layer.describe("state", may_transpose=False)
     head = (
@@ -140,24 +143,24 @@ def _kernel(layer: Layer, device: Device, units: int, *, summary: bool) -> Kerne
         f"typedef {half} Half;\nstruct Layouts {{\n{layouts}}};\n"
     )
     registers = (248, 128) if units == 1 else (176, 80)
-    policy = Policy(units, stages, shared_bytes, (2 + units) * WARPGROUP, *registers)
+    policy = Policy(units, stages, stages * stage_bytes, (2 + units) * WARPGROUP, *registers)
     constants = {"HEAD_SIZE": sizes.head_size, "STATE_SIZE": sizes.state_size, "PARTS": parts}
+    constants["PANELS"] = panels
     return layer.kernel("ssd_fused", "ssd/forward/fused.cu", device, policy, head, **constants)
-
-
-def _operand_type(layer: Layer) -> tuple[str, int]:
-    """Return the type that the tensor cores are given, and how many of it make up one number."""
-    dtype, *others = {layer.specs[name].dtype for name in ("x", "B", "C")}
-    return (dtype, 1) if dtype in HALVES and not others else ("bfloat16", _FLOAT32_PARTS)
 
 
 def _stages_gate(layer: Layer) -> bool:
     """Return whether z passes through shared memory."""
-    return "z" in layer.specs and _operand_type(layer) == (layer.specs["z"].dtype, 1)
+    return "z" in layer.specs and layer.operand_type("x", "B", "C") == (layer.specs["z"].dtype, 1)
 
 
-def _panels(layer: Layer) -> int:
-    return ceil_div(layer.sizes.state_size, TILE)
+def _panels(layer: Layer, device: Device) -> int:
+    """Return the panels of one round, or zero if none fit. Only a float32 `y` can sum rounds."""
+    every = ceil_div(layer.sizes.state_size, TILE)
+    rounds = range(1, every + 1 if layer.specs["y"].dtype == "float32" else 2)
+    choices = (ceil_div(every, count) for count in rounds)
+    fits = (n for n in choices if _stage_bytes(layer, n, 1, summary=False) <= device.shared_bytes)
+    return next(fits, 0)
 
 
 def _blocks_per_group(layer: Layer, units: int) -> int:
@@ -165,13 +168,9 @@ def _blocks_per_group(layer: Layer, units: int) -> int:
     return ceil_div(sizes.heads // sizes.groups * ceil_div(sizes.head_size, TILE), units)
 
 
-def _stage_bytes(layer: Layer, units: int, *, summary: bool) -> int:
+def _stage_bytes(layer: Layer, panels: int, units: int, *, summary: bool) -> int:
     """Return a bound on `sizeof(Stage)`, which the kernel checks."""
-    matrices = _panels(layer) + units
+    matrices = panels + units
     if not summary:
-        matrices += _panels(layer) + units * (1 + _stages_gate(layer))
-    return matrices * _operand_type(layer)[1] * TILE_BYTES + 3072 * units
-
-
-def _stages(layer: Layer, device: Device, units: int, *, summary: bool) -> int:
-    return min(device.shared_bytes // _stage_bytes(layer, units, summary=summary), _MOST_STAGES)
+        matrices += panels + units * (1 + _stages_gate(layer))
+    return matrices * layer.operand_type("x", "B", "C")[1] * TILE_BYTES + 3072 * units

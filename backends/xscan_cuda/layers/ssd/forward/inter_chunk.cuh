@@ -21,6 +21,8 @@ struct InterChunk {
   const Unit unit = work.unit(number);
   Accumulator state[PANELS];
 
+  DEVICE int first_column() const { return work.round.column(0) + pair_column(0, 0); }
+
   // Calls `visit(pair, row, column)` for each pair of the state, which it may change. The row and
   // the column are constants, counted from this thread's first pair.
   template <class Visit> DEVICE void each_state_pair(Visit visit) {
@@ -41,11 +43,11 @@ struct InterChunk {
   }
 
   DEVICE bool exists(int row, int column) const {
-    return pair_row(0) + row < unit.rows && pair_column(0, 0) + column < STATE_SIZE;
+    return pair_row(0) + row < unit.rows && first_column() + column < STATE_SIZE;
   }
 
   template <class T> DEVICE T* first_pair(const Array<T>& states, Run run) const {
-    return states.at(run.sequence, unit.head, unit.first_row + pair_row(0), pair_column(0, 0));
+    return states.at(run.sequence, unit.head, unit.first_row + pair_row(0), first_column());
   }
 
   // Starts from the sequence's initial state, and carries that over any earlier spans. A relayed
@@ -98,8 +100,7 @@ struct InterChunk {
     });
   }
 
-  // Tensor cores truncate as they add. A half-precision layer cannot tell, and adds straight into
-  // the state; otherwise the chunk's gain is summed apart, and added with proper rounding.
+  // Whether the tensor cores add straight into the state: see `add_rounded`.
   static constexpr bool IN_PLACE = PARTS == 1;
 
   DEVICE void decay_state(float decay) {
@@ -120,18 +121,8 @@ struct InterChunk {
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel) {
       const auto B = stage.B[panel].tile<Layouts::B::BY_TIME>().transposed();
-      if constexpr (IN_PLACE) {
-        multiply(state[panel], shares, B, true);
-      } else {
-        Accumulator gain;
-        begin_products(shares);
-        multiply(gain, shares, B, false);
-        commit_products();
-        await_products(gain);
-        each_pair([&](int k, int i) {
-          state[panel].set(k, i, decay * state[panel].get(k, i) + gain.get(k, i));
-        });
-      }
+      if constexpr (IN_PLACE) multiply(state[panel], shares, B, true);
+      else add_rounded(state[panel], decay, shares, B);
     }
     commit_products();
   }
@@ -181,18 +172,10 @@ struct InterChunk {
 
   // Leaves y in place of x, with a row for each token.
   DEVICE void leave(Stage& stage, const Accumulator& y) const {
-    Buffer& matrix = stage.x[number];
     // Only in the plainest case does a warp overwrite just the part of x that it has read itself.
     if constexpr (PARTS == 1 && !Layouts::x::BY_TIME) __syncwarp();
     else sync_threads(INTER_CHUNK_BARRIERS + number, WARPGROUP);
-    if constexpr (PARTS == 1) {
-      matrix.tile().transposed().store(y);
-    } else {
-      each_pair([&](int k, int i) {
-        *matrix.number(pair_column(k, i), pair_row(i)) = y.get(k, i).first;
-        *matrix.number(pair_column(k, i) + 1, pair_row(i)) = y.get(k, i).second;
-      });
-    }
+    stage.x[number].set_result<true>(y);
   }
 #endif
 
@@ -247,13 +230,14 @@ struct InterChunk {
     for (int turn = 0; turn < 2 * chunk.count; ++turn) {
       const int t = turn / 2, i = turn % 2, time = chunk.start + t, row = pair_row(i);
       const Token token = layer.token(layer.head(h), b, time, h);
-      const Output output = layer.output(b, time, h, lesser(unit.first_row + row, HEAD_SIZE - 1));
+      Output output = layer.output(b, time, h, lesser(unit.first_row + row, HEAD_SIZE - 1));
+      if (!work.round.is_first()) output.D = 0;
       const float decay = decay_of(token.log_decay), input = token.step * output.x;
       if (i == 0) whole = decayed(whole, decay);
       float sum = 0;
 #pragma unroll 1
       for (int j = 0; j < PANELS * TILE / 4; ++j) {
-        const int n = pair_column(0, 0) + j / 2 * 8 + j % 2;
+        const int n = first_column() + j / 2 * 8 + j % 2;
         const auto column = [&](const auto& array) {
           return n < STATE_SIZE ? array.template get<float>(b, time, work.group, n) : 0;
         };
@@ -279,7 +263,8 @@ struct InterChunk {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int row = pair_row(i);
-      skip[i] = row < unit.rows ? work.layer.D.get<float>(unit.head, unit.first_row + row) : 0;
+      const bool skips = row < unit.rows && work.round.is_first();
+      skip[i] = skips ? work.layer.D.get<float>(unit.head, unit.first_row + row) : 0;
     }
     Stages pipeline;
     work.each_run([&](Run run) {

@@ -27,8 +27,7 @@ struct Producer {
   // A panel of B or C.
   template <class Layout, class T>
   DEVICE auto of_panel(const Array<T>& array, Chunk chunk, int panel) const {
-    const int column = panel * TILE;
-    const int columns = STATE_SIZE % TILE ? lesser(STATE_SIZE - column, TILE) : TILE;
+    const int column = work.round.column(panel), columns = work.round.columns(panel);
     return Source<T, Layout>(array, work.batch, chunk, work.group, column, columns);
   }
 
@@ -71,6 +70,7 @@ struct Producer {
 #pragma unroll
     for (int number = 0; number < Policy::UNITS; ++number)
       of_unit<Layouts::x>(layer.x, next, number).prepare_copy();
+    if (!SUMMARY && !work.round.is_first()) of_unit<Layouts::y>(layer.y, chunk, 0).prepare_copy();
 #pragma unroll
     for (int panel = 0; panel < PANELS && PARTS > 1; ++panel) {
       of_panel<Layouts::B>(layer.B, next, panel).prepare_copy();
@@ -85,13 +85,8 @@ struct Producer {
 #pragma unroll
     for (int number = 0; number < Policy::UNITS; ++number) {
       if (number > 0 && number == work.units) break;
-      Buffer& matrix = stage.x[number];
-      Piece<Types::y> pieces[PIECES];
-#pragma unroll
-      for (int j = 0; j < PIECES; ++j) pieces[j] = matrix.result<Types::y>(j);
-      const auto y = of_unit<Layouts::y>(layer.y, chunk, number);
-#pragma unroll
-      for (int j = 0; j < PIECES; ++j) y.write(j, pieces[j]);
+      auto y = of_unit<Layouts::y>(layer.y, chunk, number);
+      y.copy_from(stage.x[number], !work.round.is_first());
     }
     // Tiles of halves are drained and filled in the same pieces, each by one thread.
     if constexpr (PARTS > 1) sync_threads(PRODUCER_BARRIER, WARPGROUP);

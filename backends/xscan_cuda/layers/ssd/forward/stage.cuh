@@ -34,9 +34,6 @@ struct Entries {
   Column<Types::log_decay> log_decay;
 };
 
-// The type of a running sum of log2 decays, whose differences must be as good as the layer's type.
-typedef If<(PARTS > 1), double, float> Cumsum;
-
 // For each token of a chunk. The chunk is cut into slices of 16 tokens.
 struct alignas(16) Decays {
   float from_start[TILE];    // what is left, after this token, of the state that entered the chunk

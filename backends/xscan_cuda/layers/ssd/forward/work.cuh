@@ -11,8 +11,6 @@
 #include "layers/ssd/chunks.cuh"
 #include "layers/ssd/layer.cuh"
 
-constexpr int PANELS = (STATE_SIZE + TILE - 1) / TILE;
-
 // Laid out as a warpgroup holds it in registers.
 struct Summary {
   Vector<float, 4> state[PANELS * 2 * SLICES][WARPGROUP];
@@ -26,6 +24,7 @@ struct Parameters {
   Summary* summaries;  // batch, span, unit
   i64 spans, span_work, blocks_per_group;
   i64 whole_blocks;  // Later ones come in halves, which evens out a last, partial wave.
+  Round round;
 };
 
 // Where there are relays, blocks take their numbers from a counter. They wait only for lower
@@ -58,6 +57,7 @@ struct Run {
 struct Work {
   const Parameters& parameters;
   const Layer& layer;
+  const Round& round = parameters.round;
   int batch, span, group, first_unit;
   int units = Policy::UNITS;  // those that are not spare, but at least one
   Cut begin, end;
