@@ -183,11 +183,13 @@ struct InterChunk {
   DEVICE float advance(Stage& stage, Chunk chunk, const float (&skip)[2]) {
     Decays& decays = stage.decays[number];
     const auto x_tile = stage.x[number].tile<Layouts::x::BY_TIME>().transposed();
+    const bool grows = decays.grows;
     Operand x;
 #if SUMMARY
     const float decay = decays.from_start[TILE - 1];
     x_tile.load(x);
     decay_state(decay);
+    if (__any_sync(ALL_LANES, grows)) return advance_by_token(stage, chunk);
     begin_update(stage, x, decay);
 #else
     Accumulator y;
@@ -196,7 +198,9 @@ struct InterChunk {
     const float decay = decays.from_start[TILE - 1];
     x_tile.load(x);
     decay_state(decay);
+    const bool by_token = __any_sync(ALL_LANES, grows);  // Asking earlier would delay the products.
     await_products(y);
+    if (by_token) return advance_by_token(stage, chunk);
     each_pair([&](int k, int i) {
       Pair pair = y.get(k, i) * pair_at(decays.from_start, pair_column(k, i));
       if constexpr (GIVEN<Types::D>) pair = pair + skip[i % 2] * x.get(k, i);
@@ -223,6 +227,7 @@ struct InterChunk {
   DEVICE float advance_by_token(Stage& stage, Chunk chunk) {
     const Layer& layer = work.layer;
     const int b = work.batch, h = unit.head;
+    sync_threads(INTER_CHUNK_BARRIERS + number, WARPGROUP);  // No warp is reading x any more.
     Pair rows[2][PANELS * TILE / 8];
     each_state_pair([&](Pair pair, int row, int n) { rows[row / 8][n / 8] = pair; });
     float whole = 1;
@@ -273,9 +278,7 @@ struct InterChunk {
       for (int start = run.begin; start < run.end; start += TILE, pipeline.advance()) {
         Stage& stage = pipeline.await_full();
         const Chunk chunk{start, lesser(run.end - start, TILE)};
-        const bool grows = __builtin_expect(uniform(stage.decays[number].grows), false);
-        const float own = grows ? advance_by_token(stage, chunk) : advance(stage, chunk, skip);
-        decay = decayed(decay, own);
+        decay = decayed(decay, advance(stage, chunk, skip));
         stage.empty.arrive();
       }
       if (!SUMMARY && run.last) write_state(run);

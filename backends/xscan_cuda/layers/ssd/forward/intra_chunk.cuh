@@ -44,7 +44,7 @@ DEVICE void write_decays(Decays& decays, Token first, Token second) {
   }
   const bool grows = __any_sync(ALL_LANES, fmaxf(own.first, own.second) > FASTEST_GROWTH);
   if (lane_id() == 0) decays.grows = grows;
-  pair_at(decays.from_start, t) = before * from_slice_start;
+  pair_at(decays.from_start, t) = grows ? both(1) : before * from_slice_start;
   pair_at(decays.to_end, t) = after * step * to_slice_end;
 }
 
