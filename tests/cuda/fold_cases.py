@@ -73,9 +73,11 @@ CASES = {
     "short columns": Case("cumulative_sum", (3, 30_000), 0, "4 steps x 2048", options=SEEDED),
     "small planes": Case("cumulative_min", (3000, 5, 6), 1, "128 x 8 steps x 8"),
     "narrow columns": Case("associative_scan", (40_000, 3), 0, "x 4, joined"),
-    "long columns": Case(
-        "cumulative_sum", (17_000, 36), 0, "512 steps x 32, joined", options=SEEDED
+    "long columns": Case("cumulative_sum", (17_000, 36), 0, "x 20, joined", options=SEEDED),
+    "an odd table": Case(
+        "linear_recurrence", (17_000, 19), 0, "x 19, joined", options=("reverse",)
     ),
+    "a wide table": Case("cumulative_max", (16_400, 130), 0, "x 44, joined"),
     "unaligned columns": Case("cumulative_sum", (1100, 131), 0, "128 steps x 128, joined"),
     "long half columns": Case("cumulative_sum", (2400, 70), 0, "x 64, joined", "float16"),
     "further loops": Case("cumulative_sum", (5, 6, 300, 9), 2, "steps x 16", layout=STRIDED),

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from xscan_cuda.runtime import Device, Kernel
 SCRATCH = -1
 """The slot of the scratch memory, which follows the other buffers."""
 _MOST_ARGUMENT_BYTES = 32764
+_DIALECT = replace(c.CUDA, decay={**c.CUDA.decay, "float32": "decay({})"})
 _OPTIONS = ("--fmad=false",)
 
 
@@ -50,8 +51,8 @@ class Program(NamedTuple):
 
     def _definitions(self) -> Iterator[str]:
         """Yield what `operands.cuh` describes."""
-        yield '#include "include/common.cuh"'
-        yield c.print_operator(self.operator, c.CUDA)
+        yield '#include "fold/math.cuh"'
+        yield c.print_operator(self.operator, _DIALECT)
         count = 0
         for role, own in zip(("INPUT", "OUTPUT", "SEED"), self.operands, strict=True):
             calls = (

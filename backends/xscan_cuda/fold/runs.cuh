@@ -13,7 +13,7 @@ DEVICE State shuffle_up(const State& state, int distance) {
 }
 
 // How many threads of one lane share a warp.
-constexpr int PEERS = LANES < WARP ? WARP / LANES : 1;
+constexpr int PEERS = WARP % LANES ? 1 : WARP / LANES;
 
 // An inclusive scan over each COUNT successive peers.
 template <int COUNT>

@@ -77,6 +77,9 @@ struct SharedTile {
   // The widest pack that stays within an element.
   static constexpr int WITHIN = common_divisor(staging.width, NUMBERS);
 
+  // The threads that copy. Those of one lane number a power of two, so that coordinates add up.
+  static constexpr int COPIERS = lanes > 1 ? THREADS : power_below(THREADS);
+
   // Padding after each run spreads the threads over the banks.
   static DEVICE constexpr u32 padded(u32 slot) {
     return slot * NUMBERS + slot / (ITEMS * lanes) * staging.padding;
@@ -135,22 +138,23 @@ struct SharedTile {
   template <int WIDTH, int UNROLL, typename Visit>
   static DEVICE void for_packs(const Tile& tile, Coord extent, Visit visit) {
     constexpr int UNIT = WIDTH / common_divisor(WIDTH, NUMBERS), PARTS = UNIT * NUMBERS / WIDTH;
+    if (COPIERS < THREADS && threadIdx.x >= COPIERS) return;
 #pragma unroll UNROLL
     for (int part = 0; part < PARTS; ++part) {
-      const u32 pack = part * THREADS + threadIdx.x;
+      const u32 pack = part * COPIERS + threadIdx.x;
       const u32 first = pack / PARTS * UNIT, within = pack % PARTS * WIDTH;
-      if (slots < THREADS * UNIT && first >= slots) return;
+      if (slots < COPIERS * UNIT && first >= slots) return;
       const Coord start = coord_of<steps, lanes>(first);
       u8* global = tile.args.buffers[OPERAND];
       global += (tile.origin(OPERAND, steps) + offset(tile, start) + within) * sizeof(T);
 #pragma unroll UNROLL
-      for (int slot = 0; slot < slots; slot += THREADS * UNIT) {
+      for (int slot = 0; slot < slots; slot += COPIERS * UNIT) {
         const Coord coord = coord_of<steps, lanes>(slot);
         const bool too_early = staging.shift < 0 && !tile.along && !start.step && !coord.step;
         visit(numbers_at(first) + within, padded(slot), reinterpret_cast<T*>(global),
               (coord < extent - start) & !too_early);
         // Successive packs are one of very few distances apart, so stepping beats multiplying.
-        global += offset(tile, coord_of<steps, lanes>(slot + THREADS * UNIT) - coord) * sizeof(T);
+        global += offset(tile, coord_of<steps, lanes>(slot + COPIERS * UNIT) - coord) * sizeof(T);
       }
     }
   }

@@ -66,7 +66,7 @@ def _padding(size: int, lanes: int, items: int) -> int:
     row, run = lanes * size, items * lanes * size
     if run < 64 or run % 32:
         return 0
-    return 16 if lanes == 1 else max(16, row) if row < 128 else 0
+    return 16 if lanes == 1 else max(16, row) if row < 128 else row % 128
 
 
 def _access(

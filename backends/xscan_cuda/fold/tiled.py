@@ -60,7 +60,8 @@ class Tiled:
         """Whether tiles suit the operator and the loops, and the device has room for them."""
         lines, tiling = self.lines, self.tiling
         # The totals of `earlier_runs`, and of the levels in `earlier_tiles`.
-        totals = tiling.threads * min(tiling.lanes, 32) // 32 * (tiling.steps.size > tiling.items)
+        peers = 32 // tiling.lanes if 32 % tiling.lanes == 0 else 1
+        totals = tiling.threads // peers * (tiling.steps.size > tiling.items)
         totals += (30 // self._radix_bits + 1) * tiling.lanes * (self.split and not lines.reduces)
         static = 4 * lines.state_words * totals + 64
         elements = prod(loop.size for loop in (lines.axis, *lines.batch))
@@ -82,7 +83,7 @@ class Tiled:
 
     def _shape(self) -> bytes:
         """Return the `Arguments` from `strides` on. Each `rest` has a spare member at its end."""
-        lines, (outer, steps, inner, rest, _) = self.lines, self.tiling
+        lines, (outer, steps, inner, rest, *_) = self.lines, self.tiling
         loops = (outer.loop, lines.axis, inner.loop, *rest)
         wide: list[int] = []
         for operand in lines.operands.all:
@@ -97,8 +98,8 @@ class Tiled:
         by_registers = _REGISTERS // (self._registers() * tiling.threads)
         by_memory = device.shared_bytes // (self.shared_bytes + 1024)
         prefetched = device.cache_bytes // _PREFETCHED_PART // max(self.shared_bytes, 1)
-        # A sum that needs care (it has a wide form) keeps the more accurate grouping.
-        wide_state = len(lines.operator.state) >= 4 and lines.operator.wide is None
+        # Chains start from the totals of the first walk, which whole lines in a run do not need.
+        walks_twice = self.split or tiling.steps.size > tiling.items
         return Policy(
             outer=tiling.outer.size,
             steps=tiling.steps.size,
@@ -111,7 +112,7 @@ class Tiled:
             radix_bits=self._radix_bits,
             lookahead=prefetched if (self.split or lines.reduces) and not tiling.general else 0,
             exclusive=lines.exclusive,
-            chained=wide_state and tiling.items <= 16,
+            chained=len(lines.operator.state) > 1 and (walks_twice or tiling.items <= 16),
         )
 
     @property

@@ -2,7 +2,8 @@
 //
 // A tile is OUTER x STEPS x INNER. STEPS runs along the scanned axis, INNER across the lines that
 // lie side by side in memory, and OUTER across further lines. Long rows are 1 x 8192 x 1, short
-// ones 256 x 32 x 1, columns 1 x 256 x 32. The sizes are powers of two; the edges are masked.
+// ones 256 x 32 x 1, columns 1 x 256 x 32. The edges are masked. The sizes are powers of two,
+// except that INNER may be any number above 16 if OUTER is 1; a block is then LANES x 2^k threads.
 #pragma once
 
 constexpr int OUTER = Policy::OUTER, STEPS = Policy::STEPS, INNER = Policy::INNER;

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
 from xscan.contract import Accessor, Loop
-from xscan.contract.rounding import ceil_div, power_above, power_below
+from xscan.contract.rounding import ceil_div, power_above, power_below, round_up
 from xscan.operators import Operator
 from xscan_cuda.fold import cost
 from xscan_cuda.fold.operands import Operand, Operands, join
@@ -15,9 +15,14 @@ from xscan_cuda.fold.operands import Operand, Operands, join
 THREADS = 256
 TILE_BYTES = 36 * 1024
 """Of shared memory for a tile, before padding: six blocks then fit a multiprocessor of an H100."""
-MOST_ITEMS = 64
+LARGEST_TILE_BYTES = 80 * 1024
+"""Two blocks then fit."""
+MOST_ITEMS, GOOD_ITEMS = 64, 16
+"""In a thread's run. With fewer than is good, most of the work is in joining the runs."""
 COLUMN_BYTES, UNALIGNED_COLUMN_BYTES = 128, 512
 """The width of a tile of long columns. An edge inside a cache line costs that line twice."""
+TABLE_WIDTHS, TABLE_LANES = range(17, 257), 64
+"""Long columns that are so few have tiles of just the width that covers them."""
 SCRATCH_RATIO = 64
 """What a tile hands on should be no more than this part of what it reads."""
 BROADCAST_SIDE = 16
@@ -83,16 +88,13 @@ class Tiling(NamedTuple):
     """The batch loops that a tile does not span, fastest first."""
     general: bool
     """Whether the kernel assumes nothing of strides and alignment."""
+    threads: int
+    """The size of a block."""
 
     @property
     def slots(self) -> int:
         """The number of elements in a tile."""
         return self.outer.size * self.steps.size * self.inner.size
-
-    @property
-    def threads(self) -> int:
-        """The size of a block."""
-        return min(THREADS, self.slots)
 
     @property
     def items(self) -> int:
@@ -114,15 +116,40 @@ def choose_tiling(lines: Lines, shared_bytes: int = 0) -> Tiling:
     """Fit a tile to the lines: as much of the axis as leaves memory accesses wide enough.
 
     Where three tiles of twice the size fit in `shared_bytes`, they halve the work between threads
-    and between tiles. That pays for long columns and wide states, unless arithmetic is the limit.
+    and between tiles. That pays for long columns, wide states, and tiles that move little.
     """
     tiling = _fit(lines, TILE_BYTES)
-    split = tiling.steps.tiles > 1
-    pays = split or tiling.items < 32 if lines.state_words > 1 else split and tiling.lanes > 1
-    slow = cost.slow_operations(lines.operator.combine)
-    if pays and not slow and shared_bytes >= 6 * TILE_BYTES:
-        return _fit(lines, 2 * TILE_BYTES)
-    return tiling
+    if tiling.general:
+        return tiling
+    split, words = tiling.steps.tiles > 1, lines.state_words
+    traffic = tiling.slots * sum(each.size for each in lines.operands.all)
+    if words > 1:
+        pays = split or tiling.items < 32
+    else:
+        pays = split and (tiling.lanes > 1 or traffic < TILE_BYTES)
+    if pays and shared_bytes >= 6 * TILE_BYTES:
+        tiling = _fit(lines, 2 * TILE_BYTES)
+        if tiling.items < GOOD_ITEMS:
+            tiling = _fit(lines, LARGEST_TILE_BYTES)
+    if words > 4:
+        threads = tiling.slots // min(GOOD_ITEMS, power_below(_most_items(lines.operator)))
+        tiling = tiling._replace(threads=min(max(threads, 64), tiling.threads))
+    return _trimmed(tiling) if _is_table(lines, tiling.inner.loop) else tiling
+
+
+def _is_table(lines: Lines, inner: Loop) -> bool:
+    """Return whether a scan runs down a few columns that are each many tiles long."""
+    return not lines.reduces and inner.size in TABLE_WIDTHS and lines.axis.size >= SMALL // 4
+
+
+def _trimmed(tiling: Tiling) -> Tiling:
+    """Drop the lanes that would be idle, and their threads, so that more blocks fit."""
+    width, columns = tiling.inner
+    lanes = round_up(ceil_div(columns.size, tiling.inner.tiles), gcd(columns.size, 8))
+    threads = tiling.threads // width * lanes
+    if lanes <= 16 or threads < 32 or tiling.outer.size > 1:
+        return tiling
+    return tiling._replace(inner=Side(lanes, columns), threads=threads)
 
 
 def _fit(lines: Lines, tile_bytes: int) -> Tiling:
@@ -145,13 +172,16 @@ def _fit(lines: Lines, tile_bytes: int) -> Tiling:
         steps, width = SMALL_STEPS if length <= SMALL_STEPS else slots, 1
     else:
         narrowest = min(_column_width(lines, leader, slots, sum(read)), power_above(inner.size))
+        if _is_table(lines, inner):
+            narrowest = min(narrowest, TABLE_LANES)
         steps = min(length, slots // narrowest)
         width = min(power_above(inner.size), slots // steps)
     height = slots // (steps * width)
     # The nearest loop that fills the tile, or else the longest.
     outer = max(batch, key=lambda loop: min(loop.size, height), default=once)
     rest = tuple(loop for loop in batch if loop is not outer)
-    return Tiling(Side(height, outer), Side(steps, lines.axis), Side(width, inner), rest, general)
+    sides = Side(height, outer), Side(steps, lines.axis), Side(width, inner)
+    return Tiling(*sides, rest, general, min(THREADS, slots))
 
 
 def _column_width(lines: Lines, leader: Operand, slots: int, bytes_read: int) -> int:
@@ -183,15 +213,18 @@ def _leader(lines: Lines) -> Operand:
 
 def _slots(lines: Lines, read: Sequence[int], tile_bytes: int) -> int:
     """Return the size of the largest tile that shared memory and the compiler's patience allow."""
-    operator = lines.operator
     written = [each.size for each in lines.operands.outputs]
     if lines.reduces:
         bytes_each = sum(read) + sum(written) // lines.axis.size
     else:
         bytes_each = _shared_by(read, written)
+    most = THREADS * _most_items(lines.operator)
+    return power_below(max(min(tile_bytes // max(bytes_each, 1), most), 64))
+
+
+def _most_items(operator: Operator) -> int:
     graphs = operator.lift, operator.combine, operator.emit or operator.finish
-    items = max(min(MOST_ITEMS, cost.MOST_UNROLLED // sum(len(each.nodes) for each in graphs)), 1)
-    return power_below(max(min(tile_bytes // max(bytes_each, 1), THREADS * items), 64))
+    return max(min(MOST_ITEMS, cost.MOST_UNROLLED // sum(len(each.nodes) for each in graphs)), 1)
 
 
 def _shared_by(inputs: Sequence[int], outputs: Sequence[int]) -> int:

@@ -52,17 +52,32 @@ DEVICE Packet* node_of(const Tile& tile, u32 back, int lane) {
   return reinterpret_cast<Packet*>(tile.args.scratch + 128) + u64(number) * PACKETS * LANES + lane;
 }
 
-// Waits for a node whose first packet has been polled once already.
-DEVICE State receive(const Packet* node, Packet packet) {
-  u32 words[PACKETS][PAYLOAD];
+// A thread polls all of a node's packets at once, since each trip to memory takes long.
+struct Node {
+  Packet packets[PACKETS];
+
+  DEVICE void poll_all(const Packet* address) {
 #pragma unroll
-  for (int index = 0; index < PACKETS; ++index) {
-    if (index) packet = poll(node + index * LANES);
-    while (!packet.ready) packet = poll(node + index * LANES);
-    memcpy(words[index], packet.words, sizeof(packet.words));
+    for (int index = 0; index < PACKETS; ++index) packets[index] = poll(address + index * LANES);
   }
-  return bit_cast<State>(words);
-}
+
+  DEVICE bool ready() const {
+    bool all = true;
+#pragma unroll
+    for (int index = 0; index < PACKETS; ++index) all &= packets[index].ready != 0;
+    return all;
+  }
+
+  // Waits for a node that has been polled once already.
+  DEVICE State receive(const Packet* address) {
+    while (!ready()) poll_all(address);
+    u32 words[PACKETS][PAYLOAD];
+#pragma unroll
+    for (int index = 0; index < PACKETS; ++index)
+      memcpy(words[index], packets[index].words, sizeof(words[index]));
+    return bit_cast<State>(words);
+  }
+};
 
 DEVICE u32 take_ticket(const Arguments& args) {
   __shared__ u32 ticket;
@@ -83,15 +98,19 @@ DEVICE void fold_level(const Tile& tile, int level, int lane, State& result) {
   const auto node = [&](int sibling) {
     return node_of(tile, into_own + 1 + (count - 1 - sibling) * width, lane);
   };
-  Packet packets[SHARE];
-#pragma unroll
-  for (int index = 0; index < SHARE; ++index)
-    if (first + index < count) packets[index] = poll(node(first + index));
+  constexpr int AT_ONCE = SHARE * PACKETS <= 16 ? SHARE : 1;  // as registers allow
   Prefix share = {};
 #pragma unroll
-  for (int index = 0; index < SHARE; ++index)
-    if (first + index < count)
-      share.append(receive(node(first + index), packets[index]), tile.args.parameters);
+  for (int from = 0; from < SHARE; from += AT_ONCE) {
+    Node nodes[AT_ONCE];
+#pragma unroll
+    for (int index = 0; index < AT_ONCE; ++index)
+      if (first + from + index < count) nodes[index].poll_all(node(first + from + index));
+#pragma unroll
+    for (int index = 0; index < AT_ONCE; ++index)
+      if (first + from + index < count)
+        share.append(nodes[index].receive(node(first + from + index)), tile.args.parameters);
+  }
   const State so_far = scan_peers<PEERS>(share.state, tile.args.parameters);
   if (first < count && count <= first + SHARE) result = so_far;
 }
@@ -99,12 +118,13 @@ DEVICE void fold_level(const Tile& tile, int level, int lane, State& result) {
 // Returns the total of the earlier tiles that differ from this one only in the lowest `levels`
 // digits. The whole block calls this, and its warps share the levels.
 DEVICE Prefix earlier_tiles(const Tile& tile, int levels) {
-  constexpr int SLICES = LANES > WARP ? LANES / WARP : 1;
+  constexpr int SLICES = (LANES + WARP - 1) / WARP;
   __shared__ State totals[MOST_LEVELS][LANES];
 #pragma unroll 1
   for (int job = threadIdx.x / WARP; job < levels * SLICES; job += WARPS) {
-    const int level = job / SLICES, lane = job % SLICES * WARP + own_lane() % WARP;
-    fold_level(tile, level, lane, totals[level][lane]);
+    const int level = job / SLICES, lane = job % SLICES * WARP + threadIdx.x % (WARP / PEERS);
+    const bool idle = (LANES % (WARP / PEERS) && lane >= LANES) || threadIdx.x >= WARPS * WARP;
+    if (!idle) fold_level(tile, level, lane, totals[level][lane]);
   }
   __syncthreads();
   Prefix prefix = {};

@@ -5,20 +5,26 @@
 // into the output tiles, which take the place of input tiles where they fit.
 #include "scan/lookback.cuh"
 
-DEVICE State total_of_run(const Tile& tile) {
+// A run is cut into chains, each short enough to be folded straight onto what came before it.
+constexpr int CHAIN = ITEMS < 16 ? ITEMS : 16, CHAINS = ITEMS / CHAIN;
+
+// The total of this thread's run up to the end of each chain.
+using Totals = State[CHAINS];
+
+DEVICE void fold_run(const Tile& tile, Totals& totals) {
   State total;
   const auto visit = [&](int item, const Inputs&, const State& own) {
-    total = item ? combine(total, own, tile.args.parameters) : own;
+    totals[item / CHAIN] = total = item ? combine(total, own, tile.args.parameters) : own;
   };
   walk_run(tile, visit, [](int) {});
-  return total;
 }
 
 // Returns all that comes before this thread's run, the seed aside.
-DEVICE Prefix before_run(const Tile& tile, bool inside) {
+DEVICE Prefix before_run(const Tile& tile, bool inside, Totals& totals) {
   if constexpr (RUNS == 1 && !Policy::SPLIT) return {};
   const Parameters& parameters = tile.args.parameters;
-  const State total = inside ? total_of_run(tile) : State{};
+  if (inside) fold_run(tile, totals);
+  const State total = totals[CHAINS - 1];
   Prefix prefix = earlier_runs(total, parameters);
   if constexpr (Policy::SPLIT) {
     publish(tile, prefix.then(total, parameters));
@@ -59,13 +65,15 @@ DEVICE void write_group(int first, const Outputs (&group)[GROUP]) {
 
 // Unless CHAINED, the prefix joins each local result rather than starting the fold, where a large
 // one would swallow small elements one by one.
-DEVICE void scan_run(const Tile& tile, const Prefix& before) {
+DEVICE void scan_run(const Tile& tile, const Prefix& before, const Totals& totals) {
   const Parameters& parameters = tile.args.parameters;
   Prefix prefix, earlier;
   State local;
   Outputs group[GROUP];
   const auto visit = [&](int item, const Inputs& inputs, const State& own) {
     if (item % SPAN == 0) earlier = prefix = seeded(tile, item, before);
+    else if (Policy::CHAINED && item % CHAIN == 0)
+      earlier = {prefix.then(totals[item / CHAIN - 1], parameters), true};
     local = item % SPAN ? combine(local, own, parameters) : own;
     const State so_far =
         Policy::CHAINED ? earlier.then(own, parameters) : prefix.then(local, parameters);
@@ -82,7 +90,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, Policy::MIN_BLOCKS) scan(A
 
   const Coord extent = tile.extent(args.steps);
   const bool inside = own_coord() < extent;
-  const Prefix before = before_run(tile, inside);
-  if (inside) scan_run(tile, before);
+  Totals totals = {};
+  const Prefix before = before_run(tile, inside, totals);
+  if (inside) scan_run(tile, before, totals);
   store_outputs(tile, extent);
 }

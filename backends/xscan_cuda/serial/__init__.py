@@ -15,7 +15,8 @@ from xscan_cuda.runtime import Device
 THREADS = 64
 LEAST_STEPS, MOST_STEPS = 8, 64
 """In a run. Rounding errors grow with its length."""
-_REGISTERS, _MOST_REGISTERS = 65536, 256
+_REGISTERS, _MOST_REGISTERS = 65536, 512
+"""A thread spills what it needs beyond 255, and half as many threads then keep that in cache."""
 
 
 class Policy(NamedTuple):
