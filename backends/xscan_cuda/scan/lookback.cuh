@@ -19,7 +19,16 @@ constexpr int PAYLOAD = STATE_WORDS == 1 ? 1 : 3;
 constexpr int PACKETS = (STATE_WORDS + PAYLOAD - 1) / PAYLOAD;
 
 struct alignas(4 * PAYLOAD + 4) Packet {
-  u32 words[PAYLOAD], ready;
+  u32 words[PAYLOAD], flag;
+
+  // The flag makes the parity of a packet all ones. That keeps every word in use: ptxas splits a
+  // load of 128 bits that has a dead word into narrower ones, which are not atomic together.
+  DEVICE u32 parity() const {
+    u32 bits = flag;
+#pragma unroll
+    for (int word = 0; word < PAYLOAD; ++word) bits ^= words[word];
+    return bits;
+  }
 };
 
 struct Halves {
@@ -64,7 +73,7 @@ struct Node {
   DEVICE bool ready() const {
     bool all = true;
 #pragma unroll
-    for (int index = 0; index < PACKETS; ++index) all &= packets[index].ready != 0;
+    for (int index = 0; index < PACKETS; ++index) all &= packets[index].parity() == ~0u;
     return all;
   }
 
@@ -147,8 +156,9 @@ DEVICE void publish(const Tile& tile, State total) {
     const auto words = bit_cast<Pack<u32, PACKETS * 4>>(total);
 #pragma unroll
     for (int index = 0; index < PACKETS; ++index) {
-      Packet packet = {{}, 1};
+      Packet packet = {};
       memcpy(packet.words, words.items + index * PAYLOAD, sizeof(packet.words));
+      packet.flag = ~packet.parity();
       send(node_of(tile, 0, own_lane()) + index * LANES, packet);
     }
   }
