@@ -25,8 +25,8 @@ def alignment_of(address: int) -> int:
 def describe_strided(x: Any, device: Hashable, address: int) -> Spec:
     """Describe an array that has NumPy's `shape`, `dtype` and `strides`."""
     name, native = _name_and_order(x.dtype)
-    alignment = alignment_of(address) if native else 0
-    # This runs for each operand of each call, and `Spec(...)` takes twice as long.
+    alignment = (address | 16) & -(address | 16) if native else 0
+    # This runs for each operand of each call, so it spells out `alignment_of` and `Spec(...)`.
     return tuple.__new__(Spec, (x.shape, name, device, x.strides, alignment, False))
 
 

@@ -80,6 +80,7 @@ class StridedPlan:
         self._array_slots = [*arrays, *range(first_result, first_result + len(problem.results))]
         self._unaddressable = frozenset(i for i, spec in arrays.items() if not _addressable(spec))
         given = [number for number, supplied in enumerate(problem.given) if supplied]
+        self._none_given = (None,) * len(problem.results)
         self._direct = [number for number in given if _addressable(problem.results[number])]
         self._indirect = [number for number in given if number not in self._direct]
         self._hazards = [
@@ -93,21 +94,22 @@ class StridedPlan:
         memory, like = self._memory, operands[self._leader]
         copied = self._copied(operands, out) if out else self._unaddressable
         problem, launch, scratch = self._variant(copied) if copied else self._usual
-        if out:
-            pairs = zip(problem.results, out, strict=True)
-            results = [memory.empty(spec, like) if x is None else x for spec, x in pairs]
-        else:
-            results = [memory.empty(spec, like) for spec in problem.results]
+        # Plain loops: on a small array, each comprehension or helper would cost a few percent.
+        results = list(out or self._none_given)
+        for number, spec in enumerate(problem.results):
+            if results[number] is None:
+                results[number] = memory.empty(spec, like)
         if launch is None:
             return results
-        buffers = [*operands, *results]
-        if copied or self._indirect:
-            staged = self._stage(problem, buffers, copied)
-            self._launch(launch, buffers.copy(), scratch, like)
-            for target, written in staged:
-                memory.assign(target, written)
-        else:
-            self._launch(launch, buffers, scratch, like)
+        arrays = [*operands, *results]
+        staged = self._stage(problem, arrays, copied) if copied or self._indirect else ()
+        buffer, buffers = memory.buffer, arrays.copy()
+        for slot in self._array_slots:
+            buffers[slot] = buffer(arrays[slot])
+        held = scratch and self._temporary(scratch, like)
+        launch(buffers, memory.stream(like), scratch and buffer(held))
+        for target, written in staged:
+            memory.assign(target, written)
         return results
 
     def explain(self, operands: Sequence[Any], out: Sequence[Array | None]) -> Explanation:
@@ -120,16 +122,6 @@ class StridedPlan:
         return Explanation(
             self._kernels.name, copies, launch.source, launch.schedule, launch.scratch_bytes
         )
-
-    def _launch(
-        self, launch: Launch, buffers: list[Any], scratch: Spec | None, like: Array
-    ) -> None:
-        """Turn the arrays among `buffers`, which the caller keeps alive, into buffers, and run."""
-        buffer = self._memory.buffer
-        for slot in self._array_slots:
-            buffers[slot] = buffer(buffers[slot])
-        held = scratch and self._temporary(scratch, like)
-        launch(buffers, self._memory.stream(like), scratch and buffer(held))
 
     def _copied(self, operands: Sequence[Any], out: Sequence[Array | None]) -> frozenset[int]:
         """Return the slots of the operands that must be copied before this call."""

@@ -38,6 +38,7 @@ class Prepared(NamedTuple):
     plan: Plan
     scalars: tuple[tuple[int, DType], ...]
     """The slots that hold scalars, and the type that kernels want each in."""
+    grouped: bool
 
 
 def under_dynamo() -> bool:
@@ -72,10 +73,10 @@ def run(
         return record(function.name, operands, options, out)
     adapter, operands, described = describe(operands)
     targets = tuple([_describe_out(adapter, x, function.out_name) for x in out]) if out else ()
-    problem, plan, scalars = _prepare(adapter, function, described, options, targets)
+    problem, plan, scalars, grouped = _prepare(adapter, function, described, options, targets)
     if check is not None:
         check(adapter, problem)
-    elif hasattr(problem, "by"):
+    elif grouped:
         check_offsets(problem, lambda slot: adapter.peek(operands[slot]))
     if scalars:
         operands = list(operands)
@@ -133,7 +134,7 @@ def _prepare(
         for slot, scalar in enumerate(problem.operands)
         if isinstance(scalar, Scalar)
     )
-    return Prepared(problem, function.plan(adapter, problem), scalars)
+    return Prepared(problem, function.plan(adapter, problem), scalars, hasattr(problem, "by"))
 
 
 def _describe_out(adapter: Adapter, target: Array | None, name: str) -> Spec | None:
