@@ -11,7 +11,7 @@ import xscan
 from xscan import Labels, Offsets, Window
 
 LAYOUTS = pytest.mark.parametrize(
-    ("length", "lines", "axis"), [(200_003, 1, 1), (3001, 3, 1), (9001, 37, 0)]
+    ("length", "lines", "axis"), [(200_003, 1, 1), (3001, 3, 1), (9001, 37, 0), (70_001, 4, 0)]
 )
 
 

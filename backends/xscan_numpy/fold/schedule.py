@@ -13,7 +13,8 @@ from xscan.contract import Accessor, Geometry, Loop, ReduceGeometry, ScanGeometr
 from xscan.contract.rounding import round_up
 from xscan.operators import Operator
 from xscan.operators.dtypes import ITEMSIZE
-from xscan_numpy.fold.tiles import Pass, Split, Tile, Variant, streams
+from xscan_numpy.fold.passes import Pass, Split
+from xscan_numpy.fold.tiles import Tile, Variant, streams
 from xscan_numpy.fold.tiling import Tiling, work_of
 from xscan_numpy.launch import SCRATCH
 

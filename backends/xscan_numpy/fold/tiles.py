@@ -1,15 +1,11 @@
-"""How a pass over the data is cut into tiles, as Python states it and as a kernel reads it.
+"""How a kernel finds its tiles, and moves about in them.
 
 A tile is one task: some lines, a piece of the axis and, in a reduction, some repeats of the axis.
 """
 
-import struct
 from collections.abc import Callable
-from math import prod
 from typing import NamedTuple
 
-from xscan.contract import Accessor, Loop
-from xscan.contract.rounding import ceil_div
 from xscan.operators import DType, Operator
 from xscan.operators.lowering import real_parts
 from xscan_numpy.ir import BYTE, POINTER, WORD, Function, Type, Value, Variable, access, stages
@@ -69,57 +65,6 @@ def streams(operator: Operator, reduces: bool, positions: tuple[bool, ...]) -> l
     """Return `Variant.streams`."""
     count = len(operator.inputs) + (0 if reduces else len(operator.finish.results))
     return [at for at in range(count) if not positions[at]]
-
-
-class Split(NamedTuple):
-    """A loop, of which a tile holds `step` turns."""
-
-    loop: Loop
-    step: int
-
-    @property
-    def pieces(self) -> int:
-        """The number of tiles along the loop."""
-        return ceil_div(self.loop.size, self.step)
-
-
-class Pass(NamedTuple):
-    """One kernel, run over all its tiles."""
-
-    variant: Variant
-    accessors: tuple[Accessor, ...]
-    splits: tuple[Split, Split, Split]
-    """The lines, the axis and the repeats."""
-    grid: tuple[Loop, ...]
-    """The loops over tiles, outermost first. Strides are the accessors', then the splits'."""
-    readable: int
-    work: int
-    numbers: tuple[int, ...] = ()
-    """Whatever else the kernel needs."""
-
-    def __str__(self) -> str:
-        variant, (lines, axis, repeats) = self.variant, self.splits
-        return (
-            f"{variant.body.__name__} {self.tiles:,} tiles of "
-            f"{lines.step:,} lines by {axis.step * repeats.step:,}, "
-            f"{variant.lanes} lanes {'across the lines' if variant.across else 'along the axis'}"
-        )
-
-    @property
-    def tiles(self) -> int:
-        """The number of tasks."""
-        return prod([loop.size for loop in self.grid])
-
-    def table(self) -> bytes:
-        """Return the part of the arguments that never changes."""
-        words = [each.offset for each in self.accessors]
-        for loop, step in self.splits:
-            words += [loop.size, step, *loop.strides]
-        words += [self.readable, len(self.grid)]
-        for loop in reversed(self.grid):
-            words += [loop.size, *loop.strides]
-        words += self.numbers
-        return struct.pack(f"{len(words)}q", *words)
 
 
 class Span(NamedTuple):

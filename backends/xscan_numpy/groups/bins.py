@@ -39,7 +39,7 @@ class Policy(NamedTuple):
 
     def header(self, lanes: int) -> int:
         """Return the bytes that a count takes. Only distant states are worth misaligning."""
-        return 64 if lanes > 1 else 2 if self.distant else 8
+        return 4 * lanes if lanes > 1 else 2 if self.distant else 8
 
 
 def _bytes(dtypes: Sequence[DType]) -> int:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from math import prod
+from typing import NamedTuple
 
 from xscan.contract import Accessor, Loop, ReduceGeometry
 from xscan.contract.groups import ByLabels, GroupGeometry
@@ -30,6 +31,8 @@ _CACHED_BYTES = 1 << 19
 """Of a task's bins, if fewer lines at once can keep them to this."""
 _ELEMENTS_FOR_A_BIN = 8
 """What a piece must have on average, if it is to be worth a set of bins."""
+_SPARSE = 4
+"""With more groups than this for an element, the bins are a hash table."""
 _NARROW_CHAIN = 16
 """Roundings in a row that single precision can afford."""
 _AHEAD = 48
@@ -37,46 +40,70 @@ _AHEAD = 48
 _TASKS, _LONGEST_TASK = 64, 1 << 24
 
 
+class _Binning(NamedTuple):
+    """How tasks fill their bins."""
+
+    policy: Policy
+    tiling: Tiling
+    groups: int
+    slots: int
+    pieces: int
+
+
 def schedule(geometry: GroupGeometry, vector_bytes: int) -> Schedule:
     """Schedule a scan or a reduction by labels."""
     assert isinstance(geometry.by, ByLabels)
-    groups, geometry = geometry.by.groups, with_a_batch(geometry)
-    index, axis = tiles.index_of(geometry), geometry.axis
-    if geometry.reverse:
-        (*accessors, labels), axis = tiles.flipped(
-            (*geometry.accessors, index.accessor), Loop(axis.size, (*axis.strides, index.stride))
-        )
-        geometry = replace(geometry, accessors=tuple(accessors))
-        index, axis = tiles.Extra(labels, -index.stride), Loop(axis.size, axis.strides[:-1])
-
-    operator, tiling = geometry.operator, tiles.tiling_of(geometry, vector_bytes, along=False)
-    policy = Policy(groups > 4 * axis.size + 64, LONGEST_CHAIN * rounds(operator))
-    slots = power_above(2 * axis.size) if policy.hashed else groups
+    groups, length, operator = geometry.by.groups, geometry.axis.size, geometry.operator
+    geometry = with_a_batch(_flipped(geometry) if geometry.reverse else geometry)
+    tiling = tiles.tiling_of(geometry, vector_bytes, along=False)
+    policy = Policy(groups > _SPARSE * (length + 16), LONGEST_CHAIN * rounds(operator))
+    slots = power_above(2 * length) if policy.hashed else groups
     fitting = _CACHED_BYTES // policy.size(operator, tiling.lanes, tiling.lanes, slots)
     policy = policy._replace(distant=not fitting and not policy.hashed)
     if operator.wide and policy.distant:
         policy = policy._replace(chain=_NARROW_CHAIN)
     elif operator.wide:
-        operator = operator.wide
-        geometry = replace(geometry, operator=operator)
-    tiling = tiling._replace(strip=min(tiling.strip, max(fitting, 1) * tiling.lanes))
-    strips = ceil_div(geometry.lines, tiling.strip)
-    pieces = 1 if geometry.scans else _pieces(axis.size, groups, tiling, strips)
-    size = policy.size(operator, tiling.lanes, tiling.strip, slots)
-    numbers = groups, slots, size, ceil_div(axis.size, pieces)
+        geometry = replace(geometry, operator=operator.wide)
 
-    def binning(lines: GroupGeometry, axis: Loop, start: int, jumps: list[int]) -> Schedule:
-        extras = index, tiles.Extra(Accessor(SCRATCH, "uint8", start, 16), 0)
-        body = _kernel(geometry.scans, policy)
-        each = tiles.tasks(body, lines, tiling, axis, pieces, extras, numbers, jumps)
-        each = each._replace(variant=each.variant._replace(exclusive=geometry.exclusive))
-        workers = min(pool.threads(), each.tiles)
-        return Schedule((each,), start + workers * size, workers)
+    strip = min(tiling.strip, max(fitting, 1) * tiling.lanes)
+    wanted = max(_TASKS // ceil_div(geometry.lines, strip), length * strip // _LONGEST_TASK)
+    pieces = min(wanted, length // max(_ELEMENTS_FOR_A_BIN * groups, tiles.TASK // strip))
+    binning = _Binning(policy, tiling._replace(strip=strip), groups, slots, 1)
+    if geometry.scans or pieces <= 1:
+        return _fill(geometry, binning, 0, [])
+    return _in_pieces(geometry, binning._replace(pieces=pieces), vector_bytes)
 
-    if pieces == 1:
-        return binning(geometry, axis, 0, [])
 
-    # Each piece leaves a dense array of states, with the axes in the order of the results'.
+def _flipped(geometry: GroupGeometry) -> GroupGeometry:
+    accessors, axis = tiles.flipped(geometry.accessors, geometry.axis)
+    labels, stride = tiles.index_of(geometry)
+    (index,), _ = tiles.flipped([labels], Loop(axis.size, (stride,)))
+    return replace(geometry, accessors=accessors, axis=axis, index=index, index_stride=-stride)
+
+
+def _fill(geometry: GroupGeometry, binning: _Binning, start: int, jumps: list[int]) -> Schedule:
+    """Schedule the pass that fills bins, which lie in scratch memory from `start` on."""
+    (policy, tiling, groups, slots, pieces), axis = binning, geometry.axis
+    size = policy.size(geometry.operator, tiling.lanes, tiling.strip, slots)
+    extras = tiles.index_of(geometry), tiles.Extra(Accessor(SCRATCH, "uint8", start, 16), 0)
+    body, numbers = (
+        _kernel(geometry.scans, policy),
+        (groups, slots, size, ceil_div(axis.size, pieces)),
+    )
+    each = tiles.tasks(body, geometry, tiling, axis, pieces, extras, numbers, jumps)
+    each = each._replace(variant=each.variant._replace(exclusive=geometry.exclusive))
+    workers = min(pool.threads(), each.tiles)
+    return Schedule((each,), start + workers * size, workers)
+
+
+def _in_pieces(geometry: GroupGeometry, binning: _Binning, vector_bytes: int) -> Schedule:
+    """Each piece leaves a dense array of states, with its axes in the order of the results'."""
+    operator, axis, groups, pieces = (
+        geometry.operator,
+        geometry.axis,
+        binning.groups,
+        binning.pieces,
+    )
     inputs, members = len(operator.inputs), len(operator.state) + 1
     loops = [*geometry.batch, Loop(groups, axis.strides)]
     order = sorted(range(len(loops)), key=lambda at: abs(loops[at].strides[-1]))
@@ -89,7 +116,7 @@ def schedule(geometry: GroupGeometry, vector_bytes: int) -> Schedule:
     accessors = [*geometry.accessors[:inputs], *states]
     lines = replace(geometry, operator=flagging(operator), accessors=tuple(accessors))
     jumps = [groups * geometry.lines] * members
-    first = binning(replace(lines, batch=tuple(batch)), along, end, jumps)
+    first = _fill(replace(lines, batch=tuple(batch), axis=along), binning, end, jumps)
     rest = ReduceGeometry(
         operator=of_flagged(operator),
         accessors=(*states, *geometry.accessors[inputs:]),
@@ -103,13 +130,6 @@ def schedule(geometry: GroupGeometry, vector_bytes: int) -> Schedule:
     later = (runs.reduce if runs.is_for(rest) else reduce.schedule)(rest, vector_bytes, end)
     scratch_bytes = max(first.scratch_bytes, later.scratch_bytes)
     return Schedule((*first.passes, *later.passes), scratch_bytes, first.workers)
-
-
-def _pieces(length: int, groups: int, tiling: Tiling, strips: int) -> int:
-    wanted = max(_TASKS // strips, length * tiling.strip // _LONGEST_TASK)
-    return max(
-        min(wanted, length // max(_ELEMENTS_FOR_A_BIN * groups, tiles.TASK // tiling.strip)), 1
-    )
 
 
 def _arrays(operator: Operator, size: int) -> tuple[list[Accessor], int]:

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from xscan.contract import Accessor, Geometry, Loop
 from xscan.contract.groups import GroupGeometry
+from xscan.contract.rounding import power_above
+from xscan_numpy.fold.passes import Pass
 from xscan_numpy.fold.schedule import Body, tiled, with_a_batch
 from xscan_numpy.fold.states import Fold, buffered_lines
-from xscan_numpy.fold.tiles import Pass, Tile
+from xscan_numpy.fold.tiles import Tile
 from xscan_numpy.fold.tiling import Tiling, cost, direction_of, lanes_of
 from xscan_numpy.ir import Value, Variable
 from xscan_numpy.ir.casts import cast
@@ -43,6 +45,7 @@ def tiling_of(geometry: GroupGeometry, vector_bytes: int, along: bool) -> Tiling
     across, line_loop = direction_of(geometry, geometry.axis._replace(size=TASK), lanes)
     strip = 1
     if across:
+        lanes = min(lanes, power_above(max(geometry.batch[line_loop].size, 2)))
         strip = min(geometry.batch[line_loop].size, buffered_lines(geometry.operator, lanes))
     elif not along:
         across, lanes = True, 1

@@ -23,7 +23,7 @@ from xscan_numpy.runs.passes import Totals, joined, lay_out
 _BLOCK_BYTES = 1 << 18
 """Of a block's states. Twice this stays in the second cache."""
 _LONGEST_BLOCK = 1024
-_WINDOWS_IN_A_RUN, _SHORTEST_RUN = 16, 1024
+_WINDOWS_IN_A_RUN, _SHORTEST_RUN = 64, 1024
 """A run reads one window before its first output."""
 _TASKS = 8
 

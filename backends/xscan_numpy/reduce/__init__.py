@@ -4,8 +4,9 @@ from dataclasses import replace
 from math import prod
 
 from xscan.contract import Loop, ReduceGeometry
+from xscan_numpy.fold.passes import Split
 from xscan_numpy.fold.schedule import Partials, of_states, once, tiled, with_a_batch
-from xscan_numpy.fold.tiles import RUN, Split
+from xscan_numpy.fold.tiles import RUN
 from xscan_numpy.fold.tiling import choose
 from xscan_numpy.launch import Schedule
 from xscan_numpy.reduce.kernel import reduce

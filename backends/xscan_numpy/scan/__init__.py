@@ -1,8 +1,8 @@
 """Scans: one pass, or else reduce the pieces, scan their totals and scan the pieces."""
 
 from xscan.contract import Loop, ScanGeometry
+from xscan_numpy.fold.passes import Split
 from xscan_numpy.fold.schedule import Partials, of_states, once, tiled, with_a_batch
-from xscan_numpy.fold.tiles import Split
 from xscan_numpy.fold.tiling import choose
 from xscan_numpy.launch import Schedule
 from xscan_numpy.reduce.kernel import reduce
