@@ -165,6 +165,14 @@ def test_dynamo_reads_all_that_an_operator_may_do(torch, put):
     torch.testing.assert_close(compiled(torch, model)(*operands), model(*operands))
 
 
+def test_math_on_ordinary_tensors_compiles(torch, put):
+    def model(a):
+        return xscan.math.clip(logsumexp(solve(a, where(a > 0, a, 0.5)), axis=-1), 0, 2.0)
+
+    a = put(normal(3, 2, 2))
+    torch.testing.assert_close(compiled(torch, model)(a), model(a))
+
+
 def test_a_compiled_graph_refuses_a_constant_that_has_changed(torch):
     weights, x = np.array([1.0, 2.0]), torch.ones(3, 2, dtype=torch.float64)
     function = compiled(torch, lambda x: xscan.map(lambda v: v @ weights, x, element_ndim=1))

@@ -9,6 +9,7 @@ from xscan import dispatch
 from xscan.arrayapi.space import Place
 from xscan.elements.element import Element, apply, dtype_name
 from xscan.elements.whole import solve
+from xscan.frontend.calls import under_dynamo
 from xscan.functions.associative import map
 from xscan.operators import dtypes
 
@@ -21,15 +22,11 @@ def call(name: str, *operands: Any, **options: Any) -> Any:
     for x in operands:
         if isinstance(x, Element):
             return _on_elements(name, operands, options)
-    import array_api_compat
-
     others = [x for x in operands if not isinstance(x, (np.ndarray, list, tuple, *_NUMBERS))]
     if not others:
         return _on_host(name, operands, options)
-    if any(array_api_compat.is_array_api_obj(x) for x in others):
-        arrays = [x for x in operands if not isinstance(x, _NUMBERS)]
-        xp = array_api_compat.array_namespace(*arrays)
-        return _on_arrays(xp, name, _as_arrays(xp, name, operands), options)
+    if (place := _place(others, operands)) is not None:
+        return _on_arrays(place[0], name, _as_arrays(*place, name, operands), options)
     if (adapter := dispatch.adapter_for(others[0])) is None:
         return _on_host(name, operands, options)
     if name in _OVER_AXES:
@@ -38,6 +35,21 @@ def call(name: str, *operands: Any, **options: Any) -> Any:
             "own reductions, or call the function inside xscan.map with element_ndim"
         )
     return map(lambda *elements: call(name, *elements, **options), *operands)
+
+
+def _place(others: Sequence[Any], operands: Sequence[Any]) -> tuple[Any, Any] | None:
+    """Return the namespace and the device of the operands. The `others` are not the host's."""
+    if under_dynamo():  # It cannot read how array-api-compat recognises an array.
+        from array_api_compat import torch
+
+        if isinstance(others[0], torch.Tensor):
+            return torch, others[0].device
+    import array_api_compat
+
+    if not array_api_compat.is_array_api_obj(others[0]):
+        return None
+    arrays = [x for x in operands if not isinstance(x, (list, tuple, *_NUMBERS))]
+    return array_api_compat.array_namespace(*arrays), Place.of(others[0]).device
 
 
 def _on_elements(name: str, operands: Sequence[Any], options: dict[str, Any]) -> Any:
@@ -56,7 +68,7 @@ def _on_host(name: str, operands: Sequence[Any], options: dict[str, Any]) -> Any
     if name == "astype":
         return np.asarray(x).astype(dtypes.numpy_dtype(dtype_name(options["dtype"])))[()]
     if name == "stack":
-        return _on_arrays(np, name, _as_arrays(np, name, operands), options)
+        return _on_arrays(np, name, _as_arrays(np, None, name, operands), options)
     return getattr(np.linalg if name == "solve" else np, name)(*operands, **options)
 
 
@@ -79,12 +91,12 @@ def _on_arrays(xp: Any, name: str, operands: Sequence[Any], options: dict[str, A
     return getattr(xp, name)(*operands, **options)
 
 
-def _as_arrays(xp: Any, name: str, operands: Sequence[Any]) -> Sequence[Any]:
+def _as_arrays(xp: Any, device: Any, name: str, operands: Sequence[Any]) -> Sequence[Any]:
     """Give numbers the type that they yield to, since not every library's functions take them."""
     plain = [x.item() if isinstance(x, np.generic) and xp is not np else x for x in operands]
     plain = [np.asarray(x) if isinstance(x, (list, tuple, np.generic)) else x for x in plain]
     arrays = [x for x in plain if not isinstance(x, _NUMBERS)]
     if name == "where" or len(arrays) in (0, len(plain)):
         return plain
-    zero = xp.zeros((), dtype=arrays[0].dtype, device=Place.of(arrays[0]).device)
+    zero = xp.zeros((), dtype=arrays[0].dtype, device=device)
     return [xp.where(zero == zero, x, zero) if isinstance(x, _NUMBERS) else x for x in plain]
