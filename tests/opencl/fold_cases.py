@@ -13,7 +13,7 @@ import numpy as np
 import pyopencl as cl
 
 import xscan
-from tests.opencl import ssd_cases
+from tests.opencl import group_cases, ssd_cases
 from xscan.conformance.reference import compose
 from xscan_opencl import backend
 from xscan_opencl.device import Limits, device_of
@@ -202,6 +202,8 @@ SUITES = {
     "gpu": partial(run_all, TOY_GPU, CASES, **TOY_TUNING),
     "cpu": partial(run_all, TOY_CPU, CASES, **TOY_TUNING),
     "full-size": partial(run_all, H100, FULL_SIZE_CASES, small=0),
+    "groups-gpu": partial(run_all, H100._replace(group_size=16), group_cases.CASES),
+    "groups-cpu": partial(run_all, TOY_CPU, group_cases.CASES),
     "ssd-gpu": partial(run_all, H100, ssd_cases.CASES),
     "ssd-cpu": partial(run_all, TOY_CPU, ssd_cases.CASES),
 }
