@@ -80,7 +80,6 @@ class StridedPlan:
         self._array_slots = [*arrays, *range(first_result, first_result + len(problem.results))]
         self._unaddressable = frozenset(i for i, spec in arrays.items() if not _addressable(spec))
         given = [number for number, supplied in enumerate(problem.given) if supplied]
-        self._none_given = (None,) * len(problem.results)
         self._direct = [number for number in given if _addressable(problem.results[number])]
         self._indirect = [number for number in given if number not in self._direct]
         self._hazards = [
@@ -94,16 +93,18 @@ class StridedPlan:
         memory, like = self._memory, operands[self._leader]
         copied = self._copied(operands, out) if out else self._unaddressable
         problem, launch, scratch = self._variant(copied) if copied else self._usual
-        # Plain loops: on a small array, each comprehension or helper would cost a few percent.
-        results = list(out or self._none_given)
-        for number, spec in enumerate(problem.results):
-            if results[number] is None:
-                results[number] = memory.empty(spec, like)
+        if out:
+            pairs = zip(problem.results, out, strict=True)
+            results = [memory.empty(spec, like) if x is None else x for spec, x in pairs]
+        else:
+            results = [memory.empty(spec, like) for spec in problem.results]
         if launch is None:
             return results
-        arrays = [*operands, *results]
-        staged = self._stage(problem, arrays, copied) if copied or self._indirect else ()
-        buffer, buffers = memory.buffer, arrays.copy()
+        buffers = arrays = [*operands, *results]
+        staged: Sequence[tuple[Array, Array]] = ()
+        if copied or self._indirect:
+            staged, buffers = self._stage(problem, arrays, copied), arrays.copy()
+        buffer = memory.buffer
         for slot in self._array_slots:
             buffers[slot] = buffer(arrays[slot])
         held = scratch and self._temporary(scratch, like)

@@ -72,7 +72,7 @@ def run(
 
         return record(function.name, operands, options, out)
     adapter, operands, described = describe(operands)
-    targets = tuple([_describe_out(adapter, x, function.out_name) for x in out]) if out else ()
+    targets = _describe_out(adapter, out, function.out_name) if out else ()
     problem, plan, scalars, grouped = _prepare(adapter, function, described, options, targets)
     if check is not None:
         check(adapter, problem)
@@ -137,20 +137,22 @@ def _prepare(
     return Prepared(problem, function.plan(adapter, problem), scalars, hasattr(problem, "by"))
 
 
-def _describe_out(adapter: Adapter, target: Array | None, name: str) -> Spec | None:
-    if target is None:
-        return None
-    own = dispatch.adapter_for(target)
-    if own is None:
-        raise TypeError(f"{name} is a {type(target).__name__}, but must be an array like the input")
-    if own is not adapter:
-        raise mixed(adapter.library, f"{own.library} as {name}")
-    spec = adapter.describe(target)
-    if not adapter.is_writable(target) and adapter.traits(spec.device).mutable:
-        raise ValueError(f"{name} is read-only, but must be writable")
-    if spec.strides is None and (host := adapter.peek(target)) is not None:
-        return spec._replace(strides=host.strides)
-    return spec
+def _describe_out(adapter: Adapter, out: Sequence[Any], name: str) -> tuple[Spec | None, ...]:
+    specs: list[Spec | None] = [None] * len(out)
+    for number, target in enumerate(out):
+        if target is None:
+            continue
+        if (own := dispatch.adapter_for(target)) is None:
+            found = type(target).__name__
+            raise TypeError(f"{name} is a {found}, but must be an array like the input")
+        if own is not adapter:
+            raise mixed(adapter.library, f"{own.library} as {name}")
+        specs[number] = spec = adapter.describe(target)
+        if not adapter.is_writable(target) and adapter.traits(spec.device).mutable:
+            raise ValueError(f"{name} is read-only, but must be writable")
+        if spec.strides is None and (host := adapter.peek(target)) is not None:
+            specs[number] = spec._replace(strides=host.strides)
+    return tuple(specs)
 
 
 def _checked_target(name: str, target: Spec | None, result: Spec) -> Spec:

@@ -7,9 +7,6 @@ from typing import Any
 
 from xscan.contract import Array
 from xscan.frontend.annotations import ArrayT, Axes, Operand, Plain
-from xscan.frontend.arguments import (
-    plain_axis,
-)
 from xscan.frontend.function import Arrays, Point
 from xscan.frontend.groups import By, Groups
 from xscan.functions import refined
@@ -92,7 +89,7 @@ def max(
         >>> xscan.max([[1, 5], [3, 4]], axis=0)
         array([3, 5])
     """
-    options = plain_axis(axis), None, keepdims
+    options = axis, None, keepdims
     return refined.reduce(MAX, x, options, out, by, skipna, min_count)
 
 
@@ -113,7 +110,7 @@ def min(
         >>> xscan.min([[1, 5], [3, 4]], axis=0)
         array([1, 4])
     """
-    options = plain_axis(axis), None, keepdims
+    options = axis, None, keepdims
     return refined.reduce(MIN, x, options, out, by, skipna, min_count)
 
 
@@ -140,7 +137,7 @@ def cumulative_max(
         >>> xscan.cumulative_max([1, 3, 2])
         array([1, 3, 3])
     """
-    options = plain_axis(axis), None, include_initial, exclusive, reverse
+    options = axis, None, include_initial, exclusive, reverse
     return refined.scan(CUMULATIVE_MAX, (x, initial, segment_ids), options, out, by, reset, skipna)
 
 
@@ -167,5 +164,5 @@ def cumulative_min(
         >>> xscan.cumulative_min([3, 1, 2])
         array([3, 1, 1])
     """
-    options = plain_axis(axis), None, include_initial, exclusive, reverse
+    options = axis, None, include_initial, exclusive, reverse
     return refined.scan(CUMULATIVE_MIN, (x, initial, segment_ids), options, out, by, reset, skipna)

@@ -6,7 +6,7 @@ from typing import Any
 
 from xscan.contract import Array, Spec
 from xscan.frontend.annotations import ArrayT, Axes, Operand, Plain
-from xscan.frontend.arguments import dtype_name, plain_axis, shape_of
+from xscan.frontend.arguments import shape_of
 from xscan.frontend.function import Arrays, Point
 from xscan.frontend.groups import By, Groups
 from xscan.functions import refined
@@ -139,7 +139,7 @@ def logsumexp(
         >>> xscan.logsumexp([1000.0, 1000.0])
         array(1000.69314718)
     """
-    options = plain_axis(axis), dtype_name(dtype), keepdims
+    options = axis, dtype, keepdims
     return refined.reduce(LOGSUMEXP, x, options, out, by, skipna, min_count)
 
 
@@ -167,7 +167,7 @@ def cumulative_logsumexp(
         >>> xscan.cumulative_logsumexp([0.0, 0.0])
         array([0.        , 0.69314718])
     """
-    options = plain_axis(axis), dtype_name(dtype), include_initial, exclusive, reverse
+    options = axis, dtype, include_initial, exclusive, reverse
     return refined.scan(
         CUMULATIVE_LOGSUMEXP, (x, initial, segment_ids), options, out, by, reset, skipna
     )

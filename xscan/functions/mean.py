@@ -4,7 +4,7 @@ from math import prod
 
 from xscan.contract import Array
 from xscan.frontend.annotations import ArrayT, Axes, Plain
-from xscan.frontend.arguments import plain_axis, shape_of
+from xscan.frontend.arguments import shape_of
 from xscan.frontend.function import Arrays, Point
 from xscan.frontend.groups import By
 from xscan.functions import refined
@@ -55,4 +55,4 @@ def mean(
         >>> xscan.mean([[1, 2], [3, 5]], axis=1)
         array([1.5, 4. ])
     """
-    return refined.reduce(MEAN, x, (plain_axis(axis), None, keepdims), out, by, skipna, min_count)
+    return refined.reduce(MEAN, x, (axis, None, keepdims), out, by, skipna, min_count)

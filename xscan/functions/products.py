@@ -4,7 +4,6 @@ from typing import Any
 
 from xscan.contract import Array
 from xscan.frontend.annotations import ArrayT, Axes, Operand, Plain
-from xscan.frontend.arguments import dtype_name, plain_axis
 from xscan.frontend.function import Arrays, Point
 from xscan.frontend.groups import By, Groups
 from xscan.functions import refined
@@ -82,7 +81,7 @@ def prod(
         >>> xscan.prod([[1, 2], [3, 4]], axis=1)
         array([ 2, 12])
     """
-    options = plain_axis(axis), dtype_name(dtype), keepdims
+    options = axis, dtype, keepdims
     return refined.reduce(PROD, x, options, out, by, skipna, min_count)
 
 
@@ -110,5 +109,5 @@ def cumulative_prod(
         >>> xscan.cumulative_prod([1, 2, 3])
         array([1, 2, 6])
     """
-    options = plain_axis(axis), dtype_name(dtype), include_initial, exclusive, reverse
+    options = axis, dtype, include_initial, exclusive, reverse
     return refined.scan(CUMULATIVE_PROD, (x, initial, segment_ids), options, out, by, reset, skipna)

@@ -6,7 +6,7 @@ from typing import Any
 
 from xscan.contract import Array, Described, Traits
 from xscan.frontend.annotations import ArrayT, Operand, Plain
-from xscan.frontend.arguments import broadcast, given, inexact_dtype, plain_axis, shape_of
+from xscan.frontend.arguments import broadcast, given, inexact_dtype, shape_of
 from xscan.frontend.folds import Fold
 from xscan.frontend.function import Arrays, Point
 from xscan.frontend.groups import Groups
@@ -111,5 +111,5 @@ def linear_recurrence(
         >>> xscan.linear_recurrence(0.5, [4.0, 0.0, 1.0])
         array([4., 2., 2.])
     """
-    options = plain_axis(axis), None, False, False, reverse
+    options = axis, None, False, False, reverse
     return refined.scan(RECURRENCE, (a, b, initial, segment_ids), options, out, by, reset)

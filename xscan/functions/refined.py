@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from xscan.contract import Array, Described, Problem, Traits
 from xscan.frontend import calls, fallback, groups
 from xscan.frontend.annotations import ArrayT
-from xscan.frontend.arguments import given, reduced_axes, scan_axis
+from xscan.frontend.arguments import dtype_name, given, plain_axis, reduced_axes, scan_axis
 from xscan.frontend.folds import Fold
 from xscan.frontend.function import REGISTRY, Arrays, Function
 from xscan.frontend.options import ReduceOptions, ScanOptions, row_major
@@ -30,8 +30,10 @@ def reduce(
     min_count: int = 0,
     setting: Any = None,
 ) -> ArrayT:
-    """Run a reduction. `setting` is the number that its recipe is `tuned` by."""
+    """Run a reduction, from its options as given. `setting` is what its recipe is `tuned` by."""
     y: ArrayT
+    if options[1] is not None or not (options[0] is None or type(options[0]) is int):
+        options = plain_axis(options[0]), dtype_name(options[1]), *options[2:]
     targets = () if out is None else (out,)
     if by is None and not skipna and min_count == 0 and function.has_own_call:
         (y,) = function.run((x,), options, targets)
@@ -55,6 +57,8 @@ def scan(
 ) -> ArrayT:
     """Run a scan, whose last operand is `segment_ids`. A `setting` is a count of elements."""
     y: ArrayT
+    if options[1] is not None or not (options[0] is None or type(options[0]) is int):
+        options = plain_axis(options[0]), dtype_name(options[1]), *options[2:]
     targets = () if out is None else (out,)
     if by is None and reset is None and not skipna and function.has_own_call:
         (y,) = function.run(operands, options, targets)

@@ -4,7 +4,6 @@ from typing import Any
 
 from xscan.contract import Array
 from xscan.frontend.annotations import ArrayT, Axes, Operand, Plain
-from xscan.frontend.arguments import dtype_name, plain_axis
 from xscan.frontend.function import Arrays, Point
 from xscan.frontend.groups import By, Groups
 from xscan.functions import refined
@@ -83,7 +82,7 @@ def sum(
         >>> xscan.sum([1, np.nan, 4, 8], by=xscan.Window(2), skipna=True, min_count=2)
         array([nan, nan, nan, 12.])
     """
-    options = plain_axis(axis), dtype_name(dtype), keepdims
+    options = axis, dtype, keepdims
     return refined.reduce(SUM, x, options, out, by, skipna, min_count)
 
 
@@ -133,5 +132,5 @@ def cumulative_sum(
         >>> xscan.cumulative_sum([1, 2, 3], include_initial=True)
         array([0, 1, 3, 6])
     """
-    options = plain_axis(axis), dtype_name(dtype), include_initial, exclusive, reverse
+    options = axis, dtype, include_initial, exclusive, reverse
     return refined.scan(CUMULATIVE_SUM, (x, initial, segment_ids), options, out, by, reset, skipna)

@@ -1,7 +1,6 @@
 """Reductions of whether elements are zero."""
 
 from xscan.frontend.annotations import ArrayT, Axes, Plain
-from xscan.frontend.arguments import plain_axis
 from xscan.frontend.groups import By
 from xscan.functions import refined
 from xscan.functions.families import Reduction
@@ -50,7 +49,7 @@ def any(
         >>> xscan.any([[0, 0], [0, 3], [1, 2]], axis=1)
         array([False,  True,  True])
     """
-    return refined.reduce(ANY, x, (plain_axis(axis), None, keepdims), out, by)
+    return refined.reduce(ANY, x, (axis, None, keepdims), out, by)
 
 
 def all(
@@ -68,7 +67,7 @@ def all(
         >>> xscan.all([[0, 0], [0, 3], [1, 2]], axis=1)
         array([False, False,  True])
     """
-    return refined.reduce(ALL, x, (plain_axis(axis), None, keepdims), out, by)
+    return refined.reduce(ALL, x, (axis, None, keepdims), out, by)
 
 
 def count_nonzero(
@@ -86,4 +85,4 @@ def count_nonzero(
         >>> xscan.count_nonzero([[0, 0], [0, 3], [1, 2]], axis=1)
         array([0, 1, 2])
     """
-    return refined.reduce(COUNT_NONZERO, x, (plain_axis(axis), None, keepdims), out, by)
+    return refined.reduce(COUNT_NONZERO, x, (axis, None, keepdims), out, by)

@@ -66,14 +66,14 @@ class Layer(NamedAxes):
     ) -> LayerResult[Any]:
         """Run, for a public function."""
         out = (None, operands[-2]) if inplace else ()
-        return LayerResult(*self.run(operands, (own, inplace), out))
+        run = calls.run if operands[-1] is None else Layer.run
+        return LayerResult(*run(self, operands, (own, inplace), out))
 
     def run(self, operands: Sequence[Any], options: Any, out: Arrays = ()) -> Sequence[Array]:  # type: ignore[override]
         """Run with the indices uploaded if they are a list, and checked if they are on the host."""
-        *floats, indices = operands
-        if indices is None or calls.under_dynamo():
+        if operands[-1] is None or calls.under_dynamo():
             return calls.run(self, operands, options, out)
-        host = None
+        (*floats, indices), host = operands, None
         if isinstance(indices, list | tuple):
             indices = host = np.asarray(indices) if indices else np.zeros(0, np.int64)
             if host.dtype.kind not in "iu":

@@ -34,8 +34,8 @@ class TorchAdapter:
             return _describe_stand_in(x)
         # Lazy conjugates and negatives, and lazy zeros with no address, have to be copied.
         readable = (address or not x.numel()) and not (x.is_conj() or x.is_neg())
-        alignment = alignment_of(address) if readable else 0
-        return _describe(shape, x.dtype, x.device, strides, alignment, torch.get_default_dtype())
+        offset = address % 16 if readable else None
+        return _describe(shape, x.dtype, x.device, strides, offset, torch.get_default_dtype())
 
     def traits(self, device: Hashable) -> Traits:
         """Describe a device."""
@@ -84,10 +84,10 @@ class TorchAdapter:
 
 @lru_cache(maxsize=1024)
 def _describe(
-    shape: Any, dtype: Any, device: Any, strides: Any, alignment: int, default_dtype: Any
+    shape: Any, dtype: Any, device: Any, strides: Any, offset: int | None, default_dtype: Any
 ) -> Spec:
     in_bytes = None if strides is None else tuple(stride * dtype.itemsize for stride in strides)
-    name = NAMES.get(dtype, str(dtype))
+    name, alignment = NAMES.get(dtype, str(dtype)), 0 if offset is None else alignment_of(offset)
     return Spec(tuple(shape), name, place(device, default_dtype), in_bytes, alignment)
 
 
@@ -97,7 +97,7 @@ def _describe_stand_in(x: Any) -> Spec:
     # A symbolic size is checked at its example value, which pins nothing. The operator that is
     # recorded checks the real one when it runs.
     shape = tuple(size if isinstance(size, int) else _example(size) for size in x.shape)
-    return _describe(shape, x.dtype, x.device, None, 0, torch.get_default_dtype())
+    return _describe(shape, x.dtype, x.device, None, None, torch.get_default_dtype())
 
 
 def _example(size: Any) -> int:
