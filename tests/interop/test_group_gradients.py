@@ -88,6 +88,17 @@ def test_scans(put, kind, backwards):
     assert_same_derivatives(ours, theirs, put(values(LENGTH, 2), requires_grad=True))
 
 
+@pytest.mark.parametrize("kind", MEMBERS)
+def test_float32_whose_engines_may_accumulate_in_float64(put, kind):
+    def function(x):
+        return xscan.mean(x, by=grouping(kind, put)).nan_to_num()
+
+    x = put(values(LENGTH), requires_grad=True)
+    narrow = x.detach().float().requires_grad_()
+    got, expected = (derivatives(function, each, 1)[0] for each in (narrow, x))
+    torch.testing.assert_close(got, expected.float())
+
+
 def test_a_window_of_matrices_keeps_their_order(put):
     def ours(x):
         by = grouping("window", put)

@@ -61,7 +61,9 @@ def stages_of(whole: Wiring, axis: int) -> Stages:
         own = _restarting(operator, order, swap)
         return stage(ScanProblem, own, inputs, (*layouts, Layout((axis,))))._replace(axes=(axis,))
 
-    states = replace(operator, finish=stored, empty=zeros((), stored.result_dtypes))
+    empty = zeros((), stored.result_dtypes)
+    states = replace(operator, finish=stored, empty=empty, finds=None, wide=None)
+    states = with_wide(states) if operator.wide else states
     return Stages(
         whole._replace(operator=states, results=results),
         scan(False),
