@@ -46,6 +46,12 @@ template <class Half, int PARTS> struct alignas(1024) TileBuffer {
     });
   }
 
+  DEVICE void set_result(int row, int column, float value) {
+    const u32 address = tile().piece(0, row, column / PIECE) + column % PIECE * sizeof(Half);
+    if constexpr (PARTS == 1) shared_at<Half>(address) = cast<Half>(value);
+    else *number(row, column) = value;
+  }
+
   // One of this thread's pieces of a result.
   template <class T> DEVICE Piece<T> result(int j) {
     if constexpr (PARTS == 1) return shared_at<Piece<T>>(piece_address(0, j));

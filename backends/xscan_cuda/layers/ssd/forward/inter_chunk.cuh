@@ -224,6 +224,7 @@ struct InterChunk {
 
   // The same by the plain recurrence, where no overflowed factor can meet a zero. It is rare, so
   // its code is kept small: the state is indexed in local memory, and operands are read anew.
+  // Lanes must not diverge here, or ptxas gives up the uniform registers in all of `run`.
   DEVICE float advance_by_token(Stage& stage, Chunk chunk) {
     const Layer& layer = work.layer;
     const int b = work.batch, h = unit.head;
@@ -234,30 +235,26 @@ struct InterChunk {
 #pragma unroll 1
     for (int turn = 0; turn < 2 * chunk.count; ++turn) {
       const int t = turn / 2, i = turn % 2, time = chunk.start + t, row = pair_row(i);
-      const Token token = layer.token(layer.head(h), b, time, h);
-      Output output = layer.output(b, time, h, lesser(unit.first_row + row, HEAD_SIZE - 1));
-      if (!work.round.is_first()) output.D = 0;
-      const float decay = decay_of(token.log_decay), input = token.step * output.x;
+      const int p = lesser(unit.first_row + row, HEAD_SIZE - 1);
+      const float x = layer.x.get<float>(b, time, h, p), decay = stage.decays[number].to_end[t];
+      const float input = stage.decays[number].step[t] * x;
       if (i == 0) whole = decayed(whole, decay);
       float sum = 0;
 #pragma unroll 1
       for (int j = 0; j < PANELS * TILE / 4; ++j) {
         const int n = first_column() + j / 2 * 8 + j % 2;
         const auto column = [&](const auto& array) {
-          return n < STATE_SIZE ? array.template get<float>(b, time, work.group, n) : 0;
+          const auto element = *array.at(b, time, work.group, lesser(n, STATE_SIZE - 1));
+          return n < STATE_SIZE ? cast<float>(element) : 0;
         };
         float& value = (&rows[i][0].first)[j];
         value = fma(input, column(layer.B), decayed(value, decay));
         sum = fma(value, column(layer.C), sum);
       }
       sum = sum_over_lanes<4>(sum);
-      Buffer& y = stage.x[number];
-      auto& piece = shared_at<Piece<Types::y>>(y.tile().piece(0, t, row / PIECE));
-      if (!SUMMARY && lane_id() % 4 == 0) {
-        if constexpr (PARTS > 1) *y.number(t, row) = cast<float>(output.of(sum));
-        else piece.item[row % PIECE] = output.of(sum);
-      }
-      __syncwarp();
+      if (GIVEN<Types::D> && work.round.is_first()) sum += layer.D.get<float>(h, p) * x;
+      if constexpr (GIVEN<Types::z>) sum *= fast_silu(layer.z.get<float>(b, time, h, p));
+      if (!SUMMARY && lane_id() % 4 == 0) stage.x[number].set_result(t, row, sum);
     }
     each_state_pair([&](Pair& pair, int row, int n) { pair = rows[row / 8][n / 8]; });
     return whole;

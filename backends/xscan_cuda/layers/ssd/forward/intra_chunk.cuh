@@ -46,6 +46,7 @@ DEVICE void write_decays(Decays& decays, Token first, Token second) {
   if (lane_id() == 0) decays.grows = grows;
   pair_at(decays.from_start, t) = grows ? both(1) : before * from_slice_start;
   pair_at(decays.to_end, t) = after * step * to_slice_end;
+  if (grows) pair_at(decays.step, t) = step, pair_at(decays.to_end, t) = fast_exp2(own);
 }
 
 // Writes the rows of one mixing matrix that belong to warp OWN, up to the diagonal.

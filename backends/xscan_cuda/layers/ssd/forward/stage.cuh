@@ -43,7 +43,8 @@ struct alignas(16) Decays {
   float cumsum_rest[TILE];   // what a float cannot hold of a wider `Cumsum`
   float to_slice_end[TILE];  // like `to_end`, for its slice; without the step if STEP_IN_X
   float over_slice[SLICES];  // the decay over each whole slice
-  bool grows;                // so fast that a factor may overflow. `from_start` is then all ones
+  // So fast that a factor may overflow. `from_start` is then one, and `to_end` the token's decay.
+  bool grows;
 };
 
 // Every matrix has a row for each token. Rows past the chunk's count, and spare columns, are zero.
