@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from xscan.contract import Spec, element_strides
@@ -15,34 +16,44 @@ TILE = 64
 TILE_BYTES = 2 * TILE * TILE
 _FLOAT32_PARTS = 3
 _PIECE = 8
+_PARAMETER = "1024s"
+"""Every kernel's layout: the passes of a launch share most of it, which is packed once."""
 _STRIDES = struct.Struct("4q")
 
 
 class Arrays:
-    """A run of `Array` members in a kernel's parameter, packed as far as it can be in advance."""
+    """A run of `Array` members in a kernel's parameter, packed in advance but for the addresses."""
 
-    def __init__(self, specs: Mapping[str, Spec | None]) -> None:
-        """Take the arrays in order, with `None` for each that is absent."""
+    def __init__(
+        self,
+        operands: Mapping[str, Spec | None],
+        results: Mapping[str, Spec | None],
+        tail: bytes = b"",
+    ) -> None:
+        """Take the arrays in order, with `None` for each that is absent, and what follows them."""
+        specs = {**operands, **results}
         self.specs = {name: spec for name, spec in specs.items() if spec}
         self.strides = {
             name: (*(element_strides(spec) if spec else ()), 0, 0, 0, 0)[:4]
             for name, spec in specs.items()
         }
-        self.layout = f"P{_STRIDES.size}s" * len(specs)
         types = (
             f"  typedef {spec.dtype if spec else 'absent'} {name};\n"
             for name, spec in specs.items()
         )
         self.types = f"struct Types {{\n{''.join(types)}}};\n"
-        self._members: list[Any] = []
-        for strides in self.strides.values():
-            self._members += [0, _STRIDES.pack(*strides)]
-
-    def members(self, buffers: Sequence[Any]) -> list[Any]:
-        """Return the values for `layout`."""
-        members = self._members.copy()
-        members[: 2 * len(buffers) : 2] = [address or 0 for address in buffers]
-        return members
+        gaps = [b""]
+        for name, strides in self.strides.items():
+            if name in self.specs:
+                gaps.append(b"")
+            gaps[-1] += bytes(8 * (name not in self.specs)) + _STRIDES.pack(*strides)
+        gaps[-1] += tail
+        self.layout = "P".join(f"{len(gap)}s" for gap in gaps)
+        self.members: list[Any] = [member for gap in gaps for member in (0, gap)][1:]
+        """The values for `layout`, with a zero in the place of each address."""
+        # An absent operand has a place among a call's buffers, and an absent result has none.
+        buffers = [name for name in specs if name in operands or name in self.specs]
+        self.addresses = itemgetter(*map(buffers.index, self.specs))
 
     def kernel(
         self, name: str, file: str, device: Device, policy: Any, head: str = "", **constants: int
@@ -54,7 +65,7 @@ class Arrays:
             f'{compiler.policy(policy)}#include "layers/{file}"\n'
         )
         block = {"threads": policy.threads, "shared_bytes": getattr(policy, "shared_bytes", 0)}
-        return Kernel(source, name, device, layout=self.layout, **block)
+        return Kernel(source, name, device, layout=_PARAMETER, **block)
 
     def operand_type(self, *names: str) -> tuple[str, int]:
         """Return the type that tensor cores take these arrays in, and how many make one number."""
@@ -95,7 +106,7 @@ class Pass(NamedTuple):
 
     kernel: Kernel
     blocks: int
-    members: tuple[int, ...] = ()
+    members: bytes = b""
 
 
 class LayerLaunch:
@@ -107,8 +118,10 @@ class LayerLaunch:
         """`regions` holds sizes in bytes."""
         self.passes = [each for each in passes if each.blocks]
         self.kernels = list(dict.fromkeys(each.kernel for each in self.passes))
-        self.schedule, self._members = schedule, arrays.members
+        self.schedule, self._addresses = schedule, arrays.addresses
         *self._offsets, self.scratch_bytes = accumulate(regions, initial=0)
+        self._members, self._arrays = arrays.members, slice(1, len(arrays.members), 2)
+        self._pack = struct.Struct(arrays.layout + "P" * len(regions)).pack
         self._compiled = len(self.kernels) < 2
 
     @property
@@ -121,8 +134,10 @@ class LayerLaunch:
         if not self._compiled:
             compile_together(self.kernels)
             self._compiled = True
-        members = self._members(buffers)
+        members = self._members.copy()
+        members[self._arrays] = self._addresses(buffers)
         for offset in self._offsets:
             members.append((scratch or 0) + offset)
+        shared = self._pack(*members)
         for kernel, blocks, own in self.passes:
-            kernel.launch(blocks, stream, *members, *own)
+            kernel.launch(blocks, stream, shared + own)

@@ -19,14 +19,12 @@ class Layer(Arrays):
         specs = dict(zip(_ARRAYS, (*problem.specs, *problem.results), strict=True))
         if problem.step:
             specs |= {name: _with_time(spec) for name in (*PER_TOKEN, "y") if (spec := specs[name])}
-        super().__init__(specs)
         self.sizes = sizes = problem.sizes
+        limit = problem.limit or (-inf, inf)
+        tail = _SIZES.pack(*sizes, sizes.heads // sizes.groups, problem.softplus, *limit)
+        super().__init__(specs, {}, tail)
         self.real = computed_as(self.specs["x"].dtype)
         self.types += f"typedef {self.real} Real;\n"
-        self.layout += f"{_SIZES.size}s"
-        limit = problem.limit or (-inf, inf)
-        heads_per_group = sizes.heads // sizes.groups
-        self._members.append(_SIZES.pack(*sizes, heads_per_group, problem.softplus, *limit))
 
 
 def _with_time(spec: Spec) -> Spec:

@@ -1,7 +1,7 @@
 """Plans for the fused backward pass. pass.cuh explains the terms."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from struct import pack
+from typing import NamedTuple
 
 from xscan.contract import UnsupportedError
 from xscan.contract.rounding import ceil_div
@@ -46,25 +46,17 @@ class GradientsPolicy(NamedTuple):
     threads: int = 3 * WARPGROUP
 
 
-class _Backward(Arrays):
-    """The arrays of `Backward` in pass.cuh."""
-
-    def __init__(self, problem: BackwardProblem) -> None:
-        specs, results = problem.specs, iter(problem.results)
-        gradients = {name: next(results) for name in ("dx", "dstep", "dlog_decay", "dB", "dC")}
-        optional = {"dD": specs.D and next(results), "dinitial": specs.state and next(results)}
-        super().__init__({**specs._asdict(), **gradients, **optional})
-        self.layout += "3P8i"
-
-    def members(self, buffers: Sequence[Any]) -> list[Any]:
-        if "dD" not in self.specs and "dinitial" in self.specs:
-            buffers = [*buffers[:-1], None, buffers[-1]]
-        return super().members(buffers)
+def _arrays(problem: BackwardProblem) -> Arrays:
+    """Return the arrays of `Backward` in pass.cuh."""
+    specs, results = problem.specs, iter(problem.results)
+    gradients = {name: next(results) for name in ("dx", "dstep", "dlog_decay", "dB", "dC")}
+    optional = {"dD": specs.D and next(results), "dinitial": specs.state and next(results)}
+    return Arrays(specs._asdict(), {**gradients, **optional})
 
 
 def launch(problem: BackwardProblem, device: Device) -> LayerLaunch:
     """Schedule the decays, rounds of checkpoints and gradients, and the totals."""
-    sizes, arrays = problem.sizes, _Backward(problem)
+    sizes, arrays = problem.sizes, _arrays(problem)
     half, parts = arrays.operand_type("x", "B", "C", "dy")
     checkpoints, gradients = _policies(problem, device, parts)
     panels, splits = gradients.panels, _splits(problem, device)
@@ -86,15 +78,16 @@ def launch(problem: BackwardProblem, device: Device) -> LayerLaunch:
     summed = sizes.batch * sizes.length * sizes.groups * sizes.state_size if splits > 1 else 0
     rounds = ceil_div(sizes.state_size, panels * TILE)
     counts, records = (*sizes[:3], sizes.groups, sizes.states, intervals, splits), RecordsPolicy()
+    members = [pack("8i", *counts, number) for number in range(rounds)]
     each_round = [
         (kernel("ssd_checkpoints", "checkpoints.cu", checkpoints), scans),
         (kernel("ssd_gradients", "gradients.cu", gradients), blocks),
     ]
     totals = tiles + skips + ceil_div(summed, records.threads)
     passes = [
-        Pass(kernel("ssd_decays", "records.cu", records), tiles, (*counts, 0)),
-        *(Pass(*each, (*counts, number)) for number in range(rounds) for each in each_round),
-        Pass(kernel("ssd_totals", "records.cu", records), totals, (*counts, 0)),
+        Pass(kernel("ssd_decays", "records.cu", records), tiles, members[0]),
+        *(Pass(*each, own) for own in members for each in each_round),
+        Pass(kernel("ssd_totals", "records.cu", records), totals, members[0]),
     ]
     schedule = (
         f"fused backward: checkpoints every {_INTERVAL} tokens, then {blocks:,} blocks of "

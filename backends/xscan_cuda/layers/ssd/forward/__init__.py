@@ -1,5 +1,6 @@
 """Plans for the fused tensor-core kernel. work.cuh explains the terms."""
 
+from struct import pack
 from typing import NamedTuple
 
 from xscan.contract.rounding import ceil_div
@@ -54,13 +55,12 @@ def launch(layer: Layer, device: Device, partition: Partition) -> LayerLaunch:
     blocks = per_span * spans + halved
     panels = _panels(layer, device)
     rounds = ceil_div(sizes.state_size, panels * TILE)
-    layer.layout += "P4qi"
     members = spans, span_work, per_group, blocks - 2 * halved
     each_round = [
         (_kernel(layer, device, units, summary=True), per_span * (spans - 1)),
         (_kernel(layer, device, units, summary=False), blocks),
     ]
-    passes = [Pass(*each, (*members, number)) for number in range(rounds) for each in each_round]
+    passes = [Pass(*each, pack("4qi", *members, n)) for n in range(rounds) for each in each_round]
     summaries = sizes.batch * (spans - 1) * sizes.heads * ceil_div(sizes.head_size, TILE)
     summary_bytes = 4 * TILE * TILE * panels + 4 * WARPGROUP + 16
     half, parts = layer.operand_type("x", "B", "C")
