@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xscan.arrayapi.space import Place, Space
+from xscan.arrayapi.space import ArrayDevice, Space
 from xscan.contract import PROTOCOL_VERSION, Array, Plan, Problem, Spec, Traits
 from xscan.operators import DType
 from xscan.operators.dtypes import HALVES, numpy_dtype
@@ -33,14 +33,14 @@ class PortableBackend:
         """Describe an array. The standard hides its layout."""
         if None in x.shape:
             raise ValueError(f"an array's shape must be known, but is {x.shape}")
-        place = Place.of(x)
+        place = ArrayDevice.of(x)
         return Spec(tuple(x.shape), _name(place, x.dtype), place)
 
     def traits(self, device: Hashable) -> Traits:
         """Ask the library what it has."""
         import array_api_compat
 
-        assert isinstance(device, Place)
+        assert isinstance(device, ArrayDevice)
         space = Space(device)
         sample = space.full((1,), False, "bool")
         return Traits(
@@ -67,9 +67,11 @@ class PortableBackend:
 
     def upload(self, x: Array, like: Array) -> Array:
         """Put an array in the library of `like`, and on its device."""
-        space = Space(Place.of(like))
-        if self.owns(x) and Place.of(x).xp is space.xp:
-            return self.asarray(x, None if Place.of(x).device == space.device else space.device)
+        space = Space(ArrayDevice.of(like))
+        if self.owns(x) and ArrayDevice.of(x).xp is space.xp:
+            return self.asarray(
+                x, None if ArrayDevice.of(x).device == space.device else space.device
+            )
         host = (
             self.to_numpy(x) if self.owns(x) else np.array(x, x.dtype.newbyteorder("="), order="C")
         )
@@ -92,7 +94,7 @@ class PortableBackend:
 
     def to_numpy(self, x: Array) -> NDArray[Any]:
         """Copy an array to the host."""
-        place = Place.of(x)
+        place = ArrayDevice.of(x)
         if _name(place, x.dtype) == "bfloat16":  # NumPy's DLPack does not know it.
             return self.to_numpy(Space(place).cast(x, "float32")).astype(numpy_dtype("bfloat16"))
         values = self.peek(x)
@@ -114,7 +116,7 @@ class PortableBackend:
 
 
 @lru_cache(maxsize=256)
-def _name(place: Place, dtype: Any) -> DType:
+def _name(place: ArrayDevice, dtype: Any) -> DType:
     return Space(place).name(dtype)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xscan.arrayapi.space import Place, Space
+from xscan.arrayapi.space import ArrayDevice, Space
 from xscan.contract import (
     Array,
     ArrayProblem,
@@ -49,7 +49,7 @@ class PortablePlan:
 
     def __call__(self, operands: Sequence[Any], out: Sequence[Array | None]) -> Sequence[Array]:
         """Return the results. All are computed before any is written, so overlaps do no harm."""
-        space, specs = Space(Place.of(operands[self._leader])), self._problem.results
+        space, specs = Space(ArrayDevice.of(operands[self._leader])), self._problem.results
         if all(0 in spec.shape for spec in specs):
             computed: Sequence[Array] = [space.full(spec.shape, False, "bool") for spec in specs]
         else:

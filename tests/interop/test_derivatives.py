@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from xscan.arrayapi.interpreter import Interpreter
-from xscan.arrayapi.space import Place, Space
+from xscan.arrayapi.space import ArrayDevice, Space
 from xscan.operators import graph
 from xscan.operators.derivatives import SLOPES, Tape, chain
 from xscan.operators.tracer import Trace, apply, primitive, where
@@ -65,7 +65,9 @@ def pulled_back(forward):
 
 
 def run(forward, tensors):
-    return Interpreter(Space(Place.of(tensors[0])), ())(forward, [x.detach() for x in tensors])
+    return Interpreter(Space(ArrayDevice.of(tensors[0])), ())(
+        forward, [x.detach() for x in tensors]
+    )
 
 
 def draw(rng, dtype):

@@ -9,14 +9,14 @@ from xscan.operators import DType, dtypes
 _NARROWER = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
 
 
-class Place(NamedTuple):
+class ArrayDevice(NamedTuple):
     """Where an array lives."""
 
     xp: Any
     device: Hashable
 
     @classmethod
-    def of(cls, x: Array) -> "Place":
+    def of(cls, x: Array) -> "ArrayDevice":
         """Return the place of an array."""
         import array_api_compat
 
@@ -31,7 +31,7 @@ class Place(NamedTuple):
 class Space:
     """Makes and converts arrays in one place."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: ArrayDevice) -> None:
         self.xp, self.device = place
         info = self.xp.__array_namespace_info__()
         listed = info.dtypes(device=self.device)

@@ -6,7 +6,7 @@ from typing import Any, cast, overload
 import numpy as np
 
 from xscan import dispatch
-from xscan.arrayapi.space import Place, Space
+from xscan.arrayapi.space import ArrayDevice, Space
 from xscan.contract import Adapter, Array, Backend, Scalar
 from xscan.frontend.annotations import ArrayT
 from xscan.frontend.arguments import dtype_name, own_dtype
@@ -86,7 +86,7 @@ def _cast(source: Adapter, x: Array, dtype: DType, stays: bool) -> Array:
     import array_api_compat
 
     if stays and not isinstance(x, np.ndarray) and array_api_compat.is_array_api_obj(x):
-        return Space(Place.of(x)).cast(x, dtype)
+        return Space(ArrayDevice.of(x)).cast(x, dtype)
     host = (x if isinstance(x, np.ndarray) else source.to_numpy(x)).astype(
         dtypes.numpy_dtype(dtype)
     )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from xscan import dispatch
-from xscan.arrayapi.space import Place
+from xscan.arrayapi.space import ArrayDevice
 from xscan.elements.element import Element, apply, dtype_name
 from xscan.elements.whole import solve
 from xscan.frontend.calls import under_dynamo
@@ -49,7 +49,7 @@ def _place(others: Sequence[Any], operands: Sequence[Any]) -> tuple[Any, Any] | 
     if not array_api_compat.is_array_api_obj(others[0]):
         return None
     arrays = [x for x in operands if not isinstance(x, (list, tuple, *_NUMBERS))]
-    return array_api_compat.array_namespace(*arrays), Place.of(others[0]).device
+    return array_api_compat.array_namespace(*arrays), ArrayDevice.of(others[0]).device
 
 
 def _on_elements(name: str, operands: Sequence[Any], options: dict[str, Any]) -> Any:

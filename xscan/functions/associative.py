@@ -207,4 +207,4 @@ def map(fn: Callable[..., Any], /, *xs: Any, element_ndim: Any = 0, out: Any = N
     """
     if len(xs) == 1 and not (isinstance(element_ndim, (tuple, list)) and len(element_ndim) == 1):
         element_ndim = (element_ndim,)
-    return evaluate("map", Request(xs, element_ndim, None, fn, None, out), ((), ()))
+    return evaluate("map", Request(xs, element_ndim, None, fn, None, out, is_map=True), ((), ()))

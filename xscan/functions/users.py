@@ -34,6 +34,8 @@ class Request(NamedTuple):
     initial: Any = None
     index: Any = None
     """Segment ids, resets, offsets or labels."""
+    is_map: bool = False
+    """Whether `fn` takes the members of `xs`, and not two states."""
 
 
 def evaluate(name: str, request: Request, options: tuple[Any, ...]) -> Any:
@@ -50,8 +52,8 @@ def evaluate_by(survey: Any, run: Any, name: str, request: Request, options: Any
 
     `survey` and `run` are the parts that it cannot read: `_survey` and `launch`, or its own.
     """
-    xs, element_ndim, lift, fn, finish, out, identity, initial, index = request
-    members, is_map = nests.leaves(xs), name == "map"
+    xs, element_ndim, lift, fn, finish, out, identity, initial, index, is_map = request
+    members = nests.leaves(xs)
     if not members:
         raise ValueError("xs holds no array, but must hold at least one")
     ndims = nests.like(element_ndim, xs, "element_ndim", "xs", prefix=True)
@@ -89,7 +91,7 @@ def _filled_afterwards(
 
     The first call gives the states and whether each holds any element, and the map finishes them.
     """
-    xs, element_ndim, lift, fn, finish, out, _, initial, index = request
+    xs, element_ndim, lift, fn, finish, out, _, initial, index, _ = request
     blank = nests.rebuilt(state, [False] * len(identity)), False
 
     def flagged(x: Any) -> Any:
@@ -115,7 +117,9 @@ def _filled_afterwards(
     own = nests.rebuilt(found, [x.ndim - filled.ndim for x in nests.leaves(found)])
     ndims = own, 0, {at: x.ndim for at, x in given.items()}
     return evaluate(
-        "map", Request((found, filled, given), ndims, None, finished, None, out), ((), ())
+        "map",
+        Request((found, filled, given), ndims, None, finished, None, out, is_map=True),
+        ((), ()),
     )
 
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from xscan.arrayapi import groups
-from xscan.arrayapi.space import Place, Space
+from xscan.arrayapi.space import ArrayDevice, Space
 from xscan.arrayapi.tree import State
 from xscan.contract import Array, ByLabels, ByWindow, MapProblem, Spec
 from xscan.frontend.function import Arrays, Call, Point
@@ -31,7 +31,7 @@ class _Backward:
         self._shapes = [spec and spec.shape for spec in point.specs]
         self._length = self._grouping.wiring.shape(self._shapes)[self._grouping.axis]
         self._like = next(g for g in given if g is not None)
-        self._space = Space(Place.of(self._like))
+        self._space = Space(ArrayDevice.of(self._like))
 
     def gradients(self) -> Arrays:
         empty = self._length == 0 or any(size == 0 for size in self._like.shape)

@@ -22,7 +22,7 @@ _DOUBLES = frozenset({"int64", "uint64", "float64", "complex128"})
 
 
 @dataclass(frozen=True)
-class Place:
+class JaxDevice:
     """Where an array is. One plan serves all devices, since a tracer is not on any yet."""
 
     x64: bool
@@ -41,12 +41,12 @@ class JaxAdapter:
         """Describe an array. Its layout is XLA's business."""
         if not all(isinstance(size, int) for size in x.shape):
             raise ValueError(f"an array's shape must be known, but is {x.shape}")
-        place = Place(jax.config.jax_enable_x64, _device(x))
+        place = JaxDevice(jax.config.jax_enable_x64, _device(x))
         return Spec(x.shape, _name(x.dtype), place, weak=x.weak_type and not x.ndim)
 
     def traits(self, device: Hashable) -> Traits:
         """Describe a device."""
-        assert isinstance(device, Place)
+        assert isinstance(device, JaxDevice)
         backend = backend_for(_platform(device.device))
         if device.x64:
             return Traits(backend, mutable=False)

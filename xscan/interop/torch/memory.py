@@ -21,8 +21,8 @@ _WORTH_HUGE_PAGES = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
-class Place:
-    """A device, and the one setting of torch that changes a plan. Equal places are one object."""
+class TorchDevice:
+    """A device, and the one setting of torch that changes a plan. Equal ones are one object."""
 
     device: Any
     default_float: DType
@@ -38,9 +38,9 @@ class Place:
 
 
 @cache
-def place(device: Any, default_dtype: Any) -> Place:
-    """Return the one `Place` with these properties."""
-    return Place(device, NAMES[default_dtype])
+def device_of(device: Any, default_dtype: Any) -> TorchDevice:
+    """Return the one `TorchDevice` with these properties."""
+    return TorchDevice(device, NAMES[default_dtype])
 
 
 class TorchMemory:

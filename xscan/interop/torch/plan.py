@@ -23,7 +23,7 @@ from xscan.frontend.function import REGISTRY, Call
 from xscan.interop.kernels import kernels_of, on_device
 from xscan.interop.torch import operators
 from xscan.interop.torch.autograd import TORCH, Eager, differentiably, needs_derivative
-from xscan.interop.torch.memory import Place, TorchMemory
+from xscan.interop.torch.memory import TorchDevice, TorchMemory
 from xscan.interop.torch.private import private, probe
 from xscan.operators import dtypes
 
@@ -34,10 +34,10 @@ class TorchPlan:
     """Implements `xscan.contract.Plan`."""
 
     def __init__(self, problem: Problem) -> None:
-        assert isinstance(problem.device, Place)
-        self._problem, self._place, self._call = problem, problem.device, Call.of(problem)
+        assert isinstance(problem.device, TorchDevice)
+        self._problem, self._device, self._call = problem, problem.device, Call.of(problem)
         self._function = REGISTRY[problem.function]
-        self._compiled = self._place.backend != "portable"
+        self._compiled = self._device.backend != "portable"
         specs = [each for each in problem.operands if isinstance(each, Spec)]
         specs += [
             spec for spec, given in zip(problem.results, problem.given, strict=False) if given
@@ -77,14 +77,14 @@ class TorchPlan:
             with suppress(UnsupportedError):
                 return self._strided.explain(operands, out)
         elif self._call and self._compiled:
-            return Explanation(self._place.backend, 0, "", "settled once the tensors are real")
+            return Explanation(self._device.backend, 0, "", "settled once the tensors are real")
         return dispatch.load("portable").plan(self._problem).explain(operands, out)
 
     @lazy_property
     def _strided(self) -> Plan:
-        memory = TorchMemory(self._place.device)
+        memory = TorchMemory(self._device.device)
         problem = on_device(self._problem, memory.ordinal)
-        return StridedPlan(problem, kernels_of(self._place.backend), memory)
+        return StridedPlan(problem, kernels_of(self._device.backend), memory)
 
     @lazy_property
     def _kernels(self) -> Callable[[Sequence[Any], Sequence[Any]], Sequence[Any]]:
@@ -98,7 +98,7 @@ class TorchPlan:
         for x in operands:
             if isinstance(x, torch.Tensor):
                 list(map(int, x.shape))
-        kind = self._place.device.type
+        kind = self._device.device.type
         casting = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
         with torch.autocast(kind, enabled=False) if casting else nullcontext():
             return self._function.portably(TORCH, self._problem, operands, out)
@@ -125,7 +125,7 @@ class TorchPlan:
         types = tuple(spec.dtype for spec in self._problem.results)
         if out and isinstance(self._problem, LayerProblem):
             if not transformed:
-                return operators.step_in_place(call, types, tensors), out[1]
+                return operators.step_in_device(call, types, tensors), out[1]
             if tensors[-1] is not None:
                 raise ValueError("state_indices cannot be used under a transform of torch.func")
         if transformed:

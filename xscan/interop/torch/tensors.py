@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from xscan.contract import Plan, Problem, Spec, Traits
 from xscan.contract.arrays import alignment_of
-from xscan.interop.torch.memory import NAMES, TYPES, Place, place
+from xscan.interop.torch.memory import NAMES, TYPES, TorchDevice, device_of
 from xscan.interop.torch.plan import TorchPlan
 from xscan.operators import dtypes
 
@@ -39,7 +39,7 @@ class TorchAdapter:
 
     def traits(self, device: Hashable) -> Traits:
         """Describe a device."""
-        assert isinstance(device, Place)
+        assert isinstance(device, TorchDevice)
         missing = {"float64", "complex128"} if device.device.type == "mps" else set()
         return Traits(device.backend, frozenset(dtypes.ALL) - missing, device.default_float)
 
@@ -88,7 +88,7 @@ def _describe(
 ) -> Spec:
     in_bytes = None if strides is None else tuple(stride * dtype.itemsize for stride in strides)
     name, alignment = NAMES.get(dtype, str(dtype)), 0 if offset is None else alignment_of(offset)
-    return Spec(tuple(shape), name, place(device, default_dtype), in_bytes, alignment)
+    return Spec(tuple(shape), name, device_of(device, default_dtype), in_bytes, alignment)
 
 
 def _describe_stand_in(x: Any) -> Spec:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from xscan.arrayapi.space import Place, Space
+from xscan.arrayapi.space import ArrayDevice, Space
 from xscan.contract import Array
 from xscan.layers.layer import Transitions
 from xscan.layers.ssd.portable import steps
@@ -13,7 +13,7 @@ from xscan.layers.ssd.problem import SSDOperands, SSDProblem
 
 @np.errstate(all="ignore")
 def _of(problem: SSDProblem, operands: Sequence[Array]) -> Array:
-    _, log_decay = steps(Space(Place.of(operands[0])), problem, SSDOperands._make(operands))
+    _, log_decay = steps(Space(ArrayDevice.of(operands[0])), problem, SSDOperands._make(operands))
     return log_decay.sum(axis=1, dtype=np.float64)[..., None, None]
 
 
