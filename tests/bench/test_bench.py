@@ -136,6 +136,11 @@ def test_groups_pass_their_checks(tmp_path):
     assert [row for row in json.loads(saved.read_text())["rows"] if row["note"]] == []
 
 
+def test_training_passes_its_checks():
+    pytest.importorskip("torch")
+    assert command("--backend", "numpy", "--suite", "backward", "--full", "--peers") == 0
+
+
 def test_a_first_call_is_timed_in_a_new_process():
     (row,) = rows_of(startup.first_call(devices.Host(), operators.first_filter))
     assert row.seconds > 0 and not row.note
@@ -162,9 +167,9 @@ def test_a_seed_names_its_cases():
     assert first == again != other
 
 
-@pytest.mark.parametrize("option", ["z", "softplus", "packed", "backward"])
+@pytest.mark.parametrize("option", ["z", "softplus", "packed", "backward", "z/softplus/backward"])
 def test_each_layer_option_passes_its_check(option):
-    if option == "backward":
+    if "backward" in option:
         pytest.importorskip("torch")
     (row,) = rows_of(layers._layer(devices.Host(), "S1", "float32", option))
     assert row.error < 1e-5, row.note

@@ -9,7 +9,18 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import xscan
-from xscan.bench import chunked, drawn, folds, groups, layers, models, operators, report, startup
+from xscan.bench import (
+    chunked,
+    drawn,
+    folds,
+    groups,
+    layers,
+    models,
+    operators,
+    report,
+    startup,
+    training,
+)
 from xscan.bench.cases import Case, Row, Suite
 from xscan.bench.devices import DEVICES, Device
 from xscan.bench.peers import PEERS
@@ -22,7 +33,7 @@ SUITES: dict[str, Suite] = {
     "overhead": folds.overhead,
     "ssd": layers.forward,
     "step": layers.step,
-    "backward": layers.backward,
+    "backward": training.cases,
     "operators": operators.cases,
     "groups": groups.cases,
     "random": drawn.cases,

@@ -143,9 +143,11 @@ def layer(device: Device, operands: dict[str, Array]) -> Check:
     decay = np.cumsum(step * sample("A"))
     weights = np.exp(np.where(reaches, decay[:, None] - decay, -np.inf))
     weights = weights * (sample("C") @ sample("B").T) * step + sample("D") * np.eye(len(tokens))
-    expected = weights.T @ sample("dy") if "dy" in operands else weights @ sample("x")
-    if "z" in operands:
-        expected *= sample("z") / (1 + np.exp(-sample("z")))
+    gate = sample("z") / (1 + np.exp(-sample("z"))) if "z" in operands else 1
+    if "dy" in operands:
+        expected = weights.T @ (gate * sample("dy"))
+    else:
+        expected = gate * (weights @ sample("x"))
     index = (batch - 1, slice(max(length - _SETTLED, 0), None), heads - 1)
     return lambda result, fetch: relative_error([(fetch(result[0], index), expected[-_SETTLED:])])
 

@@ -6,9 +6,7 @@ from functools import partial
 from math import log2
 from random import Random
 
-import numpy as np
-
-from xscan.bench import checks, data, folds, peers
+from xscan.bench import checks, data, folds, peers, training
 from xscan.bench.cases import Case
 from xscan.bench.devices import Device
 from xscan.contract import Array, Shape
@@ -56,23 +54,9 @@ def _draw(device: Device, largest: int, random: Random) -> Case:
     case = replace(
         case, label=f"{dtype} {layout} {case.label}", inputs=lambda: [_LAYOUTS[layout](new, shape)]
     )
-    if not (trains and peers.has_torch(device) and fold.reference(np.ones(2)).dtype.kind == "f"):
-        return case
-
-    result = (*shape[:axis], *shape[axis + 1 :]) if fold.reduces else shape
-    # Libraries differ over ties, so the check is against xscan's own float64 on the CPU.
-    exact = peers.backward(lambda line: partial(fold.function, line, axis=0))
-    return replace(
-        case,
-        function=f"{name}/backward",
-        inputs=lambda: [*case.inputs(), data.random(device, "normal", result, dtype, seed="dy")],
-        calls={
-            each: peers.backward(case.calls[each]) for each in {"xscan", "torch"} & {*case.calls}
-        },
-        expect=lambda *operands: checks.gradients(device, operands, shape, axis, exact),
-        tolerance=max(tolerance, 1e-3),
-        arrays="torch",
-    )
+    if trains and peers.has_torch(device) and training.is_smooth(fold):
+        return training.with_backward(device, case, fold._replace(dtype=dtype), shape, axis)
+    return case
 
 
 def _shape(random: Random, size: float) -> Shape:

@@ -34,6 +34,14 @@ LAYERS = {
     "S4": Sizes(1, 65536, 32, 64, 1, 128),
     "S5": Sizes(8, 4096, 32, 64, 1, 64),
 }
+UNUSUAL = {
+    "U1": Sizes(4, 4096, 32, 128, 2, 256),
+    "U2": Sizes(4, 4096, 24, 64, 1, 256),
+    "U3": Sizes(4, 4096, 32, 128, 32, 128),
+    "U4": Sizes(4, 4096, 96, 80, 8, 128),
+    "U5": Sizes(4, 4096, 64, 32, 1, 16),
+    "U6": Sizes(64, 200, 48, 64, 1, 128),
+}
 _SEQUENCES = 64
 
 
@@ -57,13 +65,20 @@ def forward(device: Device, full: bool) -> Iterator[Case]:
     for option in ("z", "softplus", "packed"):
         for name in LAYERS:
             yield _layer(device, name, half, option, compare=False)
+    for name, dtype in [*((name, half) for name in UNUSUAL), ("U2", "float32")]:
+        yield _layer(device, name, dtype, compare=False)
 
 
 def backward(device: Device, full: bool) -> Iterator[Case]:
     """The forward pass and the gradients of all its operands, through torch."""
-    if peers.has_torch(device):
-        for name in ("S2", "S3", "S4") if device.is_gpu and full else ("S1",):
-            yield _layer(device, name, _half() if device.is_gpu else "float32", "backward")
+    if not (device.is_gpu and full):
+        yield _layer(device, "S1", _half() if device.is_gpu else "float32", "backward")
+        return
+    for name in ("S2", "S3", "S4", *UNUSUAL):
+        yield _layer(device, name, _half(), "backward", compare=name in LAYERS)
+    yield _layer(device, "S2", _half(), "z/softplus/backward", compare=False)
+    for name in ("S2", "U2"):
+        yield _layer(device, name, "float32", "backward", compare=False)
 
 
 def step(device: Device, full: bool) -> Iterator[Case]:
@@ -101,18 +116,20 @@ def _operands(sizes: Sizes, tokens: Shape, dtype: str) -> dict[str, tuple[str, S
 def _layer(
     device: Device, name: str, dtype: str, option: str = "", compare: bool = True, stretch: int = 1
 ) -> Case:
-    sizes = LAYERS[name]
+    sizes, options = (LAYERS | UNUSUAL)[name], option.split("/")
     sizes = sizes._replace(length=stretch * sizes.length)
     while 64 * prod(sizes[:4]) > device.memory:
         sizes = sizes._replace(length=sizes.length // 2)
     if option == "packed":
         sizes = sizes._replace(batch=1, length=sizes.batch * sizes.length)
     operands, L = _operands(sizes, sizes[:2], dtype), sizes.length
-    if option in ("z", "backward"):
-        operands["z" if option == "z" else "dy"] = operands["x"]
-    if option == "softplus":
+    if "z" in options:
+        operands["z"] = operands["x"]
+    if "softplus" in options:
         operands["dt"] = ("raw steps", *operands["dt"][1:])
         operands["dt_bias"] = ("biases", (sizes.heads,), "float32")
+    if "backward" in options:
+        operands["dy"] = operands["x"]
     names = [*operands, "cu_seqlens"] if option == "packed" else list(operands)
 
     def inputs() -> list[Array]:
@@ -124,12 +141,12 @@ def _layer(
 
     def ours(*arrays: Array) -> Call:
         keywords = dict(zip(names[5 : len(arrays)], arrays[5:], strict=True))
-        return partial(xscan.ssd, *arrays[:5], **keywords, dt_softplus=option == "softplus")
+        return partial(xscan.ssd, *arrays[:5], **keywords, dt_softplus="softplus" in options)
 
     calls: dict[str, Binder] = {"xscan": ours}
     if compare:
         calls["mamba-ssm"] = _mamba
-    if option == "backward":
+    if "backward" in options:
         calls = {library: peers.backward(bind) for library, bind in calls.items()}
     elif compare:
         calls["transformers"] = _transformers
@@ -141,8 +158,8 @@ def _layer(
         calls=calls,
         expect=lambda *arrays: checks.layer(device, dict(zip(names, arrays, strict=True))),
         tolerance=checks.TOLERANCES[dtype],
-        memory_bound=option != "backward",
-        arrays="torch" if option == "backward" else "native",
+        memory_bound="backward" not in options,
+        arrays="torch" if "backward" in options else "native",
     )
 
 

@@ -10,6 +10,8 @@ from functools import partial
 from xscan.bench.cases import Case
 from xscan.bench.devices import Device
 
+# xscan's own, PoCL's, that of NVRTC and NVIDIA's drivers, and PyOpenCL's.
+_CACHES = "XSCAN_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH", "XDG_CACHE_HOME"
 _SCRIPT = """
 import time
 import numpy as np
@@ -96,7 +98,7 @@ def _case(function: str, label: str, script: str, runs: int) -> Case:
 def _last_of(runs: int, script: str) -> float:
     """Run a script, from empty caches at first, and return the time that it last printed."""
     with tempfile.TemporaryDirectory() as folder:
-        caches = dict.fromkeys(("XSCAN_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"), folder)
+        caches = dict.fromkeys(_CACHES, folder)
         for _ in range(runs):
             command = [sys.executable, "-c", script]
             done = subprocess.run(command, env=os.environ | caches, capture_output=True, text=True)
