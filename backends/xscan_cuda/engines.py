@@ -4,7 +4,8 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from xscan.contract import Geometry, Launch, ReduceGeometry, ScanGeometry
-from xscan_cuda import map, reduce, runtime, scan
+from xscan.contract.groups import ByLabels, ByOffsets, ByWindow
+from xscan_cuda import groups, map, reduce, runtime, scan
 from xscan_cuda.layers import ssd
 
 
@@ -28,7 +29,7 @@ class CudaKernels:
     @property
     def groupings(self) -> Mapping[type, Callable[[Any, Hashable], Launch]]:
         """The planner of each kind of grouping."""
-        return {}
+        return dict.fromkeys((ByOffsets, ByLabels, ByWindow), groups.plan)
 
     @property
     def layers(self) -> Mapping[str, Callable[[Any], Launch]]:

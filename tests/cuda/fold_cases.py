@@ -1,10 +1,11 @@
-"""A small call for each schedule of the CUDA scan, reduce and map engines."""
+"""A small call for each schedule of the CUDA scan, reduce, map and group engines."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tests.cuda.fold_problems import Products
+from tests.cuda.group_cases import GROUP_CASES
 from xscan.conformance import checks, reference, samples
 from xscan.conformance.layouts import DENSE, LAYOUTS, Layout, Placed
 
@@ -108,4 +109,5 @@ CASES = {
     "a ragged map": Products("map", 1, (70_001,), (0,), "2 x 8 elements", "uint16"),
     "a map of odd rows": Products("map", 1, (700, 101), (0,), "4 x 1 elements"),
     "a map of matrices": Products("map", 3, (700, 100), (1,), "1 x 4 elements"),
+    **GROUP_CASES,
 }

@@ -19,6 +19,7 @@ from xscan.contract.strided import dense
 from xscan.frontend import calls
 from xscan_cuda import compiler, runtime
 from xscan_cuda.fold import launch
+from xscan_cuda.groups import index
 from xscan_cuda.memory import CupyMemory
 
 DEVICES = {"sm_75": TURING, "sm_80": AMPERE, "sm_90a": HOPPER}
@@ -42,6 +43,9 @@ class Planner:
     def describe(self, x):
         return x.spec
 
+    def peek(self, x):
+        return None
+
     def traits(self, device):
         return Traits("cuda")
 
@@ -58,6 +62,7 @@ def planner(monkeypatch):
         return planner.kernels[-1]
 
     monkeypatch.setattr(launch, "Kernel", recorded)
+    monkeypatch.setattr(index, "Kernel", recorded)
     monkeypatch.setattr(runtime, "device", lambda ordinal: planner.device)
     monkeypatch.setitem(dispatch.adapters, StandIn, planner)
     yield planner
@@ -103,7 +108,8 @@ def test_each_schedule_compiles_and_fits(planner, name, chip):
     pytest.importorskip("cuda.bindings.nvrtc")
     planner.device = DEVICES[chip]
     CASES[name].explain(Describer())
-    kernel = planner.kernels[0]
+    # Groups have several kernels, of which the tiles' or the sort's is the largest.
+    kernel = next((k for k in planner.kernels if k.name not in ("move", "bound_tiles")), None)
     options = (*kernel.options, "--ptxas-options=-v")
     module, log = compiler.compile_source(kernel.source, chip, options)
     assert kernel.name.encode() in module
@@ -134,3 +140,11 @@ def test_a_long_function_compiles_in_parts(planner, short_parts):
     kernel = planner.kernels[0]
     ptx, _ = compiler.compile_source(kernel.source, "compute_75", kernel.options)
     assert len(set(re.findall(rb"combine_\d+", ptx))) > 10
+
+
+def test_every_kernel_of_a_grouping_compiles(planner):
+    pytest.importorskip("cuda.bindings.nvrtc")
+    for name in ("sorted positions", "long windows down columns"):
+        CASES[name].explain(Describer())
+    for source in {kernel.source for kernel in planner.kernels}:
+        assert compiler.compile_source(source, "compute_75")[0]

@@ -1,7 +1,9 @@
 """What an operator asks of registers and of the compiler."""
 
+from collections.abc import Iterable
+
 from xscan.contract.rounding import ceil_div, round_up
-from xscan.operators import Operator
+from xscan.operators import DType, Operator
 from xscan.operators.dtypes import ITEMSIZE
 from xscan.operators.graph import LEAVES, Graph
 
@@ -23,10 +25,16 @@ def instructions(graph: Graph) -> int:
     return sum(node.op not in LEAVES for node in graph.nodes) + 64 * slow_operations(graph)
 
 
+def struct_layout(dtypes: Iterable[DType]) -> tuple[list[int], int]:
+    """Return the offset of each member of a C struct, and its size, in bytes."""
+    offsets, size, widest = [], 0, 1
+    for dtype in dtypes:
+        alignment = min(ITEMSIZE[dtype], 8)
+        offsets.append(round_up(size, alignment))
+        size, widest = offsets[-1] + ITEMSIZE[dtype], max(widest, alignment)
+    return offsets, round_up(size, widest)
+
+
 def state_words(operator: Operator) -> int:
     """Return the size of the C struct `State`, in 32-bit words."""
-    size = widest = 0
-    for dtype in operator.state:
-        alignment = min(ITEMSIZE[dtype], 8)
-        size, widest = round_up(size, alignment) + ITEMSIZE[dtype], max(widest, alignment)
-    return ceil_div(round_up(size, widest), 4)
+    return ceil_div(struct_layout(operator.state)[1], 4)

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-from xscan.contract import Geometry, Loop
+from xscan.contract import Loop
 from xscan.contract.rounding import ceil_div
+from xscan.operators import Operator
 from xscan_cuda.fold.launch import Program
 from xscan_cuda.fold.operands import Operand, Operands
 from xscan_cuda.runtime import Device
@@ -38,8 +39,20 @@ class Direct(NamedTuple):
     grid: bytes
 
 
+def is_wide(loops: Sequence[Loop]) -> bool:
+    """Return whether positions or offsets in these loops need 64 bits."""
+    reaches = zip(*([abs(n) * loop.size for n in loop.strides] for loop in loops), strict=True)
+    return max(prod(loop.size for loop in loops), *map(sum, reaches)) > _NARROW
+
+
 def address(
-    geometry: Geometry, operands: Operands, loops: Sequence[Loop], device: Device, vector: int = 1
+    operator: Operator,
+    operands: Operands,
+    loops: Sequence[Loop],
+    device: Device,
+    *,
+    vector: int = 1,
+    wide: bool = False,
 ) -> Direct:
     """Describe loops, fastest first. A thread takes `vector` elements of the first at once."""
     layouts: dict[tuple[int, ...], int] = {}
@@ -49,16 +62,13 @@ def address(
         row = layout, operand.slot is None, operand.shift, *access(operand, loops, vector)
         table.append(Access(*row))
     sizes = [ceil_div(loops[0].size, vector), *(loop.size for loop in loops[1:])]
-    reach = (
-        sum(abs(n) * loop.size for n, loop in zip(each, loops, strict=True)) for each in layouts
-    )
-    wide = max(prod(loop.size for loop in loops), *reach) > _NARROW
+    wide = wide or is_wide(loops)
     strides = [n for each in layouts for n in each]
     divisors = [n for size in sizes for n in _divisor(size, 64 if wide else 32)]
     signed = "q" if wide else "i"
     fields = f"{len(table)}q{len(strides)}{signed}{len(divisors)}{signed.upper()}0q"
     grid = struct.pack(fields, *(each.offset for each in operands.all), *strides, *divisors)
-    return Direct(Program(geometry.operator, operands, table, device), len(layouts), wide, grid)
+    return Direct(Program(operator, operands, table, device), len(layouts), wide, grid)
 
 
 def access(operand: Operand, loops: Sequence[Loop], vector: int) -> tuple[int, int]:

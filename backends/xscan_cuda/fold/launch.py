@@ -27,6 +27,13 @@ class Program(NamedTuple):
     access: Sequence[Any]
     """A named tuple of integers for each operand, or for each but the seeds."""
     device: Device
+    preamble: str = ""
+    """Any further definitions."""
+
+    @property
+    def slots(self) -> list[int]:
+        """Where the addresses come from. A position has no buffer, so any will do."""
+        return [SCRATCH if each.slot is None else each.slot for each in self.operands.all]
 
     def kernel(
         self, file: str, name: str, policy: Any, shape_bytes: int, shared_bytes: int = 0
@@ -38,7 +45,13 @@ class Program(NamedTuple):
                 f"the arrays' addresses and strides take {size:,} bytes, but a CUDA kernel can be "
                 f"given at most {_MOST_ARGUMENT_BYTES:,}: make the arrays contiguous, or stack them"
             )
-        lines = *self._definitions(), compiler.policy(policy), f'#include "{file}"', ""
+        lines = (
+            *self._definitions(),
+            self.preamble,
+            compiler.policy(policy),
+            f'#include "{file}"',
+            "",
+        )
         return Kernel(
             "\n".join(lines),
             name,
@@ -71,12 +84,10 @@ class Pass:
     """One launch. Its `Arguments` are the addresses, the parameters, and then `shape`."""
 
     def __init__(
-        self, kernel: Kernel, operands: Operands, blocks: int, shape: bytes, zeroed: int = 0
+        self, kernel: Kernel, slots: Sequence[int], blocks: int, shape: bytes, zeroed: int = 0
     ) -> None:
         """`zeroed` is how many bytes of the scratch memory must start as zeros."""
         self.kernel, self._blocks, self._shape, self._zeroed = kernel, blocks, shape, zeroed
-        # A position has no buffer, so any address will do.
-        slots = [SCRATCH if each.slot is None else each.slot for each in operands.all]
         self._addresses = itemgetter(*slots, SCRATCH)
 
     def launch(self, addresses: Sequence[Any], parameters: bytes, stream: int) -> None:

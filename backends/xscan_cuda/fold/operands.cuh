@@ -24,6 +24,33 @@ DEVICE Pack<T, NUMBERS> gather(const T& member) {
   return element;
 }
 
+// States in scratch memory: each member has an array of `count`.
+struct States {
+  u8* memory;
+  i64 count;
+
+  DEVICE State load(i64 index) const {
+    State state;
+#define LOAD(n, T) state.m##n = array(state, state.m##n)[index];
+    EACH_MEMBER(LOAD)
+#undef LOAD
+    return state;
+  }
+
+  DEVICE void store(i64 index, const State& state) const {
+#define STORE(n, T) array(state, state.m##n)[index] = state.m##n;
+    EACH_MEMBER(STORE)
+#undef STORE
+  }
+
+ private:
+  template <typename T>
+  DEVICE T* array(const State& state, const T& member) const {
+    const int offset = reinterpret_cast<const u8*>(&member) - reinterpret_cast<const u8*>(&state);
+    return reinterpret_cast<T*>(memory + offset * count);
+  }
+};
+
 // A state or nothing. An operator need not have an identity to stand for nothing.
 struct Prefix {
   State state;

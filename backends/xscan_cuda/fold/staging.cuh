@@ -9,13 +9,16 @@ constexpr int CACHE_LINE = 128;
 
 extern __shared__ __align__(16) u8 tile_memory[];
 
-template <int OPERAND, typename T, int NUMBERS>
+// A kernel that holds two tiles at once keeps the second BASE bytes further on.
+template <int OPERAND, typename T, int NUMBERS, int BASE = 0>
 struct SharedTile {
   using Element = Pack<T, NUMBERS>;
   static constexpr auto staging = ACCESS[OPERAND];
   static constexpr int lanes = staging.lanes;  // 1 if the operand is broadcast across the lanes
   static constexpr int steps = staging.steps;  // 1 if it has one element for each line
   static constexpr int slots = THREADS * ITEMS / LANES * lanes / STEPS * steps;
+
+  static DEVICE Element* at(u32 slot) { return reinterpret_cast<Element*>(numbers_at(slot)); }
 
   static DEVICE Element* own_item(int item) {
     const u32 run = own_run() * ITEMS, lane = own_lane() % lanes;
@@ -86,10 +89,8 @@ struct SharedTile {
   }
 
   static DEVICE T* numbers_at(u32 slot) {
-    return reinterpret_cast<T*>(tile_memory + staging.offset) + padded(slot);
+    return reinterpret_cast<T*>(tile_memory + BASE + staging.offset) + padded(slot);
   }
-
-  static DEVICE Element* at(u32 slot) { return reinterpret_cast<Element*>(numbers_at(slot)); }
 
   static DEVICE Coord readable(const Tile& tile) {
     return tile.extent(tile.args.readable - (staging.shift > 0));
@@ -150,13 +151,21 @@ struct SharedTile {
 #pragma unroll UNROLL
       for (int slot = 0; slot < slots; slot += COPIERS * UNIT) {
         const Coord coord = coord_of<steps, lanes>(slot);
-        const bool too_early = staging.shift < 0 && !tile.along && !start.step && !coord.step;
         visit(numbers_at(first) + within, padded(slot), reinterpret_cast<T*>(global),
-              (coord < extent - start) & !too_early);
+              is_inside(tile, extent, start, coord));
         // Successive packs are one of very few distances apart, so stepping beats multiplying.
         global += offset(tile, coord_of<steps, lanes>(slot + COPIERS * UNIT) - coord) * sizeof(T);
       }
     }
+  }
+
+  static DEVICE bool is_inside(const Tile& tile, Coord extent, Coord start, Coord further) {
+    Coord room = extent - start;
+    if (tile.whole) room.step = STEPS;
+    const bool too_early = staging.moves
+                               ? start.step + further.step < int(max(-tile.first_step(), i64(0)))
+                               : staging.shift < 0 && !tile.along && !start.step && !further.step;
+    return (further < room) & (tile.whole | !too_early);
   }
 
   // As `Tile::offset`, but a known stride along the tile's fastest side becomes an immediate.
@@ -169,10 +178,11 @@ struct SharedTile {
   }
 };
 
-// Fills the input tiles. Blocks that wait, for each other or for their arithmetic, load in bursts;
-// asking the cache for the tile LOOKAHEAD further on keeps memory busy in between.
-DEVICE void load_inputs(const Tile& tile) {
-#define LOAD(n, member, T, NUMBERS) SharedTile<n, T, NUMBERS>::load(tile);
+// Starts to fill the input tiles. Blocks that wait, for each other or for their arithmetic, load in
+// bursts; asking the cache for the tile LOOKAHEAD further on keeps memory busy in between.
+template <int BASE = 0>
+DEVICE void request_inputs(const Tile& tile) {
+#define LOAD(n, member, T, NUMBERS) SharedTile<n, T, NUMBERS, BASE>::load(tile);
   EACH_INPUT_OPERAND(LOAD)
 #undef LOAD
   if (Policy::LOOKAHEAD && tile.number + Policy::LOOKAHEAD < gridDim.x) {
@@ -181,20 +191,23 @@ DEVICE void load_inputs(const Tile& tile) {
     EACH_INPUT_OPERAND(PREFETCH)
 #undef PREFETCH
   }
+}
+
+DEVICE void await_inputs() {
   await_copies();
   __syncthreads();
 }
 
 // Calls `visit(item, its inputs, their lifted state)` for each item of this thread's run, in order.
 // The items are read GROUP at a time, and `flush(first item)` follows each group.
-template <typename Visit, typename Flush>
+template <int BASE = 0, typename Visit, typename Flush>
 DEVICE void walk_run(const Tile& tile, Visit visit, Flush flush) {
 #pragma unroll
   for (int first = 0; first < ITEMS; first += GROUP) {
     Inputs group[GROUP];
-#define READ(n, member, T, NUMBERS)                                                  \
-  const auto pack##n = SharedTile<n, T, NUMBERS>::template read<GROUP>(tile, first); \
-  _Pragma("unroll") for (int item = 0; item < GROUP; ++item)                         \
+#define READ(n, member, T, NUMBERS)                                                        \
+  const auto pack##n = SharedTile<n, T, NUMBERS, BASE>::template read<GROUP>(tile, first); \
+  _Pragma("unroll") for (int item = 0; item < GROUP; ++item)                               \
     scatter(group[item].member, pack##n.items[item]);
     EACH_INPUT_OPERAND(READ)
 #undef READ
@@ -203,6 +216,23 @@ DEVICE void walk_run(const Tile& tile, Visit visit, Flush flush) {
       visit(first + item, group[item], lift(group[item], tile.args.parameters));
     flush(first);
   }
+}
+
+DEVICE void write_result(int item, const Outputs& outputs) {
+#define WRITE(n, member, T, NUMBERS) \
+  *SharedTile<n, T, NUMBERS>::own_item(item) = gather<NUMBERS>(outputs.member);
+  EACH_OUTPUT_OPERAND(WRITE)
+#undef WRITE
+}
+
+DEVICE void write_group(int first, const Outputs (&group)[GROUP]) {
+#define WRITE(n, member, T, NUMBERS)                           \
+  Pack<Pack<T, NUMBERS>, GROUP> pack##n;                       \
+  _Pragma("unroll") for (int item = 0; item < GROUP; ++item)   \
+    pack##n.items[item] = gather<NUMBERS>(group[item].member); \
+  SharedTile<n, T, NUMBERS>::write(first, pack##n);
+  EACH_OUTPUT_OPERAND(WRITE)
+#undef WRITE
 }
 
 // Writes the outputs, once every thread has left its own in shared memory.

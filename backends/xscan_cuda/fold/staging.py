@@ -21,6 +21,8 @@ class Staging(NamedTuple):
     """1 or -1 if its elements touch along the tile's fastest side."""
     width: int = 1
     """Numbers in one access."""
+    moves: bool = False
+    """Whether any number of its steps may lie before the array."""
 
 
 def stage(lines: Lines, tiling: Tiling) -> tuple[list[Staging], int]:
@@ -42,8 +44,9 @@ def stage(lines: Lines, tiling: Tiling) -> tuple[list[Staging], int]:
         else:
             padding = _padding(operand.size, lanes, tiling.items)
             access = _access(lines, tiling, operand, lanes, is_input)
+            moves = lines.moves and is_input
             steps, numbers = tiling.steps.size, padding // operand.itemsize
-            staging = Staging(end, lanes, steps, operand.shift, numbers, *access)
+            staging = Staging(end, lanes, steps, operand.shift, numbers, *access, moves)
         twin = next((each for each in spare if each[0] == operand.size), None)
         if twin and not is_input:
             spare.remove(twin)
@@ -82,7 +85,7 @@ def _access(
     multiples = [operand.stride(loop) for loop in others]
     along = fastest is tiling.steps
     in_order = direction == 1 or (direction, numbers) == (-1, 1)
-    if not in_order or (along and operand.shift):
+    if not in_order or (along and (operand.shift or lines.moves)):
         return direction, operand.width(start(lines, operand), numbers, stride, *multiples)
     # An access may span several elements. Only the last tile falls back on single ones.
     multiples.append(numbers * fastest.size)

@@ -75,13 +75,13 @@ class Tiled:
 
     def launch(self, zeroed: int = 0) -> Pass:
         """Return the launch of `scan.cu` or `reduce.cu`."""
-        lines, shape = self.lines, self._shape()
+        lines, shape = self.lines, self.shape()
         program = Program(lines.operator, lines.operands, self.stagings, self.device)
-        name, policy = "reduce" if lines.reduces else "scan", self._policy()
+        name, policy = "reduce" if lines.reduces else "scan", self.policy()
         kernel = program.kernel(f"{name}/{name}.cu", name, policy, len(shape), self.shared_bytes)
-        return Pass(kernel, lines.operands, self.tiling.blocks, shape, zeroed)
+        return Pass(kernel, program.slots, self.tiling.blocks, shape, zeroed)
 
-    def _shape(self) -> bytes:
+    def shape(self) -> bytes:
         """Return the `Arguments` from `strides` on. Each `rest` has a spare member at its end."""
         lines, (outer, steps, inner, rest, *_) = self.lines, self.tiling
         loops = (outer.loop, lines.axis, inner.loop, *rest)
@@ -92,7 +92,8 @@ class Tiled:
         counts = inner.tiles, steps.tiles, outer.tiles, *(loop.size for loop in rest), 0
         return struct.pack(f"{len(wide)}q{len(counts)}I0q", *wide, *counts)
 
-    def _policy(self) -> Policy:
+    def policy(self) -> Policy:
+        """Return the constants for a scan or a reduction."""
         lines, tiling, device = self.lines, self.tiling, self.device
         inputs, outputs, _ = lines.operands
         by_registers = _REGISTERS // (self._registers() * tiling.threads)

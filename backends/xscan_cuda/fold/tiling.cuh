@@ -56,10 +56,12 @@ struct Arguments {
   u32 inner_tiles, step_tiles, outer_tiles, rest[RANK + 1];
 };
 
-// Tilees are numbered in memory order: across, then along the axis, then over the other loops.
+// Tiles are numbered in memory order: across, then along the axis, then over the other loops.
 struct Tile {
   const Arguments& args;
   u32 number, across, along, beyond, over, rest[RANK + 1];
+  i64 moved = 0;  // along the axis, from where its number puts it
+  bool whole = false;  // if all of its steps are known to lie in the array, and need no mask
 
   DEVICE Tile(const Arguments& args, u32 number) : args(args), number(number) {
     across = INNER > 1 ? take(number, args.inner_tiles) : 0;
@@ -70,9 +72,11 @@ struct Tile {
     for (int loop = 0; loop < RANK; ++loop) rest[loop] = take(number, args.rest[loop]);
   }
 
+  DEVICE i64 first_step() const { return i64(along) * STEPS + moved; }
+
   // How much of the tile lies within an axis of `length`.
   DEVICE Coord extent(i64 length) const {
-    return {clip(args.outer, over, OUTER), clip(length, along, STEPS),
+    return {clip(args.outer, over, OUTER), clip(length - moved, along, STEPS),
             clip(args.inner, across, INNER)};
   }
 
@@ -80,7 +84,7 @@ struct Tile {
   DEVICE i64 origin(int operand, int steps) const {
     const Strides& strides = args.strides[operand];
     i64 offset = strides.start + i64(over) * OUTER * strides.outer +
-                 i64(along) * steps * strides.step + i64(across) * INNER * strides.inner;
+                 (i64(along) * steps + moved) * strides.step + i64(across) * INNER * strides.inner;
 #pragma unroll
     for (int loop = 0; loop < RANK; ++loop) offset += rest[loop] * strides.rest[loop];
     return offset;

@@ -44,6 +44,8 @@ class Lines:
     reduces: bool = False
     """If so, the outputs' stride along the axis is from one tile to the next."""
     exclusive: bool = False
+    moves: bool = False
+    """Whether a tile may start anywhere along the axis, even before it."""
 
     @cached_property
     def operands(self) -> Operands:
@@ -118,7 +120,7 @@ def choose_tiling(lines: Lines, shared_bytes: int = 0) -> Tiling:
     Where three tiles of twice the size fit in `shared_bytes`, they halve the work between threads
     and between tiles. That pays for long columns, wide states, and tiles that move little.
     """
-    tiling = _fit(lines, TILE_BYTES)
+    tiling = fit(lines, TILE_BYTES)
     if tiling.general:
         return tiling
     split, words = tiling.steps.tiles > 1, lines.state_words
@@ -128,9 +130,9 @@ def choose_tiling(lines: Lines, shared_bytes: int = 0) -> Tiling:
     else:
         pays = split and (tiling.lanes > 1 or traffic < TILE_BYTES)
     if pays and shared_bytes >= 6 * TILE_BYTES:
-        tiling = _fit(lines, 2 * TILE_BYTES)
+        tiling = fit(lines, 2 * TILE_BYTES)
         if tiling.items < GOOD_ITEMS:
-            tiling = _fit(lines, LARGEST_TILE_BYTES)
+            tiling = fit(lines, LARGEST_TILE_BYTES)
     if words > 4:
         threads = tiling.slots // min(GOOD_ITEMS, power_below(_most_items(lines.operator)))
         tiling = tiling._replace(threads=min(max(threads, 64), tiling.threads))
@@ -152,11 +154,21 @@ def _trimmed(tiling: Tiling) -> Tiling:
     return tiling._replace(inner=Side(lanes, columns), threads=threads)
 
 
-def _fit(lines: Lines, tile_bytes: int) -> Tiling:
+def fit(
+    lines: Lines,
+    tile_bytes: int,
+    *,
+    whole_runs: int = 0,
+    column_bytes: int = UNALIGNED_COLUMN_BYTES,
+) -> Tiling:
+    """Return a tiling within some shared memory, with long columns at most `column_bytes` wide.
+
+    With `whole_runs`, a run has at most that many items, and lies within one line.
+    """
     once = Loop(1, (0,) * len(lines.accessors))
     leader = _leader(lines)
     batch = sorted(lines.batch, key=lambda loop: _distance(loop, leader))
-    length = power_above(lines.axis.size)
+    length = power_above(max(lines.axis.size, whole_runs))
     general = lines.axis.size * prod(loop.size for loop in batch) <= SMALL
     across = not general and batch and _distance(batch[0], leader) < _distance(lines.axis, leader)
     inner = batch.pop(0) if across else once
@@ -166,12 +178,13 @@ def _fit(lines: Lines, tile_bytes: int) -> Tiling:
         if each.slot is not None and not lines.is_constant(each)
         if each.stride(inner) or inner.size < BROADCAST_SIDE
     ]
-    slots = _slots(lines, read, tile_bytes)
+    slots = min(_slots(lines, read, tile_bytes), THREADS * (whole_runs or MOST_ITEMS))
     if general:
         slots = min(slots, SMALL_SLOTS)
         steps, width = SMALL_STEPS if length <= SMALL_STEPS else slots, 1
     else:
         narrowest = min(_column_width(lines, leader, slots, sum(read)), power_above(inner.size))
+        narrowest = min(narrowest, max(column_bytes // power_below(leader.size), 2))
         if _is_table(lines, inner):
             narrowest = min(narrowest, TABLE_LANES)
         steps = min(length, slots // narrowest)

@@ -43,12 +43,14 @@ def plan(geometry: Geometry, device: Device) -> Fold:
         vector = min(_vector(operands, loops), most)
         widest = max(each.size for each in operands.all if each.slot is not None)
         items = power_below(min(THREAD_BYTES // (vector * widest), MOST_ITEMS, most // vector))
-    program, layouts, wide, grid = direct.address(geometry, operands, loops, device, vector)
+    program, layouts, wide, grid = direct.address(operator, operands, loops, device, vector=vector)
     vectors = ceil_div(loops[0].size, vector) * prod(loop.size for loop in loops[1:])
     shape = grid + struct.pack("2q", vectors, loops[0].size)
     policy = Policy(THREADS, len(loops), layouts, wide, vector, items)
     blocks = ceil_div(vectors, THREADS * items)
-    launch = Pass(program.kernel("map/map.cu", "map", policy, len(shape)), operands, blocks, shape)
+    launch = Pass(
+        program.kernel("map/map.cu", "map", policy, len(shape)), program.slots, blocks, shape
+    )
     schedule = f"{blocks:,} blocks, with {items} x {vector} elements for a thread"
     return Fold([launch], schedule, geometry.parameters)
 

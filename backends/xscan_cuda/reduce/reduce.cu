@@ -4,13 +4,6 @@
 // further passes reduce those.
 #include "fold/runs.cuh"
 
-DEVICE void write_result(int item, const Outputs& outputs) {
-#define WRITE(n, member, T, NUMBERS) \
-  *SharedTile<n, T, NUMBERS>::own_item(item) = gather<NUMBERS>(outputs.member);
-  EACH_OUTPUT_OPERAND(WRITE)
-#undef WRITE
-}
-
 // Folds the first `count` items of each line in this thread's run, and returns the last total.
 DEVICE State fold_run(const Tile& tile, int count) {
   const Parameters& parameters = tile.args.parameters;
@@ -27,7 +20,8 @@ DEVICE State fold_run(const Tile& tile, int count) {
 extern "C" __global__ void __launch_bounds__(THREADS, Policy::MIN_BLOCKS) reduce(Arguments args) {
   const Parameters& parameters = args.parameters;
   const Tile tile(args, blockIdx.x);
-  load_inputs(tile);
+  request_inputs(tile);
+  await_inputs();
 
   const Coord extent = tile.extent(args.steps);
   const int left = extent.step - own_coord().step;  // from the start of the run to the line's end

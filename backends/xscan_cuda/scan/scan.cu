@@ -53,16 +53,6 @@ DEVICE Prefix seeded(const Tile& tile, int item, Prefix prefix) {
   return prefix;
 }
 
-DEVICE void write_group(int first, const Outputs (&group)[GROUP]) {
-#define WRITE(n, member, T, NUMBERS)                           \
-  Pack<Pack<T, NUMBERS>, GROUP> pack##n;                       \
-  _Pragma("unroll") for (int item = 0; item < GROUP; ++item)   \
-    pack##n.items[item] = gather<NUMBERS>(group[item].member); \
-  SharedTile<n, T, NUMBERS>::write(first, pack##n);
-  EACH_OUTPUT_OPERAND(WRITE)
-#undef WRITE
-}
-
 // Unless CHAINED, the prefix joins each local result rather than starting the fold, where a large
 // one would swallow small elements one by one.
 DEVICE void scan_run(const Tile& tile, const Prefix& before, const Totals& totals) {
@@ -86,7 +76,8 @@ DEVICE void scan_run(const Tile& tile, const Prefix& before, const Totals& total
 
 extern "C" __global__ void __launch_bounds__(THREADS, Policy::MIN_BLOCKS) scan(Arguments args) {
   const Tile tile(args, Policy::SPLIT ? take_ticket(args) : blockIdx.x);
-  load_inputs(tile);
+  request_inputs(tile);
+  await_inputs();
 
   const Coord extent = tile.extent(args.steps);
   const bool inside = own_coord() < extent;

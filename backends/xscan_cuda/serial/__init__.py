@@ -77,7 +77,9 @@ class _Runs:
         scans = isinstance(geometry, ScanGeometry)
         self.totals, self._file = self.count - scans, f"serial/{'scan' if scans else 'reduce'}.cu"
         operands = join(geometry.operator, geometry.accessors, loops)
-        self._program, layouts, wide, grid = direct.address(geometry, operands, loops, device)
+        self._program, layouts, wide, grid = direct.address(
+            geometry.operator, operands, loops, device
+        )
         self._policy = Policy(THREADS, len(loops), len(axes), layouts, wide, exclusive)
         sizes = geometry.lines, length, readable, self._steps, self.totals * geometry.lines
         self._shape = grid + struct.pack("5q", *sizes)
@@ -89,7 +91,7 @@ class _Runs:
         for level, count in enumerate(counts):
             shape = self._shape + struct.pack("2q", count * lines, level)
             blocks = ceil_div(count * lines, THREADS)
-            passes.append(Pass(kernel, self._program.operands, blocks, shape))
+            passes.append(Pass(kernel, self._program.slots, blocks, shape))
         return passes
 
     def fold(self, passes: Sequence[Pass]) -> Fold:

@@ -11,7 +11,7 @@
 struct Arguments {
   Grid grid;
   i64 lines, length, readable, steps;
-  i64 totals;  // in the scratch memory, where each member of the state has an array
+  i64 totals;  // in the scratch memory
   i64 threads, level;
 };
 
@@ -28,18 +28,10 @@ struct Work {
     args.grid.unravel<Policy::AXES, RANK>(line, index);
   }
 
-  DEVICE State total(i64 run) const {
-    State state;
-#define LOAD(n, T) state.m##n = stored(run, state, state.m##n);
-    EACH_MEMBER(LOAD)
-#undef LOAD
-    return state;
-  }
+  DEVICE State total(i64 run) const { return totals().load(run * args.lines + line); }
 
   DEVICE void set_total(i64 run, const State& state) const {
-#define STORE(n, T) stored(run, state, state.m##n) = state.m##n;
-    EACH_MEMBER(STORE)
-#undef STORE
+    totals().store(run * args.lines + line, state);
   }
 
   DEVICE Prefix first_prefix() const {
@@ -70,6 +62,8 @@ struct Work {
   }
 
  private:
+  DEVICE States totals() const { return {args.grid.scratch, args.totals}; }
+
   DEVICE Index at(i64 position) const {
     Index result = index;
     args.grid.unravel<0, Policy::AXES>(position, result);
@@ -82,12 +76,6 @@ struct Work {
     const bool inside = u64(position + shift) < u64(args.readable);
     const Index from = at(position + shift);
     return Elements<OPERAND, T, NUMBERS>().load(args.grid, from, inside).elements[0];
-  }
-
-  template <typename T>
-  DEVICE T& stored(i64 run, const State& state, const T& member) const {
-    const int offset = reinterpret_cast<const u8*>(&member) - reinterpret_cast<const u8*>(&state);
-    return reinterpret_cast<T*>(args.grid.scratch + offset * args.totals)[run * args.lines + line];
   }
 };
 
