@@ -102,6 +102,6 @@ GROUP_CASES = {
     "short windows": Grouped("window", 37, (70_001,), 0, "windows in"),
     "windows of a tile and more": Grouped("window", 5000, (70_001,), 0, "totals in"),
     "windows of many tiles": Grouped("window", 8 * 4096, (70_001,), 0, "totals in"),
-    "windows down columns": Grouped("window", 200, (3000, 24), 0, "256 steps x 16", side=1),
+    "windows down columns": Grouped("window", 100, (3000, 24), 0, "128 steps x 16", side=1),
     "long windows down columns": Grouped("window", 1111, (3000, 24), 0, "totals in", side=1),
 }

@@ -158,6 +158,7 @@ def fit(
     lines: Lines,
     tile_bytes: int,
     *,
+    threads: int = THREADS,
     whole_runs: int = 0,
     column_bytes: int = UNALIGNED_COLUMN_BYTES,
 ) -> Tiling:
@@ -178,7 +179,7 @@ def fit(
         if each.slot is not None and not lines.is_constant(each)
         if each.stride(inner) or inner.size < BROADCAST_SIDE
     ]
-    slots = min(_slots(lines, read, tile_bytes), THREADS * (whole_runs or MOST_ITEMS))
+    slots = min(_slots(lines, read, tile_bytes), threads * (whole_runs or MOST_ITEMS))
     if general:
         slots = min(slots, SMALL_SLOTS)
         steps, width = SMALL_STEPS if length <= SMALL_STEPS else slots, 1
@@ -194,7 +195,7 @@ def fit(
     outer = max(batch, key=lambda loop: min(loop.size, height), default=once)
     rest = tuple(loop for loop in batch if loop is not outer)
     sides = Side(height, outer), Side(steps, lines.axis), Side(width, inner)
-    return Tiling(*sides, rest, general, min(THREADS, slots))
+    return Tiling(*sides, rest, general, min(threads, slots))
 
 
 def _column_width(lines: Lines, leader: Operand, slots: int, bytes_read: int) -> int:

@@ -23,7 +23,10 @@ def choose(
     # Padding adds up to a quarter.
     tile_bytes = min(tiling.TILE_BYTES * (2 if words > 1 else 1), room * 4 // 5)
     lines = _lines(pipeline, work, (), span, moves=True)
-    chosen = tiling.fit(lines, tile_bytes, whole_runs=items, column_bytes=column_bytes)
+    threads = tiling.THREADS // buffers  # Or too few blocks would fit.
+    chosen = tiling.fit(
+        lines, tile_bytes, threads=threads, whole_runs=items, column_bytes=column_bytes
+    )
     tiled = Tiled(lines, chosen, device)
     suits = words <= MOST_STATE_WORDS and tiled.fits and tiled.shared_bytes <= room
     return chosen if suits else None
