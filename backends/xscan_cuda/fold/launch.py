@@ -87,13 +87,8 @@ class Pass:
         self, kernel: Kernel, slots: Sequence[int], blocks: int, shape: bytes, zeroed: int = 0
     ) -> None:
         """`zeroed` is how many bytes of the scratch memory must start as zeros."""
-        self.kernel, self._blocks, self._shape, self._zeroed = kernel, blocks, shape, zeroed
-        self._addresses = itemgetter(*slots, SCRATCH)
-
-    def launch(self, addresses: Sequence[Any], parameters: bytes, stream: int) -> None:
-        """Enqueue the kernel."""
-        members, zero = self._addresses(addresses), (addresses[SCRATCH], self._zeroed)
-        self.kernel.launch(self._blocks, stream, *members, parameters, self._shape, zero=zero)
+        self.kernel, self.blocks, self.shape, self.zeroed = kernel, blocks, shape, zeroed
+        self.pick = itemgetter(*slots, SCRATCH)
 
 
 @dataclass(frozen=True)
@@ -116,4 +111,5 @@ class Fold:
         parameters = c.pack_parameters([buffers[slot] for slot in slots]) if slots else b""
         addresses = (*buffers, scratch or 0)
         for each in self.passes:
-            each.launch(addresses, parameters, stream)
+            members, zero = each.pick(addresses), (addresses[SCRATCH], each.zeroed)
+            each.kernel.launch(each.blocks, stream, *members, parameters, each.shape, zero=zero)

@@ -101,6 +101,10 @@ class Tiled:
         prefetched = device.cache_bytes // _PREFETCHED_PART // max(self.shared_bytes, 1)
         # Chains start from the totals of the first walk, which whole lines in a run do not need.
         walks_twice = self.split or tiling.steps.size > tiling.items
+        operator = lines.operator
+        # A sum, even with segments, is too cheap to gain what the totals' registers cost.
+        is_sum = operator.wide is not None and not cost.slow_operations(operator.combine)
+        gains = len(operator.state) > 1 and not is_sum
         return Policy(
             outer=tiling.outer.size,
             steps=tiling.steps.size,
@@ -113,7 +117,7 @@ class Tiled:
             radix_bits=self._radix_bits,
             lookahead=prefetched if (self.split or lines.reduces) and not tiling.general else 0,
             exclusive=lines.exclusive,
-            chained=len(lines.operator.state) > 1 and (walks_twice or tiling.items <= 16),
+            chained=gains and (walks_twice or tiling.items <= 16),
         )
 
     @property

@@ -44,13 +44,16 @@ DEVICE void send(Packet* address, const Packet& packet) {
                  ::"l"(address), "l"(bits.low), "l"(bits.high) : "memory");
 }
 
-DEVICE Packet poll(const Packet* address) {
+// Masked, since behind a branch each load would be waited for before the next was sent.
+DEVICE Packet poll(const Packet* address, bool mask) {
   Halves bits = {};
   if constexpr (PAYLOAD == 1)
-    asm volatile("ld.relaxed.gpu.global.b64 %0, [%1];" : "=l"(bits.low) : "l"(address) : "memory");
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.relaxed.gpu.global.b64 %0, [%1]; }"
+                 : "+l"(bits.low) : "l"(address), "r"(u32(mask)) : "memory");
   else
-    asm volatile("{ .reg .b128 t; ld.relaxed.gpu.global.b128 t, [%2]; mov.b128 {%0, %1}, t; }"
-                 : "=l"(bits.low), "=l"(bits.high) : "l"(address) : "memory");
+    asm volatile("{ .reg .pred p; .reg .b128 t; setp.ne.u32 p, %3, 0; mov.b128 t, {%0, %1}; "
+                 "@p ld.relaxed.gpu.global.b128 t, [%2]; mov.b128 {%0, %1}, t; }"
+                 : "+l"(bits.low), "+l"(bits.high) : "l"(address), "r"(u32(mask)) : "memory");
   return bit_cast<Packet>(bits);
 }
 
@@ -61,13 +64,15 @@ DEVICE Packet* node_of(const Tile& tile, u32 back, int lane) {
   return reinterpret_cast<Packet*>(tile.args.scratch + 128) + u64(number) * PACKETS * LANES + lane;
 }
 
-// A thread polls all of a node's packets at once, since each trip to memory takes long.
+// A thread polls several packets at once, since each trip to memory takes long.
 struct Node {
   Packet packets[PACKETS];
 
-  DEVICE void poll_all(const Packet* address) {
+  template <int FROM, int END>
+  DEVICE void poll_some(const Packet* address, bool mask = true) {
 #pragma unroll
-    for (int index = 0; index < PACKETS; ++index) packets[index] = poll(address + index * LANES);
+    for (int index = FROM; index < END; ++index)
+      packets[index] = poll(address + index * LANES, mask);
   }
 
   DEVICE bool ready() const {
@@ -77,9 +82,11 @@ struct Node {
     return all;
   }
 
-  // Waits for a node that has been polled once already.
+  // Waits for a node whose first POLLED packets have been polled once already.
+  template <int POLLED>
   DEVICE State receive(const Packet* address) {
-    while (!ready()) poll_all(address);
+    poll_some<POLLED, PACKETS>(address);
+    while (!ready()) poll_some<0, PACKETS>(address);
     u32 words[PACKETS][PAYLOAD];
 #pragma unroll
     for (int index = 0; index < PACKETS; ++index)
@@ -107,19 +114,16 @@ DEVICE void fold_level(const Tile& tile, int level, int lane, State& result) {
   const auto node = [&](int sibling) {
     return node_of(tile, into_own + 1 + (count - 1 - sibling) * width, lane);
   };
-  constexpr int AT_ONCE = SHARE * PACKETS <= 16 ? SHARE : 1;  // as registers allow
+  constexpr int POLLED = SHARE * PACKETS <= 8 ? PACKETS : 1;  // as registers allow
+  Node nodes[SHARE];
+#pragma unroll
+  for (int index = 0; index < SHARE; ++index)
+    nodes[index].poll_some<0, POLLED>(node(first + index), first + index < count);
   Prefix share = {};
 #pragma unroll
-  for (int from = 0; from < SHARE; from += AT_ONCE) {
-    Node nodes[AT_ONCE];
-#pragma unroll
-    for (int index = 0; index < AT_ONCE; ++index)
-      if (first + from + index < count) nodes[index].poll_all(node(first + from + index));
-#pragma unroll
-    for (int index = 0; index < AT_ONCE; ++index)
-      if (first + from + index < count)
-        share.append(nodes[index].receive(node(first + from + index)), tile.args.parameters);
-  }
+  for (int index = 0; index < SHARE; ++index)
+    if (first + index < count)
+      share.append(nodes[index].receive<POLLED>(node(first + index)), tile.args.parameters);
   const State so_far = scan_peers<PEERS>(share.state, tile.args.parameters);
   if (first < count && count <= first + SHARE) result = so_far;
 }
