@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,10 @@ class PortablePlan:
         elif isinstance(self._problem, ArrayProblem):
             source = self._problem.source
         else:
-            source = inspect.getsource(getattr(self._solve, "func", self._solve))
+            form = self._solve
+            while isinstance(form, partial):  # Each wraps its first argument.
+                form = form.args[0]
+            source = inspect.getsource(form)
         schedule = f"Array API calls: {self._schedule}"
         return Explanation("portable", sum(self._problem.given), source, schedule)
 

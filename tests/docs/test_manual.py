@@ -12,6 +12,8 @@ import pytest
 
 import xscan
 from xscan.conformance import catalogue, layer, samples
+from xscan.frontend.function import REGISTRY
+from xscan.layers.layer import Layer
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
@@ -96,6 +98,15 @@ def test_the_table_of_dtypes_is_true(target):
             if function == "ssd_step":
                 arguments = layer.tokens(arguments, 0) | {"state": np.ones((1, 1, 1, 1), "f")}
             operands, options = layer.positional(arguments)
+        elif isinstance(declared := REGISTRY[function], Layer):
+            operands, options = (
+                [],
+                {
+                    name: np.ones([1] * len(axes.partition("|")[0].split()), dtype)
+                    for name, axes in declared.operands.items()
+                    if name not in declared.optional
+                },
+            )
         try:
             return target.explain(function, *target.put(tuple(operands)), **target.put(options))
         except TypeError:

@@ -211,6 +211,10 @@ def _other_layers(written):
                 for seed, (operand, shape) in enumerate(shapes.items())
             }
             yield Case(name, getattr(xscan, name), floats, {})
+            if not function.step:
+                row = {k: x[:1] if "L" in function.operands[k] else x for k, x in floats.items()}
+                offsets = {"cu_seqlens": np.array([0, 4, 9])}
+                yield Case(f"{name}-packed", getattr(xscan, name), row, offsets)
 
 
 def _affine(earlier, later):

@@ -10,6 +10,7 @@ import pytest
 
 import xscan
 from tests.interop.cases import CASES, PUBLIC
+from xscan.layers.layer import declare
 
 ROOT = Path(__file__).parents[2]
 FUNCTIONS = {
@@ -72,3 +73,13 @@ def test_a_type_checker_sees_the_inputs_type(tmp_path):
     command = [sys.executable, "-m", "mypy", "--follow-imports=silent", tmp_path / "user.py"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("change", "word"),
+    [({"optional": ["gian"]}, "gian"), ({"state": "N"}, "N"), ({"operands": {"x": "L E"}}, "b L")],
+)
+def test_a_layers_declaration_is_checked(change, word):
+    right = {"operands": {"x": "b L E"}, "y": "x", "state": "E", "heads": "E", "form": None}
+    with pytest.raises(ValueError, match=word):
+        declare("wrong", **right | change)

@@ -42,7 +42,10 @@ class Chunks:
         self.last = space.clamp(ends - 1, 0, count - 1)
         """For each sequence, its last chunk."""
         self.sequence = owner(ends, space.arange(count))
-        """For each chunk, its sequence. Chunks to spare are empty, and go to the last."""
+        """For each chunk, its sequence. Chunks to spare are empty, and go to the last.
+
+        Take it from states reshaped to (sequences, b, ...) to give each chunk its initial state.
+        """
         number = space.arange(count) - xp.take(firsts, self.sequence)
         self.opens = number == 0
         """For each chunk, whether it is its sequence's first."""
@@ -59,13 +62,13 @@ class Chunks:
         runs = _parts(self.count, wanted)
         return _parts(batch, wanted // len(runs)), runs
 
-    def split(self, x: Array, run: slice) -> Array:
-        """Turn (b, L, ...) into (chunks of the run, b, ..., size, last axis), padded with zeros."""
-        xp = self._xp
+    def split(self, x: Array, run: slice | None = None, fill: float = 0.0) -> Array:
+        """Turn (b, L, ...) into (chunks, b, ..., size, last axis), padded with `fill`."""
+        xp, run = self._xp, run or slice(0, self.count)
         filled = xp.reshape(self._filled[run, :], (-1, *(1,) * (x.ndim - 2)))
         taken = xp.take(x, xp.reshape(self._tokens[run, :], (-1,)), axis=1)
         shape = (x.shape[0], run.stop - run.start, self.size, *x.shape[2:])
-        return xp.moveaxis(xp.reshape(xp.where(filled, taken, 0.0), shape), (1, 2), (0, -2))
+        return xp.moveaxis(xp.reshape(xp.where(filled, taken, fill), shape), (1, 2), (0, -2))
 
     def merge(self, runs: list[Array]) -> Array:
         """Undo `split` for all the runs, and let go of them."""

@@ -64,7 +64,14 @@ class Layer(NamedAxes):
     def apply(
         self, operands: Sequence[Any], own: Any = (), inplace: bool = False
     ) -> LayerResult[Any]:
-        """Run, for a public function."""
+        """Run, for a public function.
+
+        Args:
+            operands: In the declared order, then `initial_state` and `cu_seqlens`, or for a step
+                `state` and `state_indices`.
+            own: Plain values, which become `problem.options`.
+            inplace: As a step was given it.
+        """
         out = (None, operands[-2]) if inplace else ()
         run = calls.run if operands[-1] is None else Layer.run
         return LayerResult(*run(self, operands, (own, inplace), out))
@@ -117,6 +124,18 @@ class Layer(NamedAxes):
     plan = staticmethod(fallback.plan)
 
 
+def _from_a_state(
+    form: Form, y: int, space: Space, problem: LayerProblem, operands: Sequence[Any]
+) -> Sequence[Array]:
+    """Call a form with initial states, and only if there are tokens."""
+    *floats, state, offsets = operands
+    if state is None:
+        state = space.xp.broadcast_to(space.full((), 0.0, problem.real), problem.results[1].shape)
+    if 0 in floats[y].shape[:2]:
+        return floats[y], state
+    return form(space, problem, (*floats, state, offsets))
+
+
 def declare(
     name: str,
     *,
@@ -135,25 +154,33 @@ def declare(
 
     Args:
         name: That of the public function. The step's has `_step` after it.
-        operands: The axes of each float operand but the state, as in `NamedAxes`.
+        operands: The axes of each float operand but the state: `"b L H P"`, or choices that differ
+            in rank, `"H | H P"`. `b` is the batch and `L` the length, which lead those of `y`.
+            `rows` and `offsets` are reserved.
         optional: Those that may be `None`.
         y: The operand whose shape and type the output has.
         state: The axes of one sequence's state.
         heads: The axis along which the layer is independent, then any that count its groups.
-        form: Runs where a backend has no kernels. Its operands end with `initial_state` and
-            `cu_seqlens`, either of which may be `None`.
+            `vmap` may join its axis to these.
+        form: Runs where a backend has no kernels. Its operands have at least one token, and
+            end with the initial states and `cu_seqlens`, which may be `None`.
         step_form: Likewise for one token, and a state with a row for each of the batch. By default
             it is `form` on a sequence of one.
         gradient: As in `Function`. The step's follows from it.
         transitions: Lets Dask run the chunks of one sequence side by side, and not in turn.
         problem: A subclass may name the sizes and options for the backends, and check more.
     """
+    axes = {axis for each in operands.values() for axis in each.split()}
+    if unknown := ({y, *optional} - operands.keys()) | ({*state.split(), *heads.split()} - axes):
+        raise ValueError(f"{name} names {sorted(unknown)}, but no operand is or has that")
+    if operands[y].split()[:2] != ["b", "L"]:
+        raise ValueError(f"the axes of {name}'s {y} are {operands[y]!r}, but must start with b L")
     common: Any = {"y": y, "heads": tuple(heads.split()), "problem": problem}
     sequence = Layer(
         name=name,
         operands={**operands, "initial_state": f"rows {state}", "cu_seqlens": "offsets"},
         optional={*optional, "initial_state", "cu_seqlens"},
-        form=form,
+        form=partial(_from_a_state, form, list(operands).index(y)),
         gradient=gradient,
         transitions=transitions,
         **common,

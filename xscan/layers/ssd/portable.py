@@ -16,12 +16,6 @@ def forward(space: Space, problem: SSDProblem, operands: Sequence[Any]) -> State
     """Return `y` and the final states."""
     given = SSDOperands[Array]._make(operands)
     batch, length, heads, head_size, _, state_size, _ = problem.sizes
-    if given.state is None:
-        zero = space.full((), 0.0, problem.real)
-        given = given._replace(state=space.xp.broadcast_to(zero, problem.results[1].shape))
-    if not length or not batch:
-        return given.x, given.state
-
     chunks = Chunks(space, length, given.indices)
     numbers = heads * (chunks.size + head_size) * (chunks.size + state_size)
     groups_of_rows, runs = chunks.pieces(batch, numbers)
