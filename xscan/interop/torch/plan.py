@@ -125,7 +125,7 @@ class TorchPlan:
         types = tuple(spec.dtype for spec in self._problem.results)
         if out and isinstance(self._problem, LayerProblem):
             if not transformed:
-                return operators.step_in_device(call, types, tensors), out[1]
+                return operators.step_in_place(call, types, tensors), out[1]
             if tensors[-1] is not None:
                 raise ValueError("state_indices cannot be used under a transform of torch.func")
         if transformed:
