@@ -75,7 +75,7 @@ BACKWARDS = {"reverse": True, "exclusive": True}
 RAGGED = [2, 2, 3, 17, 17, 45, 46, 60, 540, 571]
 
 CASES = {
-    "windows along rows": partial(windows, shape=(2, 250), axis=1, sizes=(1, 6, 23, 45)),
+    "windows along rows": partial(windows, shape=(2, 250), axis=1, sizes=(1, 2, 6, 23, 45)),
     "long windows": partial(windows, shape=(500,), axis=0, sizes=(470, 700)),
     "windows down columns": partial(windows, shape=(40, 3), axis=0, sizes=(4, 33)),
     "offsets along rows": partial(offsets, shape=(2, 575), axis=1, values=RAGGED, scans=[{}]),

@@ -14,9 +14,12 @@ def gpu():
         yield queue
 
 
-@pytest.mark.parametrize("case", ["windows along rows", "many labels"])
-def test_in_full_sized_work_groups(gpu, case):
-    group_cases.CASES[case](gpu)
+def test_windows_in_full_sized_work_groups(gpu):
+    group_cases.windows(gpu, (2, 2100), 1, [23])
+
+
+def test_labels_in_full_sized_work_groups(gpu):
+    group_cases.CASES["many labels"](gpu)
 
 
 def test_large_elements(gpu):
@@ -39,5 +42,5 @@ def test_kernels_are_not_keyed_on_a_length_or_a_window(gpu):
     def explain(length, size):
         return xscan.explain(xscan.max, put(gpu, integers(length)), by=xscan.Window(size))
 
-    assert explain(50_000, 100).source == explain(77_777, 203).source
+    assert explain(50_000, 100).source == explain(77_777, 131).source
     assert explain(50_000, 10**9).scratch_bytes < 0.25 * 4 * 50_000

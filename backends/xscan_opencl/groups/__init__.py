@@ -24,10 +24,12 @@ from xscan_opencl.launch import SCRATCH, Plan, Step
 class Policy(NamedTuple):
     """The tuning of the kernels of runs.h."""
 
-    runs: tuple[int, ...] = (15, 7, 3)  # The longest is taken that fits the next two limits.
-    run_bytes: int = 448  # What a run's states, or its outputs, may take in registers.
+    runs: tuple[int, ...] = (15, 9, 5, 3, 2, 1)  # The longest that fits a window and these two:
+    run_bytes: int = 256  # What a run's elements, states or outputs may take in registers.
     run_operations: int = 1536  # What its lifts and finishes may take, unrolled.
     inlined: int = 96  # A `combine` of more operations is called, so that it is compiled once.
+    shortest_run: int = 3  # Whatever those say: each level must be much shorter than the last.
+    direct: int = 4  # A group of up to this many runs is reduced without the level above.
     group_size: int = 128
     staged_group_size: int = 64
     shortest_staged: int = 16  # A line of fewer runs would leave most of its group idle.
@@ -72,14 +74,14 @@ class _Levels:
         operator = geometry.operator
         self.memory, self._limits, self._parameters = Schedule(limits), limits, geometry.parameters
         self.steps: list[Step] = []
-        self._held = max(held_bytes(operator.state), held_bytes(operator.outputs))
+        self._held = max(map(held_bytes, (operator.inputs, operator.state, operator.outputs)))
         operations = len(operator.lift.nodes) + len(operator.finish.nodes)
         most = min(POLICY.run_bytes // self._held, POLICY.run_operations // operations)
-        self.run = next((run for run in POLICY.runs if run <= most), POLICY.runs[-1])
+        self.run = _run_within(max(most, POLICY.shortest_run))
 
     def add_windows(self, sweep: Sweep, first: int, width: int, count: int) -> None:
         """Append the steps of `count` windows, the first of which starts at position `first`."""
-        size = min(self.run, width)
+        size = _run_within(min(self.run, width))
         (whole, rest), first_run = divmod(width - size, size), first // size
         runs = ceil_div(first + count, size) - first_run
         if whole:
@@ -88,7 +90,7 @@ class _Levels:
             self.add_windows(above, first_run + 1, whole, runs)
             sweep = _seeded(sweep, above.outputs)
         numbers = {"FIRST": first, "COUNT": count, "FIRST_RUN": first_run}
-        self._add("window.cl", sweep, runs, {}, False, SIZE=size, WHOLE=whole, REST=rest, **numbers)
+        self._add("window.cl", sweep, runs, {}, False, size, WHOLE=whole, REST=rest, **numbers)
 
     def add_scan(
         self, sweep: Sweep, index: Index, tables: Mapping[str, Accessor], reverse: bool = False
@@ -104,7 +106,7 @@ class _Levels:
     def add_reduction(self, sweep: Sweep, index: Index, groups: int) -> None:
         """Append the steps of every level of totals, and of each group's reduction from them."""
         lengths = [sweep.shape[-1]]
-        while lengths[-1] > 2 * self.run:
+        while lengths[-1] > POLICY.direct * self.run:
             lengths.append(ceil_div(lengths[-1], self.run))
         totals = self.memory.allocate_states(sweep, sum(lengths[1:]))
         level, tables, start = sweep, index.tables, 0
@@ -139,6 +141,7 @@ class _Levels:
         runs: int,
         tables: Mapping[str, Accessor],
         reverse: bool = False,
+        run: int | None = None,
         **numbers: int,
     ) -> None:
         """Append a kernel that has `runs` work-items for each line."""
@@ -152,18 +155,27 @@ class _Levels:
             runs = round_up(runs, group_size)
         else:
             group_size = min(POLICY.group_size, limits.group_size)
+        inlined = len(sweep.operator.combine.nodes) <= POLICY.inlined
         constants = {
-            "RUN": self.run,
+            "RUN": run or self.run,
+            "DIRECT": POLICY.direct * self.run,
             "STAGED": staged,
             "REVERSE": reverse,
-            "INLINED": len(sweep.operator.combine.nodes) <= POLICY.inlined,
+            "INLINED": inlined,
+            "SHORTCUTS": inlined and not limits.cpu,
         }
         lines = Lines.cut(sweep, outside, inside, 1, 1)
-        tiling = Tiling(f"groups/{file}", group_size, constants, staged, lines, 1, serial=True)
+        tiling = Tiling(
+            f"groups/{file}", group_size, constants, not limits.cpu, lines, 1, serial=True
+        )
         work = Pass(replace(sweep, shape=(*batch, runs)), tiling)
         self.steps.append(
             step(work, self._parameters, limits, tables, {"LENGTH": length, **numbers})
         )
+
+
+def _run_within(most: int) -> int:
+    return next(run for run in POLICY.runs if run <= most)
 
 
 def _seeded(sweep: Sweep, seeds: tuple[Operand, ...]) -> Sweep:

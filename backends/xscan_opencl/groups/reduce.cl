@@ -5,22 +5,30 @@
 
 #include "groups/runs.h"
 
-#define AHEAD (RUN < 7 ? 1 : 4)  // Loads that are in flight together.
+#define AHEAD (SHORTCUTS && RUN > 3 ? 8 : 1)  // Loads that are in flight together.
 
-// Fold `count` elements, or if `base` is not negative, totals of the level that starts there.
+// An element, or if `base` is not negative, a total of the level that starts there.
+INLINE State state_at(
+    Buffers buffers, Line line, long base, long start, int k, Parameters parameters) {
+  if (base >= 0) {
+    const Offsets offsets = moved(at(line, base + start), line.stride, k);
+    return carried_in(buffers, offsets, true, parameters).state;
+  }
+  const Offsets offsets = at_position(buffers, line, start, k);
+  return lift(inputs_of(load(buffers, offsets), offsets), parameters);
+}
+
 INLINE Prefix total_of(
     Buffers buffers, Line line, long base, long start, int count, Parameters parameters) {
   Prefix total = none();
 #pragma unroll 1
-  for (int done = 0; done < count; done += AHEAD) {
+  for (; count > 0; count -= AHEAD, start += AHEAD) {
     State own[AHEAD];
-    UNROLLED for (int k = 0; k < AHEAD; k++) {
-      const long position = start + (done + k < count ? done + k : done);
-      own[k] = base < 0 ? lifted(buffers, line, position, parameters)
-                        : carried_in(buffers, at(line, base + position), true, parameters).state;
-    }
     UNROLLED for (int k = 0; k < AHEAD; k++)
-      if (done + k < count) total = some(appended(total, own[k], parameters));
+      own[k] = k < count ? state_at(buffers, line, base, start, k, parameters) : none().state;
+    UNROLLED for (int k = 1; k < AHEAD; k++)
+      if (k < count) own[0] = combine(own[0], own[k], parameters);
+    total = some(appended(total, own[0], parameters));
   }
   return total;
 }
@@ -29,7 +37,7 @@ typedef struct { Prefix left, right; long low, high; } Range;
 
 // Fold in the ends of a range, and return what is left of it one level up.
 INLINE Range narrowed(Buffers buffers, Line line, long base, Range r, Parameters parameters) {
-  const bool last = r.high - r.low <= 2 * RUN;
+  const bool last = r.high - r.low <= DIRECT;
   const long low = last ? 0 : (ulong)(r.low + RUN - 1) / RUN, high = last ? 0 : (ulong)r.high / RUN;
   const int head = (last ? r.high : low * RUN) - r.low, tail = last ? 0 : r.high - high * RUN;
   const Prefix left = total_of(buffers, line, base, r.low, head, parameters);
@@ -39,8 +47,7 @@ INLINE Range narrowed(Buffers buffers, Line line, long base, Range r, Parameters
 
 INLINE void fold_run(Buffers buffers, Line line, Parameters parameters) {
   const long first = OFFSETS[line.run * STRIDE], next = OFFSETS[(line.run + 1) * STRIDE];
-  const long low = least(first < 0 ? 0 : first, LENGTH);
-  const long high = least(next < low ? low : next, LENGTH);
+  const long low = clamped(first, LENGTH), high = next < low ? low : least(next, LENGTH);
   Range range = narrowed(buffers, line, -1, (Range){none(), none(), low, high}, parameters);
   for (ulong base = 0, length = LENGTH; range.low < range.high; base += length) {
     length = (length + RUN - 1) / RUN;

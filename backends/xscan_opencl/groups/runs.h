@@ -1,9 +1,9 @@
-// What the kernels of groups and windows share. A work-item has one run of a line: up to RUN
+// What the kernels of groups and windows share. A work-item has one run of a line: RUN
 // neighbouring positions. Their totals form a shorter line, one level up, which arrives as seeds.
 //
 // If neighbouring work-items would not touch neighbouring memory, their runs are STAGED: a
-// work-group then has consecutive runs of one line, and moves them through local memory. RUN is
-// odd, so that banks do not conflict there.
+// work-group then has consecutive runs of one line, and moves them through local memory. An odd
+// RUN keeps banks from conflicting there.
 //
 // The host gives the LENGTH of the line. Positions count from its end if REVERSE, and index the
 // table ORDER if there is one.
@@ -13,7 +13,7 @@
 #define EACH_K UNROLLED for (int k = 0; k < RUN; k++)
 
 typedef union {
-  State states[STAGED ? GROUP * RUN : 1];
+  Element elements[STAGED ? GROUP * RUN : 1];
   Outputs outputs[STAGED ? GROUP * RUN : 1];
 } Shared;
 
@@ -25,69 +25,83 @@ typedef struct {
 
 INLINE Offsets at(Line line, long index) { return moved(line.start, line.stride, index); }
 
-INLINE Offsets at_position(Buffers buffers, Line line, long position) {
-  if (REVERSE) position = LENGTH - 1 - position;
+// The offsets of the position `k` after `start`.
+INLINE Offsets at_position(Buffers buffers, Line line, long start, int k) {
+  if (REVERSE) start = LENGTH - 1 - start, k = -k;
 #ifdef ORDER
-  position = ORDER[position];
+  return at(line, ORDER[start + k]);
+#else
+  return moved(at(line, start), line.stride, k);
 #endif
-  return at(line, position);
 }
 
-INLINE State lifted(Buffers buffers, Line line, long position, Parameters parameters) {
-  const Offsets offsets = at_position(buffers, line, position);
-  return lift(inputs_of(load(buffers, offsets), offsets), parameters);
+INLINE long clamped(long value, long high) { return value < 0 ? 0 : least(value, high); }
+
+// Which of `size` positions from `start` on lie in a line: from `low` up to `high`.
+typedef struct { int low, high; } Mask;
+
+INLINE Mask mask_of(long start, int size, long length) {
+  return (Mask){clamped(-start, size), clamped(length - start, size)};
 }
 
-// The positions from some start on, of which any number may lie outside the line.
-typedef struct { long nearest; int shift, last; } Stretch;
+INLINE bool has(Mask mask, int k) { return mask.low <= k && k < mask.high; }
 
-INLINE Stretch stretch_from(long start, long length) {
-  const long nearest = least(start < 0 ? 0 : start, length - 1), far = 1 << 20;
-  const int shift = -least(far, -least(far, start - nearest));
-  return (Stretch){nearest, shift, least(far, length - 1 - nearest)};
+// Masks take most of a GPU's instructions, so there whole runs have SHORTCUTS.
+INLINE bool is_whole(long start, int size, long length) {
+  return SHORTCUTS && start >= 0 && start + size <= length;
 }
 
-INLINE bool has(Stretch stretch, int k) { return (uint)(k + stretch.shift) <= stretch.last; }
-
-INLINE long clamped(Stretch stretch, int k) {
-  k += stretch.shift;
-  return stretch.nearest + (k < 0 ? 0 : k < stretch.last ? k : stretch.last);
-}
-
-// Lift `size` elements, and say which exist. The others are copies, so that no load is branched
-// around. The next work-item's `start` is `size` further on.
-INLINE Stretch load_run(
-    State* run, Buffers buffers, Line line, long start, int size, Parameters parameters) {
+// Lift RUN elements. Those outside the line are copies, so that no load needs a branch.
+INLINE void load_run(State* run, Buffers buffers, Line line, long start, Parameters parameters) {
   const int item = STAGED ? get_local_id(0) : 0, step = STAGED ? GROUP : 1;
-  const Stretch all = stretch_from(start - item * size, LENGTH);
-  EACH_K {
-    const long position = clamped(all, (k < size ? k : 0) * step + item);
-    run[k] = lifted(buffers, line, position, parameters);
+  Element elements[RUN];
+  const long first = start - item * RUN + item;
+  if (is_whole(first - item, RUN * step, LENGTH)) {
+    EACH_K elements[k] = load(buffers, at_position(buffers, line, first, k * step));
+  } else {
+    const long nearest = clamped(first, LENGTH - 1);
+    const Mask mask = mask_of(first, RUN * step, LENGTH);
+    EACH_K {
+      const int ahead = has(mask, k * step) ? k * step - mask.low : 0;
+      elements[k] = load(buffers, at_position(buffers, line, nearest, ahead));
+    }
   }
 #if STAGED
   barrier(CLK_LOCAL_MEM_FENCE);
-  EACH_K line.shared->states[k * GROUP + item] = run[k];
+  EACH_K line.shared->elements[k * GROUP + item] = elements[k];
   barrier(CLK_LOCAL_MEM_FENCE);
-  EACH_K run[k] = line.shared->states[item * size + k];
+  EACH_K elements[k] = line.shared->elements[item * RUN + k];
 #endif
-  return stretch_from(start, LENGTH);
+  EACH_K {
+    const Offsets offsets = at_position(buffers, line, clamped(start + k, LENGTH - 1), 0);
+    run[k] = lift(inputs_of(elements[k], offsets), parameters);
+  }
 }
 
-// Write those of `size` outputs that lie in a line of `length`.
-INLINE void store_run(Outputs* run, Buffers buffers, Line line, long start, int size, long length) {
+// Write those of RUN outputs that lie in a line of `length`.
+INLINE void store_run(Outputs* run, Buffers buffers, Line line, long start, long length) {
   const int item = STAGED ? get_local_id(0) : 0, step = STAGED ? GROUP : 1;
 #if STAGED
   barrier(CLK_LOCAL_MEM_FENCE);
-  EACH_K if (k < size) line.shared->outputs[item * size + k] = run[k];
+  EACH_K line.shared->outputs[item * RUN + k] = run[k];
   barrier(CLK_LOCAL_MEM_FENCE);
   EACH_K run[k] = line.shared->outputs[k * GROUP + item];
 #endif
-  const Stretch all = stretch_from(start - item * size, length);
-  EACH_K {
-    const int own = k * step + item;
-    if (k < size && has(all, own))
-      store(buffers, at_position(buffers, line, all.nearest + (own + all.shift)), run[k]);
+  const long first = start - item * RUN + item;
+  if (is_whole(first - item, RUN * step, length)) {
+    EACH_K store(buffers, at_position(buffers, line, first, k * step), run[k]);
+  } else {
+    const Mask mask = mask_of(first, RUN * step, length);
+    EACH_K if (has(mask, k * step))
+      store(buffers, at_position(buffers, line, first, k * step), run[k]);
   }
+}
+
+// Fold a run's first `count` elements, starting again at any `cuts`.
+INLINE State run_total(const State* run, int count, uint cuts, Parameters parameters) {
+  State total = run[0];
+  EACH_K if (k && k < count) total = cuts >> k & 1 ? run[k] : combine(total, run[k], parameters);
+  return total;
 }
 
 // A bit for each element of the run before which a group starts.

@@ -5,17 +5,17 @@
 INLINE void fold_run(Buffers buffers, Line line, Parameters parameters) {
   State run[RUN];
   Outputs results[RUN];
-  const Stretch real = load_run(run, buffers, line, line.run * RUN, RUN, parameters);
+  load_run(run, buffers, line, line.run * RUN, parameters);
   const uint cuts = cuts_of(buffers, line);
-  Prefix prefix = carried_in(buffers, at(line, line.run - 1), line.run && has(real, 0), parameters);
-  Prefix earlier = none();
+  const bool wanted = line.run && line.run * RUN < LENGTH;
+  Prefix prefix = carried_in(buffers, at(line, line.run - 1), wanted, parameters), earlier = none();
   EACH_K {
     if (cuts >> k & 1) prefix.exists = earlier.exists = false;
     const State through = appended(earlier, run[k], parameters);
     results[k] = scanned(prefix, earlier, (Inputs){0}, through, parameters);
     earlier = some(through);
   }
-  store_run(results, buffers, line, line.run * RUN, RUN, LENGTH);
+  store_run(results, buffers, line, line.run * RUN, LENGTH);
 }
 
 #include "fold/entry.h"

@@ -4,11 +4,10 @@
 
 INLINE void fold_run(Buffers buffers, Line line, Parameters parameters) {
   State run[RUN];
-  const Stretch real = load_run(run, buffers, line, line.run * RUN, RUN, parameters);
-  const uint cuts = cuts_of(buffers, line);
-  State total = run[0];
-  EACH_K if (k && has(real, k)) total = cuts >> k & 1 ? run[k] : combine(total, run[k], parameters);
-  if (has(real, 0)) store(buffers, at(line, line.run), finish(total, parameters));
+  load_run(run, buffers, line, line.run * RUN, parameters);
+  const int count = clamped(LENGTH - line.run * RUN, RUN);
+  const State total = run_total(run, count, cuts_of(buffers, line), parameters);
+  if (count) store(buffers, at(line, line.run), finish(total, parameters));
 }
 
 #include "fold/entry.h"
