@@ -72,7 +72,7 @@ INLINE void total_lanes(
   stack.depth = 0;
   for (long done = 0;; done += RUN) {
     const int count = least(RUN, steps.size - done);
-    for (int k = 0; k < count; k++) {
+    SEQUENTIAL for (int k = 0; k < count; k++) {
       const Offsets row = moved(line, steps.stride, done + k);
       for (int lane = 0; lane < lanes.size; lane++) {
         const State own = lift(inputs_at(buffers, moved(row, lanes.stride, lane)), parameters);

@@ -22,7 +22,7 @@ INLINE Prefix total_of(
     Buffers buffers, Line line, long base, long start, int count, Parameters parameters) {
   Prefix total = none();
 #pragma unroll 1
-  for (; count > 0; count -= AHEAD, start += AHEAD) {
+  SEQUENTIAL for (; count > 0; count -= AHEAD, start += AHEAD) {
     State own[AHEAD];
     UNROLLED for (int k = 0; k < AHEAD; k++)
       own[k] = k < count ? state_at(buffers, line, base, start, k, parameters) : none().state;

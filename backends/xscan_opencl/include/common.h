@@ -8,6 +8,11 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("unroll")
+#if CPU  // Intel's compiler gets a vectorised loop wrong if it hands on its last step's value.
+#define SEQUENTIAL _Pragma("clang loop vectorize(disable)")
+#else
+#define SEQUENTIAL
+#endif
 
 typedef char i8;
 typedef short i16;
