@@ -5,6 +5,7 @@ Made-up limits shrink the GPU's tiles, so that a few thousand elements reach eve
 
 import contextlib
 import sys
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from unittest import mock
@@ -15,7 +16,7 @@ import pyopencl as cl
 import xscan
 from tests.opencl import group_cases, ssd_cases
 from xscan.conformance.reference import compose
-from xscan_opencl import backend
+from xscan_opencl import backend, device
 from xscan_opencl.device import Limits, device_of
 from xscan_opencl.fold import serial, tiled
 from xscan_opencl.queues import default_queue
@@ -38,10 +39,12 @@ def new_queue():
 
 @contextlib.contextmanager
 def pretending(limits, **tuning):
-    """Yield a queue in a new context, whose device is scheduled for as if it had `limits`."""
-    queue = new_queue()
-    device = device_of(queue)
-    device.limits = limits
+    """Yield a queue whose device is scheduled for as if it had `limits`.
+
+    It shares the default context: on a GPU each new one takes hundreds of megabytes.
+    """
+    queue = cl.CommandQueue(default_queue().context)
+    device._queues[queue] = replace(device_of(queue), limits=limits)
     with contextlib.ExitStack() as stack:
         for kernel in (tiled, serial):
             own = {name: tuning[name] for name in kernel.POLICY._fields if name in tuning}
