@@ -68,16 +68,19 @@ class _Function:
         self._kernel = kernel = cl.Kernel(program, name)
         self._enqueue = cl.enqueue_nd_range_kernel
         self._lock = threading.Lock()
-        # `set_arg` takes longer than a launch to find that an argument goes by value.
-        # Before PyOpenCL 2026.1.3 it also refuses `None`.
-        setters = {bytes: kernel._set_arg_buf, NoneType: lambda at, _: kernel._set_arg_null(at)}
-        self._setters = [setters.get(kind, kernel.set_arg) for kind in types]
+        self._setters = []
+        for number, kind in enumerate(types):
+            if kind is NoneType:  # Once is enough. Before PyOpenCL 2026.1.3, `set_arg` refuses it.
+                kernel._set_arg_null(number)
+            else:  # `set_arg` takes longer than a launch to find that an argument goes by value.
+                setter = kernel._set_arg_buf if kind is bytes else kernel.set_arg
+                self._setters.append((number, setter))
 
     def __call__(
         self, queue: Any, items: int, group_size: int, arguments: Sequence[Any], after: list[Any]
     ) -> Any:
         with self._lock:  # A kernel object holds its arguments until it is enqueued.
-            for number, setter in enumerate(self._setters):
+            for number, setter in self._setters:
                 setter(number, arguments[number])
             return self._enqueue(queue, self._kernel, (items,), (group_size,), None, after)
 
@@ -95,9 +98,12 @@ def enqueue(
     """
     arrays = (*read, *written)
     after = awaited = [event for x in arrays for event in x.events]
-    others = {x.queue for x in arrays if x.queue is not queue} - {queue}
-    for other in others - {None}:
-        other.flush()  # An event that was never submitted cannot be waited for.
+    others = False
+    for x in arrays:
+        if x.queue is not queue and x.queue != queue:
+            others = True
+            if x.queue is not None:
+                x.queue.flush()  # An event that was never submitted cannot be waited for.
     last = None
     for kernel, groups, arguments in calls:
         last = kernel.launch(queue, groups, arguments, after)

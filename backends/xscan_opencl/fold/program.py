@@ -1,5 +1,6 @@
 """From a pass to the source of its kernel and the bytes of its arguments."""
 
+import re
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -20,6 +21,8 @@ from xscan_opencl.launch import Step
 from xscan_opencl.runtime import Kernel
 
 _DIALECT = replace(c.OPENCL, decay={**c.OPENCL.decay, "float32": "decay({})"})
+_NONE = c.pack_parameters([])
+_STATE = re.compile(r"^typedef .* State;$", re.MULTILINE)
 _RANK = 4
 """The fewest loops in a grid. Shorter ones are padded, so that they share a kernel."""
 _FEW_OPERANDS = 4
@@ -65,7 +68,8 @@ def step(
                 for slot, dtype, offset, *_ in accessors
             ]) + tail  # fmt: skip
         given = _constant_buffer(layout, arrays[slots[-1]].context) if indirect else layout
-        return [*buffers, c.pack_parameters([arrays[slot] for slot in parameters]), given]
+        scalars = c.pack_parameters([arrays[at] for at in parameters]) if parameters else _NONE
+        return [*buffers, scalars, given]
 
     known = [
         f"F({name}, {cursor}, {stride})"
@@ -91,6 +95,9 @@ def step(
         "INDIRECT": int(indirect),
     }
     operator = c.print_operator(sweep.operator, _DIALECT)
+    if "bool" in sweep.operator.state and len(set(sweep.operator.state)) > 1:
+        # NVIDIA's compiler keeps a struct in memory if a flag in it is followed by padding.
+        operator = _STATE.sub(lambda line: line[0].replace("u8 m", "u32 m"), operator, count=1)
     source = f'{defines(macros)}#include "include/math.h"\n{operator}#include "{tiling.file}"\n'
     return Step(Kernel(source, "sweep", tiling.group_size), work.groups, arguments)
 

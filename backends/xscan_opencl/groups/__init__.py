@@ -31,7 +31,7 @@ class Policy(NamedTuple):
     shortest_run: int = 3  # Whatever those say: each level must be much shorter than the last.
     direct: int = 4  # A group of up to this many runs is reduced without the level above.
     group_size: int = 128
-    staged_group_size: int = 64
+    staged_group_size: int = 32
     shortest_staged: int = 16  # A line of fewer runs would leave most of its group idle.
 
 

@@ -93,7 +93,5 @@ INLINE Decay decay_of(real log_decay) {
 }
 
 #define DECAY_ONCE(state, decay) ((decay).factor < 0 ? 0 : (decay).factor * (state))
-#define DECAY(state, decay) \
-  DECAY_ONCE((decay).times > 1 ? (state) * (decay).factor * (decay).factor : (state), decay)
 
 #define SILU(z) ((z) / (1 + exp(-(z))))

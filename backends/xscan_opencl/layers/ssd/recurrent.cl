@@ -107,7 +107,8 @@ KERNEL ssd_pass_states(PARAMETERS) {
   real state = load(l.state, offset(l.state, number, head, element / N % P, element % N));
   for (long cut = number * cuts; cut < (number + 1) * cuts; cut++) {
     const Decay across = decay_of(saved.log_decays[cut * heads + head]);
-    state = DECAY(state, across) + scratch[cut * size + element];
+    if (across.times > 1) state = state * across.factor * across.factor;
+    state = DECAY_ONCE(state, across) + scratch[cut * size + element];
     scratch[cut * size + element] = state;
   }
 }
