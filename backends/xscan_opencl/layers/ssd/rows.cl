@@ -33,22 +33,16 @@ KERNEL ssd_rows(PARAMETERS) {
     if (live) {
       x = load(l.x, offset(l.x, s.batch, t, head, p));
       const Rates rates = finish_rates(&l, load_rates(&l, s.batch, t, h), h);
-      const Decay decay = decay_of(rates.log_decay);
-      const real input = rates.step * x;
+      const real decay = exp(rates.log_decay), input = rates.step * x;
+      const real idle = decay == INFINITY ? 0 : NAN;  // Zero stays zero under any growth.
       const long B = offset(l.B, s.batch, t, h.group, 0), C = offset(l.C, s.batch, t, h.group, 0);
-      if (decay.times > 1) {  // Rare, so the first two factors are kept out of the loop below.
-        for (int n = 4 * lane; n < N; n += 4 * LANES) {
-          const quad before = load_quad(from, from_row, n, N);
-          store_quad(l.final, row, n, N, before * decay.factor * decay.factor);
-        }
-        from = l.final, from_row = row;
-      }
       for (int first = 4 * lane; first < N; first += 4 * LANES * AHEAD) {
         quad state[AHEAD];
         STREAM for (int k = 0, n = first; k < AHEAD; k++, n += 4 * LANES) {
           // Past the row's end, it reads a quad of its own again: another's may be changing.
           const quad before = load_quad(from, from_row, n < N ? n : first, N);
-          state[k] = DECAY_ONCE(before, decay) + input * load_quad(l.B, B, n, N);
+          const quad kept = rates.log_decay == -INFINITY ? 0 : before == idle ? 0 : decay * before;
+          state[k] = kept + input * load_quad(l.B, B, n, N);
           sum += state[k] * trim(load_quad(l.C, C, n, N), n, N);
         }
         STREAM for (int k = 0, n = first; k < AHEAD; k++, n += 4 * LANES)
