@@ -67,9 +67,10 @@ def apply(op: str, operands: Sequence[Any], options: Any = None) -> "Element":
         x = recorder.adopt(x)
         positions.append(x.position)
         types.append(x.type)
-    result, options, operations = rules.outcome(op, tuple(types), options, recorder.doubles)
+    (shape, dtype), options, operations = rules.outcome(op, tuple(types), options, recorder.doubles)
     recorder.operations += operations
-    return recorder.add((op, tuple(positions), options, result))
+    # New tuples: torch 2.11's Dynamo fails to compare those that it was given as constants.
+    return recorder.add((op, tuple(positions), options, ((*shape,), dtype)))
 
 
 def host_value(x: Any) -> tuple[Any, Type]:
