@@ -43,6 +43,7 @@ def test_memory_is_linear(job):
 
 @JOBS
 def test_no_loop_runs_over_the_elements(job, monkeypatch):
+    monkeypatch.setattr("xscan.layers.chunks._MOST_PIECES", 1)  # Each repeats the calls.
     calls, where = [], xp.where
     monkeypatch.setattr(xp, "where", lambda *operands: calls.append(None) or where(*operands))
     job(2**8)()

@@ -14,6 +14,7 @@ def lacking(target, monkeypatch):
         pytest.skip("has no kernels to lack")
     kernels = __import__(f"xscan_{target.name}").kernels
     monkeypatch.setattr(type(kernels), "layers", {})
+    monkeypatch.delitem(vars(kernels), "layers", raising=False)  # It may have been cached.
     calls._prepare.cache_clear()
     yield target
     calls._prepare.cache_clear()

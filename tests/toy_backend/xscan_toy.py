@@ -1,4 +1,4 @@
-"""A backend that scans and reduces with a Python loop. Layers run in their Array API form."""
+"""A backend that scans and reduces with a Python loop. Layers and groups run on `portable`."""
 
 from dataclasses import dataclass
 
@@ -67,7 +67,7 @@ class ToyBackend:
         return {"numpy": np.__version__}
 
     def plan(self, problem):
-        if not isinstance(problem, FoldProblem):
+        if type(problem) not in (ScanProblem, ReduceProblem, MapProblem):
             raise UnsupportedError(f"the toy backend has no {problem.function}")
         return ToyPlan(problem)
 

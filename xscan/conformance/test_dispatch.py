@@ -8,6 +8,7 @@ from xscan.conformance import layer, samples
 from xscan.conformance.checks import assert_equal
 from xscan.conformance.target import same_bits
 from xscan.contract import PROTOCOL_VERSION
+from xscan.dispatch import BUILT_IN
 
 
 def test_the_backend_describes_itself(target):
@@ -61,7 +62,8 @@ def test_explain_runs_nothing(target):
     x = target.put(np.float32([1, 2, 3]))
     how = target.explain("cumulative_sum", x, out=x)
     assert_equal(target.get(x), [1, 2, 3], "float32")
-    assert how.backend == target.name
+    # A plugin need not have kernels for a layer.
+    assert how.backend in ([target.name] if target.name in BUILT_IN else [target.name, "portable"])
     assert how.source
     assert all(word in str(how) for word in (target.name, "schedule", "scratch"))
 
@@ -76,5 +78,6 @@ def test_explain_counts_a_copy(target):
 def test_explain_covers_ssd(target):
     operands, _ = layer.positional(target.put(layer.sample()))
     how = target.explain("ssd", *operands)
-    assert how.backend == target.name
+    # A plugin need not have kernels for a layer.
+    assert how.backend in ([target.name] if target.name in BUILT_IN else [target.name, "portable"])
     assert how.source
