@@ -31,10 +31,7 @@ def combine(earlier: Any, later: Any) -> tuple[Any, ...]:
         xp = array_api_compat.array_namespace(A1)
         solve, eye = xp.linalg.solve, xp.asarray(_EYE, device=array_api_compat.device(A1))
     coupling = eye + C1 @ J2
-    forth = solve(coupling.mT, A2.mT).mT
-    if solve is not xscan.math.solve:  # On two cores, JAX deadlocks if both solves run at once.
-        coupling = coupling + 0 * forth
-    back = solve(coupling, A1).mT
+    forth, back = solve(coupling.mT, A2.mT).mT, solve(coupling, A1).mT
     return (
         forth @ A1,
         forth @ (b1 + C1 @ eta2) + b2,

@@ -13,7 +13,7 @@ import numpy as np
 import xscan
 from xscan.bench import checks, data, kalman, peers, startup
 from xscan.bench.cases import Case, Check, label
-from xscan.bench.devices import Device
+from xscan.bench.devices import Device, cores
 from xscan.contract import Array, Shape
 
 _ROTATIONS = 4099
@@ -41,7 +41,11 @@ def cases(device: Device, full: bool) -> Iterator[Case]:
     size = device.elements(full)
     filtering = _kalman(device, min(size // 32, 1 << 20))
     affine = _affine(device, (8, size >> (15 if device.is_gpu else 14), 1536))
-    for each in (filtering, *(_matrices(device, size // 64, side) for side in (2, 3, 4)), affine):
+    filtered = _forward(filtering)
+    # JAX's batched solves wait for each other for ever in a pool of two threads.
+    alone = replace(filtered, calls={"xscan": filtered.calls["xscan"]})
+    yield filtered if device.is_gpu or cores() > 2 else alone
+    for each in (*(_matrices(device, size // 64, side) for side in (2, 3, 4)), affine):
         yield _forward(each)
     if peers.has_torch(device):
         yield _training(device, affine)
