@@ -10,9 +10,11 @@ the same type, on the same device, and the same bits on every run.
                  count_nonzero, any, all
     Groups       any of these by= Offsets, Labels or a rolling Window, and with NaNs skipped
     Your own     associative_scan, associative_reduce and map, with the functions of xscan.math
-    Layers       ssd and ssd_step (Mamba-2), which return a LayerResult
+    Layers       ssd (Mamba-2), selective_scan (Mamba-1), gated_delta_rule and causal_conv; for
+                 one token, ssd_step, selective_scan_step, gated_delta_rule_step and
+                 causal_conv_step. Each returns a LayerResult
     Devices      asarray, backend_of, available_backends, explain
-    Drop-ins     xscan.compat.mamba_ssm, xscan.compat.transformers
+    Drop-ins     xscan.compat.mamba_ssm, .fla, .causal_conv1d and .transformers
 
 Examples:
     >>> xscan.cumulative_sum([1, 2, 3], reverse=True)
@@ -35,8 +37,11 @@ from xscan.functions.segsum import segsum
 from xscan.functions.sums import cumulative_sum, sum
 from xscan.functions.truth import all, any, count_nonzero
 from xscan.functions.variance import std, var
+from xscan.layers.causal_conv.functions import causal_conv, causal_conv_step
+from xscan.layers.delta_rule.functions import gated_delta_rule, gated_delta_rule_step
 from xscan.layers.layer import LayerResult
 from xscan.layers.layer import LayerResult as SSDResult
+from xscan.layers.selective_scan.functions import selective_scan, selective_scan_step
 from xscan.layers.ssd.functions import ssd, ssd_step
 
 __version__ = "0.1.0"
@@ -56,6 +61,8 @@ __all__ = [
     "associative_scan",
     "available_backends",
     "backend_of",
+    "causal_conv",
+    "causal_conv_step",
     "count_nonzero",
     "cumulative_argmax",
     "cumulative_argmin",
@@ -66,6 +73,8 @@ __all__ = [
     "cumulative_sum",
     "explain",
     "fill_forward",
+    "gated_delta_rule",
+    "gated_delta_rule_step",
     "linear_recurrence",
     "logsumexp",
     "map",
@@ -75,6 +84,8 @@ __all__ = [
     "min",
     "prod",
     "segsum",
+    "selective_scan",
+    "selective_scan_step",
     "ssd",
     "ssd_step",
     "std",

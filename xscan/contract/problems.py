@@ -176,6 +176,8 @@ class LayerProblem(Problem):
     A layer that has kernels names its operands and sizes in `xscan.layers.<layer>.problem`.
     """
 
+    names: tuple[str, ...] = ()
+    """Of each operand, whether or not it is given."""
     axes: tuple[tuple[str, int], ...] = ()
     """The size of each named axis."""
     options: Any = ()

@@ -1,7 +1,7 @@
 """Functions whose operands are declared by named axes, which give the checks, shapes and `vmap`.
 
 Some names mean the same in every layer: `b` is the batch, `L` the length, `rows` the number of
-states, and `offsets` the length of `cu_seqlens`.
+states, and `offsets` the length of `cu_seqlens`. An axis such as `W-1` is one shorter than `W`.
 """
 
 from abc import abstractmethod
@@ -62,7 +62,8 @@ class NamedAxes(Function):
             sizes.update(zip(axes, named[name], strict=True))
         if "state_indices" not in named:
             sizes["rows"] = sizes["offsets"] - 1 if "offsets" in sizes else sizes["b"]
-        return sizes
+        shorter = (axis for axis in " ".join(self.operands.values()).split() if "-" in axis)
+        return sizes | {axis: sizes[axis.removesuffix("-1")] - 1 for axis in shorter}
 
     def checked_sizes(self, operands: Sequence[Described]) -> dict[str, int]:
         """Return the sizes, once the operands are seen to agree with the declaration."""

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import compress
 from typing import Any
 
 from xscan.contract import Array, Described, Problem, Spec, Traits
-from xscan.frontend.framework import Framework
-from xscan.frontend.function import Arrays, Call, Point
+from xscan.frontend.framework import Framework, Pullback
+from xscan.frontend.function import REGISTRY, Arrays, Call, Point
 from xscan.layers.axes import Axes, NamedAxes
 
 
@@ -14,16 +16,28 @@ def _second_order(point: Point, *cotangents: Array | None) -> Arrays:
     """Differentiate a backward pass, by way of its composition from differentiable calls."""
     on, function = point.on, point.call.function
     assert isinstance(function, Backward)
-    varied = [slot for slot, wanted in enumerate(point.wanted) if wanted]
-
-    def composed(*values: Array) -> Sequence[Array]:
-        moved = dict(zip(varied, values, strict=True))
-        return function.composed(on, [moved.get(*each) for each in enumerate(point.operands)])
-
     pairs = zip(function.returned(function.named(point.operands)), cotangents, strict=True)
     filled = [on.xp.zeros_like(x) if g is None else g for x, g in pairs]
-    gradients = iter(on.pullback(composed, [point.operands[slot] for slot in varied])(filled))
-    return [next(gradients) if wanted else None for wanted in point.wanted]
+    composed = partial(function.composed, on, point.call.options)
+    pullback = _pullback(on, composed, point.operands, point.wanted)
+    return _placed(pullback(filled), point.wanted)
+
+
+def _pullback(
+    on: Framework, function: Callable[[Arrays], Arrays], operands: Arrays, varied: Sequence[bool]
+) -> Pullback:
+    """Differentiate a function of a list of operands by some of them."""
+
+    def moved(*values: Array) -> Arrays:
+        pairs = zip(_placed(values, varied), operands, strict=True)
+        return function([x if value is None else value for value, x in pairs])
+
+    return on.pullback(moved, list(compress(operands, varied)))
+
+
+def _placed(values: Sequence[Array], chosen: Sequence[bool]) -> Arrays:
+    remaining = iter(values)
+    return [next(remaining) if each else None for each in chosen]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -32,8 +46,11 @@ class Backward(NamedAxes):
 
     returns: Sequence[str]
     """The operands whose gradients are the results, as far as they are given."""
-    composed: Callable[[Framework, Arrays], Sequence[Array]]
-    """The same in differentiable calls: for backends with no kernels, and for higher orders."""
+    composed: Callable[[Framework, Any, Arrays], Sequence[Array]]
+    """The same in differentiable calls, from the options and the operands.
+
+    It serves backends with no kernels, and higher orders.
+    """
     gradient: Callable[..., Arrays] = _second_order
 
     def returned(self, named: Mapping[str, Any]) -> list[Any]:
@@ -51,6 +68,7 @@ class Backward(NamedAxes):
             operands=operands,
             results=tuple(Spec(x.shape, x.dtype) for x in self.returned(self.named(operands))),
             call=Call(self, options),
+            names=tuple(self.operands),
             axes=tuple(self.checked_sizes(operands).items()),
             options=options,
         )
@@ -59,4 +77,41 @@ class Backward(NamedAxes):
         self, on: Framework, problem: Problem, operands: Arrays, out: Arrays = ()
     ) -> Sequence[Array]:
         """Solve a problem in a framework's own operations."""
-        return self.composed(on, operands)
+        return self.composed(on, problem.call.options, operands)
+
+
+def whole(layer: NamedAxes, y: str) -> Backward:
+    """Declare the backward pass of all of a layer: its operands, and then `dy` and `dstate`."""
+    *floats, state, _ = layer.operands
+    return Backward(
+        name=f"{layer.name}_backward",
+        operands={**layer.operands, "dy": layer.operands[y], "dstate": layer.operands[state]},
+        optional={*layer.optional, "dstate"},
+        returns=(*floats, state),
+        heads=layer.heads,
+        problem=layer.problem,
+        composed=partial(_through_the_form, layer),
+    )
+
+
+def by_whole(point: Point, dy: Array | None, dstate: Array | None) -> Arrays:
+    """Differentiate a layer by one call of what `whole` declared for it."""
+    layer: Any = point.call.function
+    dy = point.on.xp.zeros_like(layer.named(point.operands)[layer.y]) if dy is None else dy
+    backward = REGISTRY[f"{layer.name}_backward"]
+    gradients = backward.run((*point.operands, dy, dstate), point.call.options.own)
+    return _placed(gradients, [x is not None for x in point.operands[:-1]])
+
+
+def _through_the_form(layer: NamedAxes, on: Framework, own: Any, given: Arrays) -> Sequence[Array]:
+    """Let the framework differentiate the layer's Array API form."""
+    *operands, dy, dstate = given
+    specs = (x if x is None else Spec(tuple(map(int, x.shape)), on.dtype(x)) for x in operands)
+    problem = layer.state(Traits("portable"), tuple(specs), (own, False))
+    cotangents = [dy] if dstate is None else [dy, dstate]
+
+    def forward(operands: Arrays) -> Arrays:
+        return layer.portably(on, problem, operands)[: len(cotangents)]
+
+    floats = [x is not None for x in operands[:-1]]
+    return _pullback(on, forward, operands, [*floats, False])(cotangents)

@@ -4,13 +4,12 @@ A matrix product cannot mask a NaN, so this is what keeps one inside its own seq
 of chunks is a bound that follows from the shapes alone, and the offsets are never read back.
 """
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 from xscan.arrayapi.space import Space
 from xscan.contract import Array
 from xscan.contract.rounding import ceil_div
-
-_LONGEST = 64
 
 _PIECE = 2**21
 """Work on more numbers than this is done in pieces, to bound the temporaries."""
@@ -22,14 +21,17 @@ _MOST_PIECES = 8
 class Chunks:
     """The chunks of a non-empty length axis. Each sequence has at least one."""
 
-    def __init__(self, space: Space, length: int, offsets: Array | None) -> None:
+    def __init__(
+        self, space: Space, length: int, offsets: Array | None, sizes: Sequence[int] = range(1, 65)
+    ) -> None:
+        """Choose among the rising `sizes` that a chunk may have."""
         xp = self._xp = space.xp
         offsets = space.arange(2) * length if offsets is None else space.cast(offsets, "int64")
         offsets = space.clamp(offsets, 0, length)
         starts, stops, sequences = offsets[:-1], offsets[1:], offsets.shape[0] - 1
 
         # Chunks no longer than the mean sequence keep the padding in proportion to the length.
-        self.size = size = min(_LONGEST, ceil_div(length, sequences))
+        self.size = size = next((n for n in sizes if n * sequences >= length), sizes[-1])
         self.count = count = sequences + (length - 1) // size
         counts = space.clamp(stops - starts - 1, 0, length) // size + 1
         ends = xp.cumulative_sum(counts)
@@ -42,10 +44,7 @@ class Chunks:
         self.last = space.clamp(ends - 1, 0, count - 1)
         """For each sequence, its last chunk."""
         self.sequence = owner(ends, space.arange(count))
-        """For each chunk, its sequence. Chunks to spare are empty, and go to the last.
-
-        Take it from states reshaped to (sequences, b, ...) to give each chunk its initial state.
-        """
+        """For each chunk, its sequence. Chunks to spare are empty, and go to the last."""
         number = space.arange(count) - xp.take(firsts, self.sequence)
         self.opens = number == 0
         """For each chunk, whether it is its sequence's first."""
@@ -62,13 +61,13 @@ class Chunks:
         runs = _parts(self.count, wanted)
         return _parts(batch, wanted // len(runs)), runs
 
-    def split(self, x: Array, run: slice | None = None, fill: float = 0.0) -> Array:
-        """Turn (b, L, ...) into (chunks, b, ..., size, last axis), padded with `fill`."""
-        xp, run = self._xp, run or slice(0, self.count)
+    def split(self, x: Array, run: slice) -> Array:
+        """Turn (b, L, ...) into (chunks, b, ..., size, last axis), padded with zeros."""
+        xp = self._xp
         filled = xp.reshape(self._filled[run, :], (-1, *(1,) * (x.ndim - 2)))
         taken = xp.take(x, xp.reshape(self._tokens[run, :], (-1,)), axis=1)
         shape = (x.shape[0], run.stop - run.start, self.size, *x.shape[2:])
-        return xp.moveaxis(xp.reshape(xp.where(filled, taken, fill), shape), (1, 2), (0, -2))
+        return xp.moveaxis(xp.reshape(xp.where(filled, taken, 0.0), shape), (1, 2), (0, -2))
 
     def merge(self, runs: list[Array]) -> Array:
         """Undo `split` for all the runs, and let go of them."""

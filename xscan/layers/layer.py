@@ -14,8 +14,9 @@ from xscan.frontend import calls, fallback
 from xscan.frontend.annotations import ArrayT
 from xscan.frontend.arguments import given
 from xscan.frontend.function import Arrays, Call
-from xscan.layers import steps
+from xscan.layers import backward, steps
 from xscan.layers.axes import Axes, NamedAxes
+from xscan.layers.transitions import Transitions
 from xscan.operators import dtypes
 
 Form: TypeAlias = Callable[[Space, Any, Sequence[Any]], Sequence[Array]]
@@ -28,7 +29,10 @@ class LayerResult(NamedTuple, Generic[ArrayT]):
     y: ArrayT
     """The output, with the shape and dtype of the input."""
     state: ArrayT
-    """The state after the last token, in float32 unless the input is float64."""
+    """The state after the last token, in float32 unless the input is float64.
+
+    A convolution's is its last inputs, and has their dtype.
+    """
 
 
 class Options(NamedTuple):
@@ -39,17 +43,6 @@ class Options(NamedTuple):
     inplace: bool = False
 
 
-class Transitions(NamedTuple):
-    """The linear part of what runs of tokens do to a state, on NumPy's and CuPy's arrays."""
-
-    of: Callable[[Any, Sequence[Array]], Array]
-    """From a problem, and the operands of a run within one sequence, to its transition."""
-    composed: Callable[[Array, Array], Array]
-    """From an earlier and a later transition to that of both."""
-    applied: Callable[[Array, Array], Array]
-    """From a transition and a state to what is left of that state."""
-
-
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Layer(NamedAxes):
     """A layer or its step. The last two operands are the state and the indices."""
@@ -58,6 +51,7 @@ class Layer(NamedAxes):
     form: Form
     step: bool = False
     transitions: Transitions | None = None
+    holds_inputs: bool = False
 
     out_name = "state (with inplace=True)"
 
@@ -109,12 +103,14 @@ class Layer(NamedAxes):
         sizes, dtype = self.checked_sizes(operands), self.named(operands)[self.y].dtype
         call = Call(self, Options(own))
         y, state = self.shapes(call, [getattr(each, "shape", None) for each in operands])
-        held = given(operands[-2], "state").dtype if inplace else dtypes.computed_as(dtype)
+        held = dtype if self.holds_inputs else dtypes.computed_as(dtype)
+        held = given(operands[-2], "state").dtype if inplace else held
         return self.problem.of(
             function=self.name,
             operands=operands,
             results=(Spec(y, dtype), Spec(state, held)),
             call=call,
+            names=tuple(self.operands),
             axes=tuple(sizes.items()),
             options=own,
             step=self.step,
@@ -143,6 +139,7 @@ def declare(
     optional: Collection[str] = (),
     y: str,
     state: str,
+    holds_inputs: bool = False,
     heads: str,
     form: Form,
     step_form: Form | None = None,
@@ -160,31 +157,37 @@ def declare(
         optional: Those that may be `None`.
         y: The operand whose shape and type the output has.
         state: The axes of one sequence's state.
+        holds_inputs: Whether the state has the type of `y`, rather than the one computed in.
         heads: The axis along which the layer is independent, then any that count its groups.
             `vmap` may join its axis to these.
         form: Runs where a backend has no kernels. Its operands have at least one token, and
             end with the initial states and `cu_seqlens`, which may be `None`.
         step_form: Likewise for one token, and a state with a row for each of the batch. By default
             it is `form` on a sequence of one.
-        gradient: As in `Function`. The step's follows from it.
+        gradient: As in `Function`. By default it is one call of `NAME_backward`, which backends may
+            have kernels for: see `backward.whole`. The step's follows from it.
         transitions: Lets Dask run the chunks of one sequence side by side, and not in turn.
         problem: A subclass may name the sizes and options for the backends, and check more.
     """
     axes = {axis for each in operands.values() for axis in each.split()}
-    if unknown := ({y, *optional} - operands.keys()) | ({*state.split(), *heads.split()} - axes):
+    used = {*state.replace("-1", "").split(), *heads.split()}
+    if unknown := ({y, *optional} - operands.keys()) | (used - axes):
         raise ValueError(f"{name} names {sorted(unknown)}, but no operand is or has that")
     if operands[y].split()[:2] != ["b", "L"]:
         raise ValueError(f"the axes of {name}'s {y} are {operands[y]!r}, but must start with b L")
     common: Any = {"y": y, "heads": tuple(heads.split()), "problem": problem}
+    common["holds_inputs"] = holds_inputs
     sequence = Layer(
         name=name,
         operands={**operands, "initial_state": f"rows {state}", "cu_seqlens": "offsets"},
         optional={*optional, "initial_state", "cu_seqlens"},
         form=partial(_from_a_state, form, list(operands).index(y)),
-        gradient=gradient,
+        gradient=gradient or backward.by_whole,
         transitions=transitions,
         **common,
     )
+    if gradient is None:
+        backward.whole(sequence, y)
     per_token = tuple("L" in axes.split() for axes in sequence.operands.values())
     without_length = {
         name: " ".join(axis for axis in axes.split() if axis != "L")
@@ -195,7 +198,7 @@ def declare(
         operands={**without_length, "state": f"rows {state}", "state_indices": "b"},
         optional={*optional, "state_indices"},
         form=partial(steps.pooled, step_form or partial(steps.as_sequence, form, per_token)),
-        gradient=gradient and partial(steps.gradient, sequence, per_token),
+        gradient=partial(steps.gradient, sequence, per_token),
         step=True,
         **common,
     )

@@ -20,7 +20,7 @@ from xscan.layers.ssd.pieces import Pieces, owners, sequence_offsets
 from xscan.layers.ssd.problem import BackwardOperands
 
 
-def composed(on: Framework, operands: Sequence[Any]) -> Sequence[Array]:
+def composed(on: Framework, options: Any, operands: Sequence[Any]) -> Sequence[Array]:
     """Compute the backward pass, in memory linear in the length."""
     xp, given = on.xp, BackwardOperands[Any]._make(operands)
     *floats, dstate = (

@@ -8,7 +8,7 @@ from xscan.frontend.annotations import ArrayT, Operand, Plain
 from xscan.layers.layer import LayerResult, declare
 from xscan.layers.ssd import gradient, portable
 from xscan.layers.ssd.problem import SSDProblem
-from xscan.layers.ssd.transitions import TRANSITIONS
+from xscan.layers.transitions import decays
 
 SSD, SSD_STEP = declare(
     "ssd",
@@ -30,7 +30,7 @@ SSD, SSD_STEP = declare(
     form=portable.forward,
     step_form=portable.step,
     gradient=gradient.sequence,
-    transitions=TRANSITIONS,
+    transitions=decays(portable.total_log_decay),
     problem=SSDProblem,
 )
 

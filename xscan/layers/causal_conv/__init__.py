@@ -1,0 +1,1 @@
+"""The short causal convolution that comes before a recurrent layer."""
