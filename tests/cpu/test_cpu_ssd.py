@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import xscan
-from xscan.conformance import layer
+from xscan.conformance.layers import SSD
+from xscan.conformance.layers.ssd import ones
 from xscan.layers.ssd.problem import SSDSizes
 from xscan_numpy.layers.ssd import partition
 
@@ -22,7 +23,7 @@ SIZES = [
 
 
 def ssd(arguments):
-    operands, options = layer.positional(arguments)
+    operands, options = SSD.positional(arguments)
     return xscan.ssd(*operands, **options)
 
 
@@ -52,17 +53,17 @@ def test_one_sequence_is_shared_evenly(threads):
 
 
 def test_neither_threads_nor_windows_change_a_bit(monkeypatch):
-    arguments = layer.sample(1, 700, 14, 40, 2, 24, extras="D z softplus")
+    arguments = SSD.sample(1, 700, 14, 40, 2, 24, extras="D z softplus")
     arguments["cu_seqlens"] = np.array([0, 0, 333, 340, 700])
     expected = ssd(arguments)
-    layer.assert_right(expected, arguments)
+    SSD.assert_right(expected, arguments)
     seen = set()
     for threads, most_work in (1, 1), (3, 1 << 19), (16, 1 << 17):
         monkeypatch.setenv("XSCAN_NUM_THREADS", str(threads))
         monkeypatch.setattr(partition, "_LEAST_WORK", 1)
         monkeypatch.setattr(partition, "_MOST_WORK", most_work)
         arguments["x"] = widened(arguments["x"], threads)
-        operands, options = layer.positional(arguments)
+        operands, options = SSD.positional(arguments)
         seen.add(xscan.explain(xscan.ssd, *operands, **options).schedule)
         for actual, wanted in zip(ssd(arguments), expected, strict=True):
             np.testing.assert_array_equal(actual, wanted)
@@ -79,7 +80,7 @@ def test_scratch_does_not_grow_with_the_length():
 
 
 def test_a_nan_does_not_get_past_an_infinite_decay():
-    arguments = layer.sample(1, 100, extras="log_decay")
+    arguments = SSD.sample(1, 100, extras="log_decay")
     arguments["log_decay"][:, [40, 45]] = -np.inf
     clean = ssd(arguments)
     for name in "xBC":
@@ -92,19 +93,20 @@ def test_a_nan_does_not_get_past_an_infinite_decay():
 
 
 def test_a_decay_is_rounded_once_for_each_chunk_not_each_token():
-    arguments = layer.ones(20_000, A=-1e-4, x=0, initial_state=1)
-    _, expected = layer.expected(arguments)
+    arguments = ones(20_000, A=-1e-4, x=0, initial_state=1)
+    _, expected = SSD.expected(arguments)
     roundings = 20_000 / partition.CHUNK
     assert ssd(arguments).state == pytest.approx(expected, rel=roundings * 2.0**-24)
 
 
 NARROW = """
 import ml_dtypes, xscan
-from xscan.conformance import layer
+from xscan.conformance.layers import SSD
+from xscan.conformance.layers.ssd import ones
 for dtype in "float16", "float64":
-    arguments = layer.sample(1, 45, 2, 21, 1, 19, dtype=dtype, extras="D z")
-    operands, options = layer.positional(arguments)
-    layer.assert_right(xscan.ssd(*operands, **options), arguments)
+    arguments = SSD.sample(1, 45, 2, 21, 1, 19, dtype=dtype, extras="D z")
+    operands, options = SSD.positional(arguments)
+    SSD.assert_right(xscan.ssd(*operands, **options), arguments)
 """
 
 

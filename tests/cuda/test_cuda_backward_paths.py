@@ -5,7 +5,7 @@ import pytest
 
 from tests import adjoint
 from xscan.conformance.checks import relative_error
-from xscan.conformance.layer import BOUNDS
+from xscan.conformance.layers import BOUNDS
 from xscan.conformance.layouts import LAYOUTS, Layout, Placed
 from xscan.conformance.target import same_bits
 

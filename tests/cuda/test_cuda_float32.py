@@ -6,7 +6,7 @@ import pytest
 from tests import adjoint
 from tests.cuda import test_cuda_backward_paths as backward
 from tests.cuda import test_cuda_ssd_paths as forward
-from xscan.conformance import layer
+from xscan.conformance.layers import SSD
 
 
 @pytest.mark.parametrize("multiprocessors", [1, 64], ids=["whole", "split"])
@@ -15,7 +15,7 @@ from xscan.conformance import layer
 )
 def test_a_wide_state_takes_rounds(cuda, pretend, N, gpu, multiprocessors):
     pretend(**backward.GPUS[gpu], multiprocessors=multiprocessors)
-    arguments = layer.sample(1, 1000, 2, 80, 1, N, extras=layer.EVERYTHING)
+    arguments = SSD.full(1, 1000, 2, 80, 1, N)
     log_decay = np.full((1, 1000, 2), -0.03, np.float32)
     log_decay[:, 300, 0] = 1
     forward.check(cuda, arguments | {"A": None, "log_decay": log_decay}, "rounds", slack=2)

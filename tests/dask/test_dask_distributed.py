@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import xscan
-from xscan.conformance import layer, reference, samples
+from xscan.conformance import reference, samples
+from xscan.conformance.layers import SSD
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -32,11 +33,11 @@ def client(tmp_path_factory):
 
 
 def test_a_user_operator_and_a_layer(client):
-    maps, arguments = samples.maps((1000,)), layer.sample(extras=layer.EVERYTHING)
+    maps, arguments = samples.maps((1000,)), SSD.full()
     scanned = xscan.associative_scan(
         lambda f, g: (f[0] * g[0], g[0] * f[1] + g[1]), tuple(da.from_array(x, 77) for x in maps)
     )
-    operands, options = layer.positional(
+    operands, options = SSD.positional(
         {
             name: da.from_array(x, (1, 16, -1, -1)[: x.ndim]) if isinstance(x, np.ndarray) else x
             for name, x in arguments.items()
@@ -44,7 +45,7 @@ def test_a_user_operator_and_a_layer(client):
     )
     results = client.compute([*scanned, *xscan.ssd(*operands, **options)], sync=True)
     np.testing.assert_array_equal(results[:2], reference.scan(reference.affine, maps, (1, 0)))
-    layer.assert_right(results[2:], arguments)
+    SSD.assert_right(results[2:], arguments)
 
 
 @pytest.mark.parametrize("job", ["reverse", "ssd"])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import xscan
-from xscan.conformance import layer
+from xscan.conformance.layers import SSD
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
@@ -23,9 +23,9 @@ def unreadable(shape, chunks):
 def lazy_layer(chunks, **changes):
     arguments = {
         name: da.from_array(x, (1, chunks, -1, -1)[: x.ndim] if x.ndim > 1 else -1)
-        for name, x in layer.sample(b=1).items()
+        for name, x in SSD.sample(b=1).items()
     }
-    return layer.positional(arguments | changes)
+    return SSD.positional(arguments | changes)
 
 
 def needs(array):

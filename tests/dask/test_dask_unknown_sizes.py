@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import xscan
-from xscan.conformance import layer, reference, samples
+from xscan.conformance import reference, samples
+from xscan.conformance.layers import SSD
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
@@ -96,7 +97,7 @@ def test_explain():
 
 def test_what_needs_the_sizes_names_the_remedy():
     x, columns = masked(np.ones(60)), masked(np.ones((60, 3))).T
-    (tokens, *_), _ = layer.positional(layer.sample(1, 60, 1, 1, 1, 1))
+    (tokens, *_), _ = SSD.positional(SSD.sample(1, 60, 1, 1, 1, 1))
     tokens = da.from_array(tokens[0], 4)[da.from_array(KEEP, 4)][None]
     for call in (
         lambda: xscan.segsum(x),

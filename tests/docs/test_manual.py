@@ -11,9 +11,8 @@ import numpy as np
 import pytest
 
 import xscan
-from xscan.conformance import catalogue, layer, samples
-from xscan.frontend.function import REGISTRY
-from xscan.layers.layer import Layer
+from xscan.conformance import catalogue, samples
+from xscan.conformance.layers import LAYERS
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
@@ -86,6 +85,8 @@ def test_the_table_of_dtypes_is_true(target):
         pytest.skip("not a built-in backend")
     promised = {name: row[header.index(target.name)] for row in rows for name in row[0].split(", ")}
 
+    layers = {layer.name + end: layer for layer in LAYERS for end in ("", "_step")}
+
     def takes(function, dtype):
         x = np.ones(2, dtype)
         operands, options = {"linear_recurrence": [x, x]}.get(function, [x]), {}
@@ -93,26 +94,18 @@ def test_the_table_of_dtypes_is_true(target):
             operands = [lambda earlier, later: later, x]
         elif function == "map":
             operands = [lambda element: element, x]
-        elif function.startswith("ssd"):
-            arguments = layer.ones(1, dtype=dtype)
-            if function == "ssd_step":
-                arguments = layer.tokens(arguments, 0) | {"state": np.ones((1, 1, 1, 1), "f")}
+        elif layer := layers.get(function):
+            arguments = layer.sample(L=1)
+            if function != layer.name:
+                arguments = layer.tokens(arguments, 0) | {"state": layer.states(arguments, 2)}
+            arguments[layer.narrow[0]] = arguments[layer.narrow[0]].astype(dtype)
             operands, options = layer.positional(arguments)
-        elif isinstance(declared := REGISTRY[function], Layer):
-            operands, options = (
-                [],
-                {
-                    name: np.ones([1] * len(axes.partition("|")[0].split()), dtype)
-                    for name, axes in declared.operands.items()
-                    if name not in declared.optional
-                },
-            )
         try:
             return target.explain(function, *target.put(tuple(operands)), **target.put(options))
         except TypeError:
             return False
 
-    assert promised.keys() == catalogue.BUILT_IN.keys() | catalogue.OTHERS.keys()
+    assert promised.keys() == catalogue.BUILT_IN.keys() | catalogue.OTHERS.keys() | layers.keys()
     for function, name in promised.items():
         taken = {dtype for dtype in target.traits.dtypes if takes(function, dtype)}
         assert taken == target.traits.dtypes & set(sets[name]), function

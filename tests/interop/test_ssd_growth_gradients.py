@@ -5,8 +5,8 @@ import pytest
 
 import xscan
 from xscan import dispatch
-from xscan.conformance import layer
 from xscan.conformance.checks import relative_error
+from xscan.conformance.layers import SSD
 
 torch = pytest.importorskip("torch")
 
@@ -25,10 +25,10 @@ def test_gradients_are_finite(where, monkeypatch):
         pytest.skip("needs an NVIDIA GPU")
     if where == "portable":
         monkeypatch.setitem(dispatch.adapters, torch.Tensor, dispatch.load("portable"))
-    arguments = layer.sample(1, 1000, 2, 32, 1, 16)
+    arguments = SSD.sample(1, 1000, 2, 32, 1, 16)
     arguments["A"][:], arguments["dt"][:], arguments["x"][:, :-1] = 3, 1, 0
     device = "cuda" if where == "cuda" else "cpu"
-    start = {k: v.copy() for k, v in layer.tokens(arguments, slice(2)).items()}
+    start = {k: v.copy() for k, v in SSD.tokens(arguments, slice(2)).items()}
     actual, expected = gradients(arguments, device), gradients(start, device)
     assert relative_error(actual["x"][:, :2], expected["x"]) < (1e-2 if where == "cuda" else 1e-5)
     actual["x"][:, :2] = 0

@@ -8,7 +8,7 @@ import pytest
 import xscan
 from tests.opencl import ssd_cases
 from tests.opencl.fold_cases import H100, pretending
-from xscan.conformance import layer
+from xscan.conformance.layers import SSD
 from xscan.layers.ssd.problem import SSDSizes
 from xscan_opencl.layers.ssd import recurrent
 
@@ -55,8 +55,8 @@ def test_each_kernel(gpu, name):
 
 @pytest.mark.parametrize("dtype", ["float16", "float64"])
 def test_a_full_sized_head(gpu, dtype):
-    arguments = layer.sample(1, 70, 2, 64, 1, 128, dtype=dtype, extras="D softplus")
-    layer.assert_right(ssd_cases.run(gpu, xscan.ssd, arguments), arguments)
+    arguments = SSD.sample(1, 70, 2, 64, 1, 128, dtype=dtype, extras="D softplus")
+    SSD.assert_right(ssd_cases.run(gpu, xscan.ssd, arguments), arguments)
 
 
 def test_a_state_too_wide_for_local_memory(gpu):
@@ -77,7 +77,7 @@ def test_a_nan_does_not_get_past_an_infinite_decay(gpu):
 @pytest.mark.parametrize(("length", "growth"), [(1000, 3), (6, 100), (6, np.inf)])
 @pytest.mark.parametrize("state_size", [20, 5000], ids=["registers", "global memory"])
 def test_growth_times_nothing(gpu, length, growth, state_size):
-    arguments = layer.sample(1, length, 1, 1, 1, state_size, extras="log_decay")
+    arguments = SSD.sample(1, length, 1, 1, 1, state_size, extras="log_decay")
     arguments["x"][:, :-1], arguments["log_decay"][:] = 0, 0
     results = ssd_cases.run(gpu, xscan.ssd, arguments)
     arguments["log_decay"][:] = growth
@@ -86,10 +86,10 @@ def test_growth_times_nothing(gpu, length, growth, state_size):
 
 
 def test_a_growth_too_large_for_float32_meets_a_small_state(gpu):
-    arguments = layer.sample(1, 1, 1, 1, 1, 20, extras="log_decay initial_state")
+    arguments = SSD.sample(1, 1, 1, 1, 1, 20, extras="log_decay initial_state")
     arguments["initial_state"] *= np.float32(1e-30)
     arguments["log_decay"][:] = 99
-    layer.assert_right(ssd_cases.run(gpu, xscan.ssd, arguments), arguments)
+    SSD.assert_right(ssd_cases.run(gpu, xscan.ssd, arguments), arguments)
 
 
 @pytest.mark.parametrize(

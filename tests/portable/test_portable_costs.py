@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import xscan
-from xscan.conformance import layer
+from xscan.conformance.layers import SSD
 
 xp = pytest.importorskip("array_api_strict")
 
 
 def ssd(length, sequences):
-    operands = [xp.asarray(value) for value in layer.sample(1, length, 2, 4, 1, 4).values()]
+    operands = [xp.asarray(value) for value in SSD.sample(1, length, 2, 4, 1, 4).values()]
     offsets = np.linspace(0, length, sequences + 1, dtype=int).tolist()
     return lambda: xscan.ssd(*operands, cu_seqlens=offsets)
 
@@ -54,7 +54,7 @@ def test_no_loop_runs_over_the_elements(job, monkeypatch):
 
 def test_results_stay_on_the_inputs_device():
     device = xp.Device("device1")
-    arguments = [xp.asarray(value, device=device) for value in layer.sample(1).values()]
+    arguments = [xp.asarray(value, device=device) for value in SSD.sample(1).values()]
     y, state = xscan.ssd(*arguments, cu_seqlens=[0, 5, 70])
     results = [y, state, xscan.argmax(y), xscan.cumulative_prod(y, axis=1, initial=2.0)]
     assert {result.device for result in results} == {device}

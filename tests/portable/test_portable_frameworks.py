@@ -10,7 +10,8 @@ import pytest
 
 import xscan
 from xscan import dispatch
-from xscan.conformance import layer, samples
+from xscan.conformance import samples
+from xscan.conformance.layers import SSD
 
 
 @pytest.fixture(autouse=True)
@@ -84,7 +85,7 @@ def test_gradients_at_ties_and_infinities(framework, function, x, expected):
 
 
 def test_ssd_gradients(framework):
-    arguments = layer.sample(1, 9, 2, 2, 1, 3, dtype="float64", extras="D z softplus log_decay")
+    arguments = SSD.sample(1, 9, 2, 2, 1, 3, dtype="float64", extras="D z softplus log_decay")
     arguments["log_decay"][0, 4] = -np.inf
     arguments["initial_state"] = samples.values((3, 2, 2, 3), "float64")
     arrays = {name: value for name, value in arguments.items() if isinstance(value, np.ndarray)}
@@ -93,7 +94,7 @@ def test_ssd_gradients(framework):
         given, start = dict(arguments), 0
         for name, value in arrays.items():
             given[name], start = flat[start:][: value.size].reshape(value.shape), start + value.size
-        operands, options = layer.positional(given)
+        operands, options = SSD.positional(given)
         y, state = xscan.ssd(*operands, **options, cu_seqlens=[0, 7, 7, 9])
         return y + state.sum()
 
@@ -101,27 +102,27 @@ def test_ssd_gradients(framework):
 
 
 def test_batching_and_tracing_read_no_values(framework):
-    arguments = layer.sample(1, 40, extras="D z softplus dt_limit")
+    arguments = SSD.sample(1, 40, extras="D z softplus dt_limit")
     offsets = np.array([[0, 3, 40], [0, 40, 40]])
 
     def function(x, cu_seqlens):
         given = {
             k: framework.array(v) if isinstance(v, np.ndarray) else v for k, v in arguments.items()
         }
-        operands, options = layer.positional(given | {"x": x, "cu_seqlens": cu_seqlens})
+        operands, options = SSD.positional(given | {"x": x, "cu_seqlens": cu_seqlens})
         y, state = xscan.ssd(*operands, **options)
         return y, state, xscan.argmax(x)
 
     xs = np.stack([arguments["x"], -arguments["x"]])
     results = framework.jit(framework.vmap(function))(framework.array(xs), framework.array(offsets))
     for x, cu_seqlens, y, state, at in zip(xs, offsets, *map(np.asarray, results), strict=True):
-        layer.assert_right((y, state), arguments | {"x": x, "cu_seqlens": cu_seqlens})
+        SSD.assert_right((y, state), arguments | {"x": x, "cu_seqlens": cu_seqlens})
         assert at == x.argmax()
 
 
 def test_a_device_with_no_values_at_all():
     torch = pytest.importorskip("torch")
-    arguments = {k: torch.asarray(v, device="meta") for k, v in layer.sample(1).items()}
+    arguments = {k: torch.asarray(v, device="meta") for k, v in SSD.sample(1).items()}
     offsets = torch.zeros(4, dtype=torch.int32, device="meta")
     y, state = xscan.ssd(*arguments.values(), cu_seqlens=offsets)
     assert (y.device.type, state.shape[0]) == ("meta", 3)

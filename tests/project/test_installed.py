@@ -75,7 +75,7 @@ def test_the_plugin_passes(site):
 
 
 def test_the_plugin_gets_layers_for_nothing(site):
-    chosen = "test_ssd_step or test_packed"
+    chosen = "test_layer_steps and not test_sizes or test_packed_sequences_do_not_leak"
     status, output = xscan(site, "conformance", "--backend", "toy", "-k", chosen)
     assert status == 0, output
     assert re.search(r"^ssd_step +\d+ passed$", output, re.MULTILINE)
@@ -92,7 +92,7 @@ def test_the_plugin_gets_layers_for_nothing(site):
             "associative_scan",
         ),
         (
-            "layers/ssd/portable.py",
+            "layers/chunkwise.py",
             "carried + added",
             "added",
             "test_ssd_cases and between_chunks",

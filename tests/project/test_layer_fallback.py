@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import xscan
-from xscan.conformance import layer
+from xscan.conformance.layers import SSD
 from xscan.frontend import calls
 
 
@@ -22,17 +22,17 @@ def lacking(target, monkeypatch):
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_a_sequence(lacking, dtype):
-    arguments = layer.sample(dtype=dtype, extras=layer.EVERYTHING)
-    layer.check(lacking, arguments)
-    operands, options = layer.positional(lacking.put(arguments))
+    arguments = SSD.full(dtype=dtype)
+    SSD.check(lacking, arguments)
+    operands, options = SSD.positional(lacking.put(arguments))
     assert xscan.explain(xscan.ssd, *operands, **options).backend == "portable"
 
 
 def test_a_step_updates_its_pool(lacking):
-    arguments = layer.sample(b=2, L=1)
+    arguments = SSD.sample(b=2, L=1)
     pool = lacking.put(np.zeros((3, 4, 32, 16), np.float32))
-    operands, _ = layer.positional(lacking.put(layer.tokens(arguments, 0)))
+    operands, _ = SSD.positional(lacking.put(SSD.tokens(arguments, 0)))
     y, state = xscan.ssd_step(*operands, state=pool, inplace=True, state_indices=[2, 0])
     assert state is pool
-    layer.assert_right((lacking.get(y)[:, None], lacking.get(pool)[[2, 0]]), arguments)
+    SSD.assert_right((lacking.get(y)[:, None], lacking.get(pool)[[2, 0]]), arguments)
     assert not lacking.get(pool)[1].any()

@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from xscan.conformance import checks, layer, reference, samples
+from xscan.conformance import checks, reference, samples
+from xscan.conformance.layers import SSD
 from xscan.conformance.layouts import LAYOUTS
 from xscan.contract import Traits
 
@@ -72,11 +73,11 @@ def test_sums_are_judged_rightly_where_long_double_is_double(monkeypatch, first,
 
 
 def test_ssd_in_reduced_precision_is_noticed():
-    arguments = layer.sample()
-    y, state = (result.astype(np.float32) for result in layer.expected(arguments))
-    layer.assert_right((y, state), arguments)
+    arguments = SSD.sample()
+    y, state = (result.astype(np.float32) for result in SSD.expected(arguments))
+    SSD.assert_right((y, state), arguments)
     with pytest.raises(AssertionError):
-        layer.assert_right((y.astype(np.float16).astype(np.float32), state), arguments)
+        SSD.assert_right((y.astype(np.float16).astype(np.float32), state), arguments)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=list(LAYOUTS))

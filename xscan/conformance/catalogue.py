@@ -70,7 +70,8 @@ OTHERS = {
     **dict.fromkeys(("var", "std", "count_nonzero", "any", "all"), "groups.reduce"),
     **dict.fromkeys(("cumulative_argmax", "cumulative_argmin", "fill_forward"), "groups.scan"),
     "map": "reference.mapped",
-    "ssd": "layer.expected",
-    "ssd_step": "layer.expected",
 }
-"""The functions that have tests of their own, and where in this package each reference is."""
+"""The functions that have tests of their own, and where in this package each reference is.
+
+The layers are in `layers.LAYERS`.
+"""

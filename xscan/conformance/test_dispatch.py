@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import xscan
-from xscan.conformance import layer, samples
+from xscan.conformance import samples
 from xscan.conformance.checks import assert_equal
+from xscan.conformance.layers import EVERY_LAYER
 from xscan.conformance.target import same_bits
 from xscan.contract import PROTOCOL_VERSION
-from xscan.dispatch import BUILT_IN
 
 
 def test_the_backend_describes_itself(target):
@@ -62,8 +62,7 @@ def test_explain_runs_nothing(target):
     x = target.put(np.float32([1, 2, 3]))
     how = target.explain("cumulative_sum", x, out=x)
     assert_equal(target.get(x), [1, 2, 3], "float32")
-    # A plugin need not have kernels for a layer.
-    assert how.backend in ([target.name] if target.name in BUILT_IN else [target.name, "portable"])
+    assert how.backend == target.name
     assert how.source
     assert all(word in str(how) for word in (target.name, "schedule", "scratch"))
 
@@ -75,9 +74,9 @@ def test_explain_counts_a_copy(target):
     assert target.explain("cumulative_sum", x[:-1], out=x[1:]).copies == 1
 
 
-def test_explain_covers_ssd(target):
+@EVERY_LAYER
+def test_explain_covers_layers(target, layer):
     operands, _ = layer.positional(target.put(layer.sample()))
-    how = target.explain("ssd", *operands)
-    # A plugin need not have kernels for a layer.
-    assert how.backend in ([target.name] if target.name in BUILT_IN else [target.name, "portable"])
+    how = target.explain(layer.name, *operands)
+    assert how.backend in (target.name, "portable")  # A backend need not have kernels for a layer.
     assert how.source

@@ -5,7 +5,7 @@ import operator
 import numpy as np
 import pytest
 
-from xscan.conformance import layer, samples
+from xscan.conformance import samples
 from xscan.conformance.checks import assert_equal
 from xscan.conformance.layouts import Placed
 
@@ -130,56 +130,3 @@ def test_libraries_do_not_mix(target):
         with pytest.raises(TypeError, match="numpy") as caught:
             target.call("linear_recurrence", *arguments, **options)
         assert target.backend.library in str(caught.value)
-
-
-@pytest.mark.parametrize(
-    ("error", "changes"),
-    [
-        (ValueError, {"x": zeros(1, 8, 4)}),
-        (ValueError, {"dt": zeros(1, 7, 4)}),
-        (ValueError, {"A": zeros(3)}),
-        (ValueError, {"A": None}),
-        (ValueError, {"log_decay": zeros(1, 8, 4)}),
-        (ValueError, {"B": zeros(1, 8, 3, 16), "C": zeros(1, 8, 3, 16)}),
-        (ValueError, {"C": zeros(1, 8, 2, 15)}),
-        (ValueError, {"D": zeros(32)}),
-        (ValueError, {"z": zeros(1, 8, 4, 1)}),
-        (ValueError, {"dt_bias": zeros(1)}),
-        (ValueError, {"dt_limit": (2, 1)}),
-        (ValueError, {"dt_limit": (0, zeros())}),
-        (ValueError, {"initial_state": zeros(1, 4, 16, 32)}),
-        (ValueError, {"initial_state": zeros(1, 4, 32, 16), "cu_seqlens": [0, 3, 8]}),
-        (ValueError, {"cu_seqlens": [1, 8]}),
-        (ValueError, {"cu_seqlens": [0, 7]}),
-        (ValueError, {"cu_seqlens": [0, 5, 3, 8]}),
-        (ValueError, {"cu_seqlens": []}),
-        (ValueError, {"cu_seqlens": [0, 8]} | layer.sample(2, 8)),
-        (TypeError, {"cu_seqlens": np.float32([0, 8])}),
-        (TypeError, {"x": zeros(1, 8, 4, 32, dtype="int32")}),
-        (TypeError, {"B": zeros(1, 8, 2, 16, dtype="complex64")}),
-    ],
-    ids=lambda value: next(iter(value)) if isinstance(value, dict) else value.__name__,
-)
-def test_ssd(target, error, changes):
-    with pytest.raises(error, match=rf"\b{next(iter(changes))}\b"):
-        layer.run(target, layer.sample(1, 8) | changes)
-
-
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {"state": zeros(3, 4, 32, 16)},
-        {"x": zeros(2, 1, 4, 32)},
-        {"state_indices": [0, 1], "inplace": False},
-        {"state_indices": [0]},
-        {"state_indices": [0, 2]},
-    ],
-    ids=lambda changes: next(iter(changes)),
-)
-def test_ssd_step(target, changes):
-    target.needs_mutable()
-    arguments = layer.tokens(layer.sample(), 0) | {"state": zeros(2, 4, 32, 16), "inplace": True}
-    operands, options = layer.positional(target.put(arguments | changes))
-    with pytest.raises(ValueError, match=rf"\b{next(iter(changes))}\b"):
-        target.call("ssd_step", *operands, **options)
-    assert not target.get(options["state"]).any()

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from xscan.conformance import layer, samples
+from xscan.conformance import samples
 from xscan.conformance.checks import assert_equal, assert_within
+from xscan.conformance.layers import EVERY_LAYER
 from xscan.conformance.layouts import Placed
 
 pytestmark = pytest.mark.large
@@ -84,16 +85,18 @@ def test_the_error_bound_holds(target):
     assert_within(target.get(target.call("cumulative_sum", x)[:: 2**22]), expected, 4e-6 * expected)
 
 
-def test_ssd_reaches_the_last_tokens(target):
+@EVERY_LAYER
+def test_a_layer_reaches_the_last_tokens(target, layer):
     length, tail = 262_400, 384
-    target.needs_room(2, 2 * length * 128 * 64)
-    arguments = layer.sample(1, tail, 128, 64, 1, 16, dtype="bfloat16", extras="D")
-    padded = dict(arguments)
-    for name in ("x", "dt", "B", "C"):
-        values = arguments[name]
-        padded[name] = filled(target, 0, (1, length, *values.shape[2:]), values.dtype)
-        write(target, padded[name][:, -tail:, ...], values)
-    operands, options = layer.positional(padded | target.put({k: arguments[k] for k in "AD"}))
-    y, state = target.call("ssd", *operands, **options)
+    target.needs_room(2 + 2 * (layer.name == "selective_scan"), 2 * length * 8192)
+    sizes = {"H": 128, "P": 64, "V": 64, "E": 8192, "G": 1, "N": 16, "K": 16}
+    own = {name: size for name, size in sizes.items() if name in layer.sizes}
+    arguments = layer.sample(1, tail, dtype="bfloat16", **own)
+    padded = target.put(arguments)
+    for name in arguments.keys() & layer.per_token:
+        shape = (1, length, *arguments[name].shape[2:])
+        padded[name] = filled(target, 0, shape, arguments[name].dtype)
+        write(target, padded[name][:, -tail:, ...], arguments[name])
+    y, state = target.call(layer.name, *layer.positional(padded)[0])
     layer.assert_right(target.get((y[:, -tail:, ...], state)), arguments)
     assert not target.get(y[:, :tail, ...]).any()

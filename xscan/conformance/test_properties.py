@@ -5,8 +5,9 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from xscan.conformance import layer, samples
+from xscan.conformance import samples
 from xscan.conformance.checks import check, check_order, check_recurrence
+from xscan.conformance.layers import SSD
 from xscan.conformance.layouts import DENSE, Layout, Placed
 
 MOST_ELEMENTS = 1 << 17
@@ -129,13 +130,13 @@ def test_recurrences(target, line, reverse, data):
             "N": st.sampled_from([16, 20, 64, 128]),
         }
     ),
-    extras=st.sets(st.sampled_from(layer.EVERYTHING.split())),
+    extras=st.sets(st.sampled_from(SSD.everything.split())),
     data=st.data(),
 )
 def test_ssd(target, sizes, extras, data):
     dtype = data.draw(st.sampled_from([d for d in samples.FLOATS if d in target.traits.dtypes]))
-    arguments = layer.sample(**sizes, dtype=dtype, extras=" ".join(extras))
+    arguments = SSD.sample(**sizes, dtype=dtype, extras=" ".join(extras))
     if sizes["b"] == 1:
         cuts = sorted(data.draw(st.lists(st.integers(0, sizes["L"]), max_size=4)))
         arguments |= {"cu_seqlens": [0, *cuts, sizes["L"]], "initial_state": None}
-    layer.check(target, arguments | {name: placed(data, arguments[name]) for name in "xBC"})
+    SSD.check(target, arguments | {name: placed(data, arguments[name]) for name in "xBC"})

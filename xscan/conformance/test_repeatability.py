@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import xscan
-from xscan.conformance import layer, libraries, samples
+from xscan.conformance import libraries, samples
+from xscan.conformance.layers import EVERY_LAYER, HALF_AND_FULL
 from xscan.conformance.target import same_bits
 
 
@@ -62,8 +63,8 @@ def test_rows_and_columns(target, function, shape, axis):
     assert_repeats(target, function, samples.values(shape), axis=axis)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_ssd(target, dtype):
-    arguments = layer.sample(1, 5003, 2, 64, 1, 64, dtype=dtype, extras=layer.EVERYTHING)
-    operands, options = layer.positional(arguments)
-    assert_repeats(target, "ssd", *operands, **options)
+@EVERY_LAYER
+@HALF_AND_FULL
+def test_layers(target, layer, dtype):
+    operands, options = layer.positional(layer.full(1, 5003, dtype=dtype, **layer.few_heads))
+    assert_repeats(target, layer.name, *operands, **options)

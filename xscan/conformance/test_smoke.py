@@ -2,7 +2,7 @@
 
 import pytest
 
-from xscan.conformance import groups, layer, samples
+from xscan.conformance import groups, samples
 from xscan.conformance.checks import (
     assert_equal,
     check,
@@ -10,9 +10,10 @@ from xscan.conformance.checks import (
     check_recurrence,
     check_segsum,
 )
+from xscan.conformance.layers import EVERY_LAYER
 from xscan.conformance.test_groups import GROUPINGS, LENGTH
+from xscan.conformance.test_layer_steps import check_step
 from xscan.conformance.test_missing import assert_close, gappy
-from xscan.conformance.test_ssd_step import check_step, one_token
 
 SHAPE = (300, 1100)
 """Enough for several threads or work-groups along either axis."""
@@ -70,10 +71,12 @@ def test_a_users_operator(target, function):
     check_order(target, function, samples.maps(SHAPE), axis=1)
 
 
-@pytest.mark.parametrize("extras", ["", layer.EVERYTHING], ids=["plain", "everything"])
-def test_ssd(target, extras):
-    layer.check(target, layer.sample(extras=extras))
+@EVERY_LAYER
+def test_layer(target, layer):
+    layer.check(target, layer.sample())
+    layer.check(target, layer.full())
 
 
-def test_ssd_step(target):
-    check_step(target, one_token())
+@EVERY_LAYER
+def test_step(target, layer):
+    check_step(target, layer, layer.full(L=1))

@@ -5,10 +5,11 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from xscan.conformance import layer
 from xscan.conformance.checks import assert_equal
+from xscan.conformance.layers import BOUNDS, SSD
+from xscan.conformance.layers.ssd import ones
 
-EVERY_FLOAT = pytest.mark.parametrize("dtype", layer.BOUNDS)
+EVERY_FLOAT = pytest.mark.parametrize("dtype", BOUNDS)
 
 
 def check_late_starts(target, arguments, rate, silent="x", offsets=None):
@@ -23,16 +24,16 @@ def check_late_starts(target, arguments, rate, silent="x", offsets=None):
     live = np.isin(np.arange(length), np.concatenate(ends))
     arguments[silent][:, ~live] = 0
     packed = {"cu_seqlens": offsets} if offsets else {}
-    y, state = layer.run(target, arguments | packed)
+    y, state = SSD.run(target, arguments | packed)
     assert not y[:, ~live].any(), f"{np.isnan(y).sum()} outputs are NaN"
     packed = {"cu_seqlens": np.cumsum([0, *map(len, ends)])} if offsets else {}
-    layer.assert_right((y[:, live], state), layer.tokens(arguments, live) | packed)
+    SSD.assert_right((y[:, live], state), SSD.tokens(arguments, live) | packed)
 
 
 @EVERY_FLOAT
 def test_growth_times_nothing(target, dtype):
     x = [0] * 999 + [4]
-    y, state = layer.run(target, layer.ones(1000, dtype=dtype, A=3, x=x))
+    y, state = SSD.run(target, ones(1000, dtype=dtype, A=3, x=x))
     assert_equal(y.ravel(), x, dtype)
     assert state.item() == 4
 
@@ -41,28 +42,28 @@ def test_growth_times_nothing(target, dtype):
 @pytest.mark.parametrize(("P", "N"), [(5, 3), (32, 16), (64, 128)])
 def test_growth_within_a_few_tokens_or_across_many(target, dtype, P, N):
     for rate, silent in [(0.5, "x"), (3, "x"), (3, "B"), (30, "x"), (30, "dt")]:
-        arguments = layer.sample(2, 333, 2, P, 1, N, dtype=dtype, extras="log_decay")
+        arguments = SSD.sample(2, 333, 2, P, 1, N, dtype=dtype, extras="log_decay")
         check_late_starts(target, arguments, rate, silent)
 
 
 @EVERY_FLOAT
 @pytest.mark.parametrize("rate", [2**-4, 3])
 def test_growth_in_a_sequence_that_is_long_enough_to_split(target, dtype, rate):
-    arguments = layer.sample(1, 20_011, 1, 32, 1, 16, dtype=dtype, extras="log_decay")
+    arguments = SSD.sample(1, 20_011, 1, 32, 1, 16, dtype=dtype, extras="log_decay")
     check_late_starts(target, arguments, rate)
 
 
 @EVERY_FLOAT
 def test_growth_in_packed_sequences(target, dtype):
-    arguments = layer.sample(1, 3000, 2, 32, 1, 16, dtype=dtype, extras="log_decay")
+    arguments = SSD.sample(1, 3000, 2, 32, 1, 16, dtype=dtype, extras="log_decay")
     check_late_starts(target, arguments, 3, offsets=[0, 70, 70, 71, 400, 2950, 3000])
 
 
 @EVERY_FLOAT
 @pytest.mark.parametrize(("P", "N"), [(5, 3), (64, 128)])
 def test_growth_that_overflows_in_one_step(target, dtype, P, N):
-    arguments = layer.sample(2, 1, 2, P, 1, N, dtype=dtype, extras="log_decay initial_state")
+    arguments = SSD.sample(2, 1, 2, P, 1, N, dtype=dtype, extras="log_decay initial_state")
     arguments["initial_state"][...] = 0
-    step = layer.tokens(arguments, 0) | {"state": arguments["initial_state"]}
-    y, state = layer.run(target, step | {"log_decay": step["log_decay"] + 1000}, "ssd_step")
-    layer.assert_right((y[:, None], state), arguments)
+    step = SSD.tokens(arguments, 0) | {"state": arguments["initial_state"]}
+    y, state = SSD.run(target, step | {"log_decay": step["log_decay"] + 1000})
+    SSD.assert_right((y[:, None], state), arguments)
