@@ -6,6 +6,7 @@ import ml_dtypes  # noqa: F401  Importing it gives NumPy the name "bfloat16".
 import numpy as np
 
 from xscan.contract import Spec
+from xscan.layers.ssd.gradient import BACKWARD
 from xscan.layers.ssd.problem import BackwardOperands, BackwardProblem, SSDSizes
 
 WRT = ("x", "step", "log_decay", "B", "C", "D", "state")
@@ -42,6 +43,7 @@ def state_problem(operands, describe):
     problem = BackwardProblem(
         function="ssd_backward",
         operands=tuple(specs),
+        names=tuple(BACKWARD.operands),
         results=tuple(Spec(*getattr(specs, name)[:3]) for name in names),
         sizes=SSDSizes(*operands.x.shape, *operands.B.shape[2:], rows),
     )

@@ -37,9 +37,9 @@ class CPUKernels:
     @lazy_property
     def layers(self) -> Mapping[str, Callable[[Any], Launch]]:
         """The planner of each layer."""
-        from xscan_numpy.layers import ssd
+        from xscan_numpy.layers.planners import PLANNERS
 
-        return ssd.PLANNERS
+        return PLANNERS
 
 
 def _launch(

@@ -97,6 +97,15 @@ def clear(pointer: Value, size: Value) -> None:
     f.external("llvm.memset.p0.i64", None, pointer, zero, size, volatile)
 
 
+def flush_subnormals(f: Function) -> None:
+    """Until the kernel ends, make zero of subnormal results, on processors that they slow down."""
+    if compiler.target().triple.startswith("x86"):
+        mode, flush_to_zero = f.stack(Type("int32")), 1 << 15
+        f.external("llvm.x86.sse.stmxcsr", None, mode)
+        mode.store(mode.load(Type("int32")) | flush_to_zero)
+        f.external("llvm.x86.sse.ldmxcsr", None, mode)
+
+
 def interleaved(vectors: list[Value]) -> list[Value]:
     """Return the first lane of each of 2 ** n vectors, then the second, and so on, as vectors."""
     lanes, half = vectors[0].lanes, len(vectors) // 2

@@ -44,6 +44,21 @@ def decay(x: Value) -> Value:
     return _exp_near_zero(r) * _two_to(power, x.dtype)
 
 
+def exp2_factors(x: Value, *, finite: bool) -> tuple[Value, Value]:
+    """Return a power of two and a rest, such that 2 ** x = power * (1 + rest).
+
+    Near x = 0 they have far more digits than one number. Below the normal numbers the power is
+    zero. Above them it is infinite, or else the largest that is `finite`.
+    """
+    form = _FORMATS[x.dtype]
+    x, rounder = x.at_least(-form.bias).at_most(form.bias + (not finite)), 1.5 * 2.0**form.fraction
+    shifted = x + (rounder + form.bias)  # This leaves the biased exponent in the lowest bits.
+    r = x - (shifted - (rounder + form.bias))
+    series = [term * math.log(2) ** n for n, term in enumerate(_exp_series(x.dtype))]
+    power = (shifted.view(form.bits) << form.fraction).view(x.dtype)
+    return power, r * _polynomial(r, series[1:-1])
+
+
 def expm1(x: Value) -> Value:
     """Return e ** x - 1."""
     form = _FORMATS[x.dtype]

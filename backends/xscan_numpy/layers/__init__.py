@@ -1,1 +1,1 @@
-"""Recurrent layers: what their kernels share, and a folder for each."""
+"""Recurrent layers: the passes that they share, and a folder for each."""

@@ -16,7 +16,8 @@ from xscan.operators.dtypes import ITEMSIZE
 from xscan_numpy import compiler, pool
 from xscan_numpy.entry import compiled, source
 from xscan_numpy.ir import BYTE, POINTER, WORD, Function, Type, Value, access
-from xscan_numpy.layers.views import SPARE_ROWS, View, panel
+from xscan_numpy.ir.casts import cast
+from xscan_numpy.layers.views import View, panel
 
 _LINE = 64
 
@@ -53,6 +54,8 @@ class Scope:
         self._entries = dict(variant.entries)
         self._words, _, _, worker = function.parameters
         self.window = self._read(0, WORD)
+        if "flushes" in self:
+            access.flush_subnormals(function)
         scratch = self._read(1 + variant.buffers, POINTER)
         size, used = self.number("tile bytes"), scratch.offset(worker, BYTE)
         self._tiles = scratch.offset(self.number("first tile") + worker * size, BYTE)
@@ -74,10 +77,10 @@ class Scope:
         """Return one of this thread's tiles."""
         return self._view(self._tiles, self._entries[f"tile {name}"]).contiguous()
 
-    def number(self, name: str) -> Value:
-        """Return an int64 or a float64."""
+    def number(self, name: str, dtype: DType | None = None) -> Value:
+        """Return a number, by default as an int64 or a float64."""
         entry = self._entries[name]
-        return self._read(entry.word, Type(entry.dtype))
+        return cast(self._read(entry.word, Type(entry.dtype)), dtype or entry.dtype)
 
     def _view(self, base: Value, entry: _Entry) -> View:
         offset, *strides = (self._read(entry.word + k, WORD) for k in range(1 + entry.rank))
@@ -108,7 +111,17 @@ class Frame:
         self.entries: dict[str, _Entry] = {}
         self.words = b""
         self.shared_bytes = round_up(workers, _LINE)  # Whether each has cleared its tiles.
+        self.zeroed = [(0, workers)]
         self.tile_bytes = 0
+        self.spare_rows = 0
+        """How many to add to each tile that is declared from now on."""
+
+    def flags(self, **flags: bool) -> None:
+        """Declare the names that are true, so that a kernel has code only for those.
+
+        With `flushes`, results below the normal numbers may become zero.
+        """
+        self.numbers(**{name: 1 for name, flag in flags.items() if flag})
 
     def numbers(self, **numbers: float) -> None:
         """Declare integers and floats."""
@@ -126,18 +139,22 @@ class Frame:
         shape: Sequence[int],
         dtype: DType | None = None,
         strides: Sequence[int] = (),
+        zeroed: bool = False,
     ) -> None:
         """Declare a dense array in the scratch memory, row-major unless its strides are given."""
         dtype = dtype or self.real
         self._array(name, dtype, self.buffers, self.shared_bytes, strides or _row_major(shape))
-        self.shared_bytes += round_up(prod(shape) * ITEMSIZE[dtype], _LINE)
+        size = round_up(prod(shape) * ITEMSIZE[dtype], _LINE)
+        if zeroed:
+            self.zeroed.append((self.shared_bytes, size))
+        self.shared_bytes += size
 
     def tiles(self, dtype: DType | None = None, /, **shapes: Sequence[int]) -> None:
         """Declare tiles, of which each thread has its own."""
         dtype = dtype or self.real
         for name, (*outer, columns) in shapes.items():
             if outer:
-                outer[-1] += SPARE_ROWS
+                outer[-1] += self.spare_rows
             shape = (*outer, round_up(columns, panel(dtype)))
             self._array(f"tile {name}", dtype, None, self.tile_bytes, _row_major(shape))
             self.tile_bytes += round_up(prod(shape) * ITEMSIZE[dtype], _LINE)
@@ -167,7 +184,7 @@ class LayerLaunch:
         self._variants = [_Variant(each.task, *names) for each in self._passes]
         self._kernels: list[compiler.Kernel] = []
         self._pack = struct.Struct(f"{2 + frame.buffers}Q").pack
-        self._words, self._workers = frame.words, frame.workers
+        self._words, self._workers, self._zeroed = frame.words, frame.workers, frame.zeroed
 
     @property
     def source(self) -> str:
@@ -178,7 +195,8 @@ class LayerLaunch:
         """Run, compiling first if need be."""
         self._kernels = self._kernels or list(map(compiled, self._variants))
         scratch = round_up(scratch, _LINE)
-        ctypes.memset(scratch, 0, self._workers)
+        for offset, size in self._zeroed:
+            ctypes.memset(scratch + offset, 0, size)
         addresses = [address or 0 for address in buffers]
         for kernel, (_, tasks, grain, windows) in zip(self._kernels, self._passes, strict=True):
             for window in windows:

@@ -1,8 +1,8 @@
 """Strided arrays inside a kernel, and the few operations that layers are made of.
 
 A *tile* is an array in a thread's own memory. Its last axis is contiguous and padded to whole
-panels, and it has rows to spare, so that nothing that works on tiles has a ragged edge. What lies
-in the padding is arbitrary, and never reaches a result.
+panels, so that nothing that works on tiles has a ragged edge. What lies in the padding is
+arbitrary, and never reaches a result.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -13,13 +13,13 @@ from xscan.operators import DType
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_numpy import compiler
 from xscan_numpy.ir import Function, Type, Value, Variable, mad
-from xscan_numpy.ir.access import interleaved
+from xscan_numpy.ir.access import first_lanes, interleaved
 from xscan_numpy.ir.casts import cast
 
 Index: TypeAlias = Value | int
 
 SPARE_ROWS = 8
-"""The most rows that `multiply` takes at once."""
+"""The most rows that `multiply` takes at once, and so how many more its tiles must have."""
 _SQUARE = 8
 """The side of the blocks that `copy` transposes."""
 
@@ -71,12 +71,36 @@ class View:
         """Write as `load` reads."""
         self.pointer.store(cast(value, self.dtype))
 
+    def add(self, value: Value) -> None:
+        """Add to what `load` reads."""
+        self.store(self.load(value.lanes) + cast(value, self.dtype))
+
+
+def gathered(line: View, lanes: int, count: Value | None = None) -> Value:
+    """Read a vector at any stride. Past `count` elements, the last one repeats."""
+    f = line.function
+    vector = f.constant(Type(line.dtype, lanes), 0)
+    for lane in range(lanes):
+        vector = vector.with_lane(lane, line[(count - 1).at_most(lane) if count else lane].load())
+    return vector
+
 
 def total(vector: Value) -> Value:
     """Add up the lanes, pairwise."""
     while (half := vector.lanes // 2) > 0:
         vector = vector.shuffle(range(half)) + vector.shuffle(range(half, 2 * half))
     return vector.lane(0)
+
+
+def dot(a: View, b: View, size: Value) -> Value:
+    """Return the sum of `a * b` over two rows of tiles."""
+    f, lanes = a.function, panel(a.dtype)
+    sums = Variable(f.constant(Type(a.dtype, lanes), 0))
+    with f.loop(0, size, lanes) as j:
+        (old,) = sums.get()
+        new = mad(a[j].load(lanes), b[j].load(lanes), old)
+        sums.set(first_lanes(size - j, lanes).where(new, old))
+    return total(*sums.get())
 
 
 @contextmanager
@@ -101,7 +125,7 @@ def scale_rows(target: View, source: View, factors: View, rows: Index, columns: 
 
 
 def copy(target: View, source: View, rows: Index, columns: Index) -> None:
-    """Convert a matrix of any strides into one whose rows are contiguous."""
+    """Convert a matrix. Either may have any strides."""
     _call(_copy, [target, source], [rows, columns])
 
 
@@ -132,22 +156,39 @@ def _call(body: Callable[..., None], views: Sequence[View], sizes: Sequence[Inde
 
 
 def _copy(target: View, source: View, rows: Value, columns: Value) -> None:
-    f, target = target.function, target.contiguous()
-    straight = source.strides[1].equals(1)
-    turned = source.strides[0].equals(1) & ~straight
-    fast_rows = straight.where(rows, turned.where(rows & -_SQUARE, 0))
-    fast_columns = columns & -_SQUARE
-    with f.when(straight), f.loop(0, rows) as i, f.loop(0, fast_columns, _SQUARE) as j:
-        target[i, j].store(source.contiguous()[i, j].load(_SQUARE))
+    f, wide = target.function, panel("float32")
+    flips = target.strides[0].equals(1) & (rows >= _SQUARE)
+    target, source = (x.restrided(*_swapped(flips, *x.strides)) for x in (target, source))
+    rows, columns = _swapped(flips, rows, columns)
+    straight = target.strides[1].equals(1) & source.strides[1].equals(1)
+    turned = target.strides[1].equals(1) & source.strides[0].equals(1) & ~straight
+    fast_rows = turned.where(rows & -_SQUARE, 0)
+    wide_columns, fast_columns = straight.where(columns & -wide, 0), columns & -_SQUARE
+
+    def run(start: Index, stop: Value, lanes: int) -> None:
+        with f.when(stop > start), f.loop(0, rows) as i, f.loop(start, stop, lanes) as j:
+            target.contiguous()[i, j].store(source.contiguous()[i, j].load(lanes))
+
+    with f.when(straight):
+        run(0, wide_columns, wide)
+        run(wide_columns, fast_columns, _SQUARE)
     with f.when(turned), f.loop(0, fast_columns, _SQUARE) as j, f.loop(0, fast_rows, _SQUARE) as i:
         lines = [source[i, j + k].load(_SQUARE, target.dtype) for k in range(_SQUARE)]
         for k, line in enumerate(interleaved(lines)):
             target[i + k, j].store(line)
-    with (
-        f.loop((fast_columns < columns).where(f.word(0), fast_rows), rows) as i,
-        f.loop((i < fast_rows).where(fast_columns, 0), columns) as j,
-    ):
+    with f.when(~straight), f.loop(fast_rows, rows) as i, f.loop(0, fast_columns, _SQUARE) as j:
+        line = cast(gathered(source[i, j:], _SQUARE), target.dtype)
+        with f.when(target.strides[1].equals(1)):
+            target[i, j].store(line)
+        with f.when(target.strides[1].differs(1)):
+            for k in range(_SQUARE):
+                target[i, j + k].store(line.lane(k))
+    with f.loop(fast_columns, columns) as j, f.loop(0, rows) as i:
         target[i, j].store(source[i, j].load())
+
+
+def _swapped(condition: Value, a: Value, b: Value) -> tuple[Value, Value]:
+    return condition.where(b, a), condition.where(a, b)
 
 
 @contextmanager

@@ -1,11 +1,15 @@
 """The SSD layer, its decoding step and its backward pass."""
 
-from typing import Any
+from xscan.layers.ssd.problem import PER_TOKEN
+from xscan_numpy.layers.backward import Adjoint
+from xscan_numpy.layers.recurrence import Recurrence
+from xscan_numpy.layers.ssd import adjoint, common, forward
 
-from xscan_numpy.layers.ssd import backward, forward, step
-
-PLANNERS: dict[str, Any] = {
-    "ssd": forward.plan,
-    "ssd_step": step.plan,
-    "ssd_backward": backward.plan,
-}
+SSD = Adjoint(
+    layer=Recurrence(
+        sizes=common.sizes_of, declare=common.declare, run=forward.run, per_token=PER_TOKEN
+    ),
+    declare=adjoint.declare,
+    advance=forward.advance,
+    reverse=adjoint.reverse,
+)

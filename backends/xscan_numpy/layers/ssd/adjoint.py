@@ -5,62 +5,68 @@ the sum of the terms whose decay spans its token, not a difference of two runnin
 would cancel. Tiles whose names end in t are transposed, so that their vectors run along time.
 """
 
+from xscan.layers.ssd.problem import BackwardProblem
 from xscan.operators import DType
 from xscan_numpy.ir import Type, Value, Variable, mad
 from xscan_numpy.ir.access import first_lanes
 from xscan_numpy.layers.frame import Frame, Scope
-from xscan_numpy.layers.ssd import chunk, stepwise
-from xscan_numpy.layers.ssd.chunk import Task
-from xscan_numpy.layers.ssd.partition import CHUNK
+from xscan_numpy.layers.partition import Sizes
+from xscan_numpy.layers.parts import Parts
+from xscan_numpy.layers.ssd import common, stepwise
+from xscan_numpy.layers.ssd.common import CHUNK
+from xscan_numpy.layers.tasks import Chunk, strips
 from xscan_numpy.layers.views import View, clear, copy, multiply, panel, scale_rows, total
 
 
-def declare_adjoint(frame: Frame, P: int, N: int) -> None:
-    """Add the tiles that `reverse_chunk` uses, beyond those of `chunk.declare_chunk`."""
-    square, by_time = [CHUNK, CHUNK], [N, CHUNK]
+def declare(frame: Frame, problem: BackwardProblem, sizes: Sizes, parts: Parts) -> None:
+    """Add the tiles and parts that `reverse` uses."""
+    H, P, square, by_time = sizes.heads, sizes.P, [CHUNK, CHUNK], [sizes.N, CHUNK]
     frame.tiles(Ct=by_time, dBt=by_time, dCt=by_time, product=by_time)
-    frame.tiles(scores=square, dscores=square, overlaps=square)
-    frame.tiles(xt=[P, CHUNK], dyt=[P, CHUNK], dy=[CHUNK, P], dx=[CHUNK, P], D=[P], one=[1])
+    frame.tiles(dscores=square, overlaps=square)
+    frame.tiles(xt=[P, CHUNK], dyt=[P, CHUNK], dy=[CHUNK, P], dx=[CHUNK, P], one=[1])
+    parts.of_blocks("dB", "dC")
+    if D := problem.specs.D:
+        parts.totals("dD", (sizes.states, H, P), (H * P, 1, H) if len(D.shape) == 1 else ())
 
 
-def reverse_chunk(s: Scope, task: Task, token: Value, states: View, dstates: View) -> None:
+def reverse(s: Scope, chunk: Chunk, states: View, dstates: View) -> None:
     """Turn the gradients of the states after a chunk into those of the `states` before it."""
-    f, N, count = s.function, s.number("N"), (task.end - token).at_most(CHUNK)
+    f, N, count = s.function, s.number("N"), chunk.count
     Bt, Ct, dBt, dCt = map(s.tile, ("Bt", "Ct", "dBt", "dCt"))
     dscores, turned, one = s.tile("dscores"), s.tile("overlaps"), s.tile("one")[0]
-    copy(Bt, s["B"][task.batch, token:, task.group].T, N, count)
-    copy(Ct, s["C"][task.batch, token:, task.group].T, N, count)
+    copy(Bt, chunk.shared(s["B"]).T, N, count)
+    copy(Ct, chunk.shared(s["C"]).T, N, count)
     multiply(s.tile("scores"), Ct.T, Bt, (count, N, count))
     for tile, rows in (dBt, N), (dCt, N), (dscores, count):
         clear(tile, rows, CHUNK)
 
-    with f.loop(0, task.heads) as h:
-        _reverse_head(s, task, token, task.first_head + h, count, states[h], dstates[h])
+    with strips(s, chunk.task) as strip:
+        _reverse_head(s, chunk, strip.head, states[strip.number], dstates[strip.number])
 
     one.store(f.constant(Type(s.real), 1))
     copy(turned, dscores.T, count, count)
     multiply(dBt, Ct, dscores, (N, count, count), keep=one.repeated())
     multiply(dCt, Bt, turned, (N, count, count), keep=one.repeated())
     for name, tile in ("dB parts", dBt), ("dC parts", dCt):
-        copy(s[name][task.block, task.batch, token:, task.group], tile.T, count, N)
+        copy(chunk.shared(s[name][chunk.task.block]), tile.T, count, N)
 
 
-def _reverse_head(
-    s: Scope, task: Task, token: Value, head: Value, count: Value, state: View, dstate: View
-) -> None:
-    f, P, here = s.function, s.number("P"), (task.batch, slice(token, None), head)
+def _reverse_head(s: Scope, chunk: Chunk, head: Value, state: View, dstate: View) -> None:
+    def here(name: str) -> View:
+        return chunk.of(s[name])[:, head]
+
+    f, P, count = s.function, s.number("P"), chunk.count
     x, dy, dx = map(s.tile, ("x", "dy", "dx"))
-    copy(x, s["x"][here], count, P)
-    copy(dy, s["dy"][here], count, P)
-    chunk.load_rates(s, task.batch, token, head, count)
+    common.load_inputs(s, chunk, head)
+    copy(dy, here("dy"), count, P)
     grows = stepwise.grows(s, count)
-    for applies, reverse in (grows, stepwise.reverse), (~grows, _reverse_products):
+    for applies, go_back in (grows, stepwise.reverse), (~grows, _reverse_products):
         with f.when(applies):
-            reverse(s, state, dstate, s["dstep"][here], s["dlog_decay"][here], count)
-    chunk.add_skip(s, dx, dy, head, count)
-    copy(s["dx"][here], dx, count, P)
+            go_back(s, state, dstate, here("dstep"), here("dlog_decay"), count)
+    common.add_skip(s, dx, dy, head, count)
+    copy(here("dx"), dx, count, P)
     if "D" in s:
-        _add_column_dots(s["dD parts"][task.sequence, head], x, dy, count, P)
+        _add_column_dots(s["dD parts"][chunk.task.row, head], x, dy, count, P)
 
 
 def _reverse_products(
@@ -70,7 +76,7 @@ def _reverse_products(
     dy, dx, weighted, since_start = map(s.tile, ("dy", "dx", "weighted", "since_start"))
     for name in "x", "dy":
         copy(s.tile(f"{name}t"), s.tile(name).T, P, count)
-    chunk.accumulate_decays(s, 0, count)
+    common.accumulate_decays(s, 0, count)
     across = since_start[count - 1]
 
     # What flows through the state: into this chunk's y, out of its x, and straight across it.
@@ -156,4 +162,4 @@ def _add_column_dots(out: View, a: View, b: View, rows: Value, columns: Value) -
     with f.loop(0, columns, lanes) as j:
         dots = _column_dots(a, b, rows, j, out.dtype)
         with f.loop(0, (columns - j).at_most(lanes)) as k:
-            out[j + k].store(out[j + k].load() + dots.lane(k))
+            out[j + k].add(dots.lane(k))

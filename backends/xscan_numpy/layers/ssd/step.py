@@ -5,17 +5,20 @@ import math
 from xscan.contract import Launch
 from xscan.layers.ssd.problem import SSDProblem
 from xscan_numpy.ir import Type, Value, Variable, mad
+from xscan_numpy.layers import partition
+from xscan_numpy.layers.forward import skip_step
 from xscan_numpy.layers.frame import LayerLaunch, Pass, Scope
-from xscan_numpy.layers.ssd import chunk, partition
-from xscan_numpy.layers.views import clear, copy, panel, total
+from xscan_numpy.layers.recurrence import Recurrence
+from xscan_numpy.layers.ssd import common
+from xscan_numpy.layers.tasks import Chunk, find_task
+from xscan_numpy.layers.views import copy, panel, total
 
 
-def plan(problem: SSDProblem) -> Launch:
+def plan(layer: Recurrence, problem: SSDProblem) -> Launch:
     """Schedule one token."""
-    sizes, split = problem.sizes, partition.step(problem.sizes)
-    frame = chunk.declare(problem, chunk.LAYER_BUFFERS, problem.real, split)
-    P, N = sizes.head_size, sizes.state_size
-    frame.tiles(x=[1, P], y=[1, P], D=[P], B=[N], C=[N])
+    sizes = layer.sizes(problem, problem.real)
+    split = partition.step(sizes)
+    frame = layer.frame(problem, sizes, split)
     return LayerLaunch(
         frame,
         [Pass(_run_head, split.tasks, split.grain)],
@@ -24,20 +27,15 @@ def plan(problem: SSDProblem) -> Launch:
 
 
 def _run_head(s: Scope, number: Value) -> None:
-    f, task = s.function, chunk.find_task(s, number, packed=False)
-    batch, head, token, P = task.batch, task.first_head, f.word(0), s.number("P")
-    slot = s["indices"][batch].load(dtype="int64") if "indices" in s else batch
-    live = (slot >= 0) & (slot < s.number("states"))
-    with f.when(live):
-        copy(s.tile("x"), s["x"][batch, :, head], 1, P)
+    f, task = s.function, find_task(s, number)
+    token, head = Chunk(task, f.word(0), f.word(1)), task.first_strip
+    with f.when(task.exists):
         for name in "BC":
-            copy(s.tile(name).repeated(), s[name][batch, :, task.group], 1, s.number("N"))
-        chunk.load_rates(s, batch, token, head, 1)
-        _update_state(s, slot, head)
-        chunk.write_y(s, batch, token, head, 1)
-    with f.when(~live):
-        clear(s.tile("y"), 1, P)
-        copy(s["y"][batch, :, head], s.tile("y"), 1, P)
+            copy(s.tile(name).repeated(), token.shared(s[name]), 1, s.number("N"))
+        common.load_inputs(s, token, head)
+        _update_state(s, task.row, head)
+        common.write_y(s, token, head)
+    skip_step(s, task)
 
 
 def _update_state(s: Scope, slot: Value, head: Value) -> None:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from xscan_numpy.ir import Type, Value, Variable
 from xscan_numpy.ir.access import first_lanes
 from xscan_numpy.layers.frame import Scope
-from xscan_numpy.layers.ssd.partition import CHUNK
+from xscan_numpy.layers.ssd.common import CHUNK
 from xscan_numpy.layers.views import View, clear, panel, total
 
 _MOST_GROWTH = 1.0
@@ -37,7 +37,7 @@ def advance(s: Scope, state: View, count: Value, y: View | None = None) -> None:
         state[n, p].store(history[count].load(lanes))
         if y is not None:
             with f.loop(0, count) as t:
-                _add(y[t, p], _times(history[t + 1].load(lanes), s.tile("C")[t, n].load()))
+                y[t, p].add(_times(history[t + 1].load(lanes), s.tile("C")[t, n].load()))
 
 
 def reverse(
@@ -60,11 +60,11 @@ def reverse(
         after = dstate[n, p].load(lanes) + dy * s.tile("Ct")[n, t].load()
         before, overlap = _decayed(s, t, after), dot(after, x)
         dstate[n, p].store(before)
-        _add(s.tile("dx")[t, p], _times(after, step * B))
-        _add(s.tile("dBt")[n, t], _times(overlap, step))
-        _add(s.tile("dCt")[n, t], dot(history[t + 1].load(lanes), dy))
-        _add(dstep[t], _times(overlap, B))
-        _add(dlog_decay[t], dot(before, history[t].load(lanes)))
+        s.tile("dx")[t, p].add(_times(after, step * B))
+        s.tile("dBt")[n, t].add(_times(overlap, step))
+        s.tile("dCt")[n, t].add(dot(history[t + 1].load(lanes), dy))
+        dstep[t].add(_times(overlap, B))
+        dlog_decay[t].add(dot(before, history[t].load(lanes)))
 
 
 @contextmanager
@@ -89,10 +89,6 @@ def _decayed(s: Scope, t: Value, x: Value) -> Value:
 def _times(a: Value, b: Value) -> Value:
     product = a * b
     return (product.differs(product) & a.equals(a) & b.equals(b)).where(0, product)
-
-
-def _add(place: View, value: Value) -> None:
-    place.store(place.load(value.lanes, value.dtype) + value)
 
 
 def _lanes(s: Scope) -> int:
