@@ -8,7 +8,6 @@ import contextlib
 import ctypes
 import functools
 import os
-import queue
 import sys
 import threading
 from pathlib import Path
@@ -20,19 +19,37 @@ from xscan_numpy import compiler
 
 _CLAIMS_BETWEEN_SIGNALS = 4
 _UNLIMITED = 0
+_PATIENCE = 200
+"""How often an idle helper yields before it sleeps: enough to stay for a call's next pass."""
+
+_WORD, _POINTER = ctypes.c_int64, ctypes.c_void_p
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "work": (_WORD, _POINTER, _WORD),
+    "serve": (None, _POINTER, _WORD),
+    "dismiss": (None, _POINTER),
+}
 
 
 class _Job(ctypes.Structure):
     """`%job` of pool.ll."""
 
     _fields_ = (
-        ("next", ctypes.c_int64),
-        ("helpers", ctypes.c_int64),
-        ("tasks", ctypes.c_int64),
-        ("grain", ctypes.c_int64),
+        ("claimed", _WORD),
+        ("tasks", _WORD),
+        ("grain", _WORD),
         ("kernel", compiler.PROTOTYPE),
         ("arguments", ctypes.c_char_p),
+        ("wanted", _WORD),
+        ("seats", _POINTER),
+        ("joined", _WORD),
+        ("taken", _WORD * 2),
     )
+
+
+class _Seat(ctypes.Structure):
+    """`%seat` of pool.ll. Its helper keeps it alive."""
+
+    _fields_ = (("state", _WORD), ("lock", _POINTER), ("next", _POINTER))
 
 
 class _Helpers:
@@ -44,22 +61,23 @@ class _Helpers:
     def forget(self) -> None:
         """Start afresh, as a forked child must: it has none of its parent's threads."""
         self._lock = threading.Lock()
-        self._invitations: queue.SimpleQueue[tuple[_Job, int]] = queue.SimpleQueue()
-        self._started = 0
+        self._seats: list[int | None] = [None]
 
-    def invite(self, job: _Job, count: int) -> None:
-        """Ask for up to `count` helpers. A process that can start no thread does without."""
-        if self._started < count:
+    def seats(self, count: int) -> int | None:
+        """Return a list of `count` seats or more. A process that can start no thread has fewer."""
+        if len(self._seats) <= count:
             with self._lock, contextlib.suppress(RuntimeError):
-                while self._started < count:
-                    threading.Thread(target=self._serve, name="xscan", daemon=True).start()
-                    self._started += 1
-        for worker in range(min(count, self._started)):
-            self._invitations.put((job, worker + 1))
+                while len(self._seats) <= count:
+                    self._start()
+        return self._seats[-1]
 
-    def _serve(self) -> None:
-        while True:
-            _native("help")(*self._invitations.get(), _UNLIMITED)
+    def _start(self) -> None:
+        lock = ctypes.PYFUNCTYPE(_POINTER)(("PyThread_allocate_lock", ctypes.pythonapi))()
+        ctypes.pythonapi.PyThread_acquire_lock(_POINTER(lock), 1)
+        seat = _Seat(0, lock, self._seats[-1])
+        arguments = ctypes.byref(seat), _PATIENCE
+        threading.Thread(target=_native("serve"), name="xscan", args=arguments, daemon=True).start()
+        self._seats.append(ctypes.addressof(seat))
 
 
 _helpers = _Helpers()
@@ -101,14 +119,13 @@ def run(
     if tasks <= grain:
         kernel(arguments, 0, tasks, 0)
         return
-    work, _, dismiss = map(_native, ("work", "help", "dismiss"))
-    count = min(threads(), workers or tasks, ceil_div(tasks, grain))
-    job = _Job(0, 0, tasks, grain, kernel, arguments)
+    work, dismiss = _native("work"), _native("dismiss")
+    helpers = min(threads(), workers or tasks, ceil_div(tasks, grain)) - 1
+    job = ctypes.byref(_Job(0, tasks, grain, kernel, arguments, helpers, _helpers.seats(helpers)))
     # Only the main thread handles signals, so no other need come back for the GIL.
-    is_main = threading.current_thread() is threading.main_thread()
+    is_main = threading.get_ident() == threading.main_thread().ident
     try:
-        _helpers.invite(job, count - 1)
-        while work(job, 0, _CLAIMS_BETWEEN_SIGNALS if is_main else _UNLIMITED):
+        while work(job, _CLAIMS_BETWEEN_SIGNALS if is_main else _UNLIMITED):
             pass
     finally:
         dismiss(job)  # One foreign call, which a second Ctrl-C cannot cut short.
@@ -121,6 +138,4 @@ def _native(name: str) -> Any:
     source = Path(__file__).with_suffix(".ll").read_text()
     if sys.platform == "win32":
         source = source.replace("@sched_yield", "@SwitchToThread")
-    job, word = ctypes.POINTER(_Job), ctypes.c_int64
-    signature = (None, job) if name == "dismiss" else (word, job, word, word)
-    return compiler.load([source], name, ctypes.CFUNCTYPE(*signature))
+    return compiler.load([source], name, ctypes.CFUNCTYPE(*_SIGNATURES[name]))
