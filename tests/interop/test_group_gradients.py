@@ -153,6 +153,7 @@ def test_vmap_over_values_and_over_labels(put):
     for mapped, rows in ((0, labels), (None, labels[[0, 0]])):
         found = torch.vmap(gradient, (0, mapped))(x, labels if mapped == 0 else labels[0])
         torch.testing.assert_close(found, torch.stack(list(map(gradient, x, rows))))
+    assert torch.vmap(lambda row: xscan.sum(x[0], by=Labels(row, 3)))(labels[:0]).shape == (0, 3)
     places = torch.vmap(partial(xscan.argmax, by=Window(3)))(x)
     assert torch.equal(places, xscan.argmax(x, axis=1, by=Window(3)))
 
@@ -192,6 +193,14 @@ def test_jax_agrees_in_both_modes_under_jit(name, kind):
     expected = torch.func.jacrev(theirs)(torch.tensor(x))
     for mode in (jax.jacrev, jax.jacfwd):
         np.testing.assert_allclose(jax.jit(mode(ours))(x), expected, rtol=1e-5)
+
+
+def test_labels_and_counts_past_jaxs_32_bits():
+    jax = pytest.importorskip("jax")
+    x, by = jax.numpy.ones(3), Labels([0, 1, 0], 10**15)
+    assert jax.grad(lambda x: xscan.cumulative_sum(x, by=by).sum())(x).tolist() == [2, 1, 1]
+    with pytest.raises(ValueError, match="labels must fit in int32"):
+        xscan.sum(x, by=Labels([0, 2**32, 1], 2))
 
 
 def test_gradients_repeat_their_bits(put):

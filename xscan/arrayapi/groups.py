@@ -44,6 +44,7 @@ class Grouped:
     ) -> tuple[State, Array | None]:
         """Return the state at each position, and where there is one if that is not everywhere."""
         xp, step = self._xp, -1 if reverse else 1
+        by = by._replace(groups=min(by.groups, xp.iinfo(self._positions.dtype).max))
         state, owner, order = self._sorted(state, by, index)
         starts = self._starts(owner, reverse) | (owner == by.groups)
         state, filled = self._folding.scan(state, starts, reverse=reverse), ~starts

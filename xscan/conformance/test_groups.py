@@ -190,11 +190,18 @@ def test_offsets_on_the_host_are_checked_at_every_call(target):
             target.call("sum", x, by=Offsets(bad))
 
 
+def test_a_count_may_be_an_array_without_axes(target):
+    y = target.run("sum", ROW, by=Labels([0, 1, 1, 1], np.array(2)))
+    assert_equal(y, [1, 3], "float32")
+
+
 def test_sizes_are_checked_at_once():
     for error, make in [
         (ValueError, lambda: Window(0)),
         (TypeError, lambda: Window(2.5)),
         (ValueError, lambda: Labels([0], -1)),
+        (ValueError, lambda: Labels([0], 2**63)),
+        (TypeError, lambda: Labels([0], np.array([2]))),
     ]:
         with pytest.raises(error, match=r"Window|Labels"):
             make()

@@ -16,6 +16,7 @@ from xscan.operators import dtypes
 
 _LONGEST = 2**62
 """No axis is this long, so a larger window or limit means the same."""
+_MOST_GROUPS = 2**63 - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,7 @@ class Labels:
     Attributes:
         labels: A list or a 1-D array of integers, as long as the axis. An element whose label is
             outside `range(count)` is in no group.
-        count: The number of groups.
+        count: The number of groups, below `2**63`.
 
     Examples:
         >>> xscan.sum([1, 2, 4, 8], by=xscan.Labels([1, 0, 1, -1], 2))
@@ -54,6 +55,8 @@ class Labels:
 
     def __post_init__(self) -> None:
         whole_number(self.count, "the count of Labels", 0)
+        if operator.index(self.count) > _MOST_GROUPS:
+            raise ValueError(f"the count of Labels is {self.count}, but must be below 2**63")
 
 
 @dataclass(frozen=True)
@@ -84,12 +87,16 @@ Cuts: TypeAlias = tuple[Any, ...]
 
 
 def whole_number(value: Any, name: str, least: int) -> int:
-    """Return an argument as a Python int."""
-    if isinstance(value, bool) or not isinstance(value, (int, np.integer)):
+    """Return an argument as a Python int. A 0-d array, such as `labels.max() + 1`, will do."""
+    try:
+        number = None if isinstance(value, bool) else operator.index(value)
+    except TypeError:
+        number = None
+    if number is None:
         raise TypeError(f"{name} is {value!r}, but must be an integer")
-    if value < least:
-        raise ValueError(f"{name} is {value}, but must be at least {least}")
-    return min(operator.index(value), _LONGEST)
+    if number < least:
+        raise ValueError(f"{name} is {number}, but must be at least {least}")
+    return min(number, _LONGEST)
 
 
 def cuts_of(by: Any, reset: Any = None, segment_ids: Any = None) -> tuple[Any, Cuts]:
@@ -132,7 +139,10 @@ def placed(index: Any, cuts: Cuts, operands: Sequence[Any]) -> tuple[Any, Any]:
         raise TypeError(f"{cuts[0]} has dtype {host.dtype}, but must be {wanted}")
     for x in operands:
         if owner := dispatch.adapter_for(x):
-            return owner.upload(host, x), lambda _, problem: check_offsets(problem, lambda _: host)
+            there = owner.upload(host, x)
+            if (host.astype(dtype := owner.describe(there).dtype) != host).any():
+                raise ValueError(f"{cuts[0]} must fit in {dtype} to go with a {owner.library}")
+            return there, lambda _, problem: check_offsets(problem, lambda _: host)
     return host, None
 
 

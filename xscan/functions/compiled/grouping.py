@@ -131,6 +131,9 @@ class Spread(Function):
 
 
 def _row_by_row(on: Framework, call: Call, operands: Arrays, size: int) -> Sequence[Array]:
+    if not size:  # A row of zeros shows the results' shapes and types.
+        zeros = [x if x is None else on.full(x.shape[1:], 0, on.dtype(x), x) for x in operands]
+        return [y[None][:0] for y in call(*zeros)]
     rows = [x if x is None else on.stretch(x, size) for x in operands]
     each = [call(*(x if x is None else x[row] for x in rows)) for row in range(size)]
     return [on.xp.stack(results) for results in zip(*each, strict=True)]
