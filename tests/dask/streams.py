@@ -62,6 +62,11 @@ def _ssd(chunks, **options):
     return xscan.ssd(x, x[..., 0], -da.ones(1), x, x, **options).y
 
 
+def _delta_rule(chunks):
+    x = ones(chunks, 1, 1, before=(1,))
+    return xscan.gated_delta_rule(x, x, x, x[..., 0]).y
+
+
 JOBS = {
     "forward": lambda n: xscan.cumulative_sum(ones(n)),
     "reverse": lambda n: xscan.cumulative_sum(ones(n), reverse=True),
@@ -80,6 +85,7 @@ JOBS = {
     "scan by offsets": lambda n: xscan.cumulative_sum(ones(n), by=_offsets(n), reverse=True),
     "scan by labels": lambda n: xscan.cumulative_sum(ones(n), by=_labels(n)),
     "ssd": _ssd,
+    "delta rule": _delta_rule,
     "packed": lambda n: _ssd(n, cu_seqlens=[0, 5, 100, 16 * n]),
 }
 

@@ -7,6 +7,8 @@ import xscan
 from xscan import dispatch
 from xscan.conformance.layouts import Placed, on_host
 from xscan.conformance.target import Target
+from xscan.frontend.function import REGISTRY
+from xscan.layers.layer import Layer
 
 
 class ChunkedTarget(Target):
@@ -33,7 +35,8 @@ class ChunkedTarget(Target):
         return host
 
     def run(self, function, *arguments, **options):
-        self.leading_axes = {"ssd": 2, "ssd_step": 1}.get(function)
+        declared = REGISTRY[function]
+        self.leading_axes = 2 - declared.step if isinstance(declared, Layer) else None
         return super().run(function, *arguments, **options)
 
     def _cut(self, size, axis):

@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 
 from xscan.conformance import checks, samples
-from xscan.conformance.layers import SSD
-from xscan.conformance.layers.ssd import ones
 
 SHAPE = (5, 23)
 
@@ -80,47 +78,3 @@ def test_carries_keep_what_one_chunk_would_round_away(chunked):
 def test_a_zero_beats_an_overflow_in_a_later_chunk(chunked):
     x = np.append(0, np.full(999, 2.0)).astype(np.float32)
     assert not chunked.run("cumulative_prod", x).any()
-
-
-@pytest.mark.parametrize("extras", ["", SSD.everything, "D[H,P] log_decay"])
-def test_ssd(chunked, extras):
-    SSD.check(chunked, SSD.sample(b=3, extras=extras))
-
-
-@pytest.mark.parametrize("extras", ["", SSD.everything])
-@pytest.mark.parametrize("form", [list, np.array])
-def test_packed_sequences(chunked, extras, form):
-    chunked.chunks = 24
-    offsets = [0, 0, 5, 6, 6, 7, 50, 61, 70, 70]
-    arguments = SSD.sample(b=1, extras=extras) | {"cu_seqlens": form(offsets)}
-    if extras:
-        arguments["initial_state"] = samples.values((9, 4, 32, 16))
-    SSD.check(chunked, arguments)
-
-
-def test_a_nan_stays_in_its_packed_sequence(chunked):
-    chunked.chunks = 30
-    arguments = SSD.sample(b=1) | {"cu_seqlens": [0, 5, 30, 70]}
-    expected = SSD.expected(arguments)
-    arguments["dt"][0, 10] = np.nan
-    y, state = SSD.run(chunked, arguments)
-    assert checks.relative_error(y[:, 30:], expected[0][:, 30:]) < 1e-5
-    assert checks.relative_error(state[::2], expected[1][::2]) < 1e-5
-    assert np.isnan(state[1]).all()
-
-
-def test_ssd_step_continues_a_sequence(chunked):
-    arguments = SSD.full(b=5, L=3)
-    start = SSD.tokens(arguments, slice(2)) | {"initial_state": arguments["initial_state"]}
-    last = SSD.tokens(arguments, 2) | {"state": SSD.run(chunked, start)[1]}
-    y, state = SSD.run(chunked, last)
-    expected = SSD.expected(arguments)
-    assert checks.relative_error(y, expected[0][:, 2]) < 1e-5
-    assert checks.relative_error(state, expected[1]) < 1e-5
-
-
-@pytest.mark.parametrize("offsets", [None, [0, 400, 1000]], ids=["one", "packed"])
-def test_carries_do_not_overflow_a_state_of_zero(chunked, offsets):
-    chunked.chunks, x = 12, [0] * 999 + [4]
-    y, state = SSD.run(chunked, ones(1000, A=3, x=x, cu_seqlens=offsets))
-    assert (y.ravel().tolist(), state[-1].item()) == (x, 4)

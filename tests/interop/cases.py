@@ -1,6 +1,6 @@
 """Differentiable calls for any framework, and their derivatives by central differences.
 
-They come from the registry, so a new scan, reduction or layer gets its cases by being declared.
+A new scan or reduction gets its cases by being declared, and a new layer by its reference.
 """
 
 from collections.abc import Callable
@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 import xscan
+from xscan.conformance.layers import LAYERS
 from xscan.frontend.function import REGISTRY
 from xscan.functions.families import Reduction, Scan
-from xscan.layers.layer import Layer
 
 PUBLIC = {name: function for name, function in REGISTRY.items() if name in xscan.__all__}
 
@@ -195,26 +195,24 @@ def _layers():
     yield Case("ssd_step", partial(xscan.ssd_step, dt_softplus=True), step, {})
 
 
-def _other_layers(written):
-    """Give each layer that has no case above its required operands, between 0.1 and 0.9."""
-    for name, function in _declared(Layer).items():
-        if name not in {case.covers for case in written}:
-            sizes = {"b": 2, "rows": 2, "L": 9, function.heads[0]: 4}
-            sizes |= dict.fromkeys(function.heads[1:], 2)
-            shapes = {
-                operand: [sizes.get(axis, 3) for axis in axes.partition("|")[0].split()]
-                for operand, axes in function.operands.items()
-                if operand not in function.optional or operand == "initial_state"
-            }
-            floats = {
-                operand: 0.5 + 0.4 * np.sin(normal(*shape, seed=seed))
-                for seed, (operand, shape) in enumerate(shapes.items())
-            }
-            yield Case(name, getattr(xscan, name), floats, {})
-            if not function.step:
-                row = {k: x[:1] if "L" in function.operands[k] else x for k, x in floats.items()}
-                offsets = {"cu_seqlens": np.array([0, 4, 9])}
-                yield Case(f"{name}-packed", getattr(xscan, name), row, offsets)
+def layer_case(layer, arguments, variant=""):
+    """Return the case of a layer's arguments, or of its step's if they have a `state`."""
+    arrays = {name: x for name, x in arguments.items() if isinstance(x, np.ndarray)}
+    name = layer.name + "_step" * ("state" in arrays)
+    function = partial(getattr(xscan, name), **{k: arguments[k] for k in arguments.keys() - arrays})
+    integers = {"cu_seqlens": arrays.pop("cu_seqlens")} if "cu_seqlens" in arrays else {}
+    return Case(name + variant, function, arrays, integers)
+
+
+def _other_layers():
+    for layer in LAYERS[1:]:
+        sizes = {axis: {"H": 4, "E": 4, "G": 2}.get(axis, 3) for axis in list(layer.sizes)[2:]}
+        sample = partial(layer.sample, dtype="float64", **sizes)
+        full = sample(2, 3, extras=layer.everything)
+        yield layer_case(layer, full)
+        packed = sample(1, 5, extras=layer.widest) | {"cu_seqlens": np.array([0, 3, 3, 5])}
+        yield layer_case(layer, packed, "-packed")
+        yield layer_case(layer, layer.tokens(full, 0) | {"state": full["initial_state"]})
 
 
 def _affine(earlier, later):
@@ -239,8 +237,7 @@ def _users():
     yield Case("map", turned, {"a": normal(2, 2), "v": normal(3, 2, seed=1)}, {})
 
 
-CASES = [*_scans(), *_recurrences(), *_reductions(), *_layers(), *_users()]
-CASES += list(_other_layers(CASES))
+CASES = [*_scans(), *_recurrences(), *_reductions(), *_layers(), *_other_layers(), *_users()]
 ONE_FOR_EACH = list({case.covers: case for case in reversed(CASES)}.values())
 BY_NAME = {case.name: case for case in CASES}
 

@@ -33,7 +33,7 @@ def both(put, monkeypatch):
 
     def find(function, floats, dtype=torch.float64):
         expected = gradients(function, floats, partial(torch.tensor, dtype=torch.float64))
-        backward = SimpleNamespace(run=lambda operands, _: composed(TORCH, operands))
+        backward = SimpleNamespace(run=lambda operands, _: composed(TORCH, (), operands))
         monkeypatch.setattr(gradient, "BACKWARD", backward)
         return gradients(function, floats, partial(put, dtype=dtype)), expected
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import xscan
-from tests.interop.cases import BY_NAME, CASES, REPRESENTATIVE, inner, layer, like
+from tests.interop.cases import BY_NAME, CASES, PUBLIC, REPRESENTATIVE, inner, layer, like
+from xscan.layers.layer import Layer
 
 torch = pytest.importorskip("torch")
 
@@ -42,8 +43,8 @@ def test_gradcheck_in_reverse_and_forward_mode(case, put):
 def test_second_derivatives(case, put):
     torch.manual_seed(0)
     function, operands = case.bind(put), leaves(case, put)
-    # The layer's many operands make forward mode slow to check here. The Hessians below do it.
-    forward = not case.name.startswith("ssd")
+    # A layer's many operands make forward mode slow to check here. The Hessians below do it.
+    forward = not isinstance(PUBLIC[case.covers], Layer)
     assert torch.autograd.gradgradcheck(
         function, operands, fast_mode=True, check_fwd_over_rev=forward
     )
