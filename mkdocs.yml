@@ -28,7 +28,7 @@ nav:
       - operators.md
       - ssd.md
       - torch-and-jax.md
-      - mamba-ssm.md
+      - drop-ins.md
       - large-data.md
       - migrating.md
   - Reference:

@@ -10,7 +10,11 @@ from tests.interop.cases import layer
 
 torch = pytest.importorskip("torch")
 
-from xscan.compat.mamba_ssm import mamba_chunk_scan_combined, selective_state_update  # noqa: E402
+from xscan.compat.mamba_ssm import (  # noqa: E402
+    mamba_chunk_scan_combined,
+    selective_scan_fn,
+    selective_state_update,
+)
 
 
 def sequence(put, **sizes):
@@ -126,16 +130,80 @@ def test_a_step_in_a_pool_and_a_step_without_heads(put):
 
 
 @pytest.mark.parametrize("name", ["A", "dt", "dt_bias"])
-def test_values_that_differ_within_a_head_are_refused(put, name):
+@pytest.mark.parametrize("heads_first", [True, False])
+def test_values_may_differ_within_a_head(put, name, heads_first):
     floats = sequence(put, length=1)
-    token, state = broadcast_token(floats, 0), floats["initial_states"].clone()
-    expected = selective_state_update(state.clone(), **token)
-    token[name] = token[name].contiguous()
-    torch.testing.assert_close(selective_state_update(state.clone(), **token), expected)
-    token[name][..., -1] += 1
-    with pytest.raises(ValueError, match=f"{name} can differ within a head"):
-        selective_state_update(state, **token)
-    assert torch.equal(state, floats["initial_states"])
+    token, state = broadcast_token(floats, 0), floats["initial_states"]
+    if not heads_first:
+        state = state.transpose(1, 2).contiguous().transpose(1, 2)
+    states = state.clone(), state.clone()
+    same = selective_state_update(states[0], **token)
+    changed = selective_state_update(states[1], **token | {name: 2 * token[name]})
+    token[name] = token[name].clone()
+    token[name][(slice(None),) * (1 + (name == "dt")) + (0,)] *= 2  # The first of each head.
+    found = selective_state_update(state, **token)
+    torch.testing.assert_close(found, torch.cat([changed[:, :, :1], same[:, :, 1:]], 2))
+    torch.testing.assert_close(state, torch.cat([states[1][:, :, :1], states[0][:, :, 1:]], 2))
+
+
+SHAPES = {"shared": (2, 3, 5), "grouped": (2, 2, 3, 5), "constant": (4, 3)}
+
+
+def mamba_1(device, B="shared", C="shared"):
+    shapes = dict.fromkeys(("u", "delta", "z"), (2, 4, 5)) | {"D": (4,), "delta_bias": (4,)}
+    shapes |= {"A": (4, 3), "B": SHAPES[B], "C": SHAPES[C]}
+    torch.manual_seed(0)
+    floats = {name: torch.randn(shape).double().to(device) for name, shape in shapes.items()}
+    return floats | {"A": -floats["A"].abs()}
+
+
+def mamba_1_loop(u, delta, A, B, C, D, z, delta_bias):
+    def at(x, t):
+        if x.ndim == 2:
+            return x
+        return x[:, None, :, t] if x.ndim == 3 else x[..., t].repeat_interleave(2, 1)
+
+    step, state, y = (delta + delta_bias[:, None]).exp().log1p(), 0, []
+    for t in range(u.shape[2]):
+        state = (step[..., t, None] * A).exp() * state + (step * u)[..., t, None] * at(B, t)
+        y.append((state * at(C, t)).sum(-1))
+    return (torch.stack(y, 2) + D[:, None] * u) * z * z.sigmoid(), state
+
+
+@pytest.mark.parametrize(
+    "forms", [("shared", "shared"), ("grouped", "shared"), ("constant", "grouped")], ids="-".join
+)
+def test_the_selective_scan_and_its_gradients(device, forms):
+    floats = mamba_1(device, *forms)
+    leaves = [x.requires_grad_() for x in floats.values()]
+    found = selective_scan_fn(**floats, delta_softplus=True, return_last_state=True)
+    expected = mamba_1_loop(**floats)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y.sin().sum(), leaves) for y, _ in (found, expected))
+    )
+
+
+def test_steps_of_mamba_1_follow_its_scan(device):
+    floats = mamba_1(device)
+    y, state = selective_scan_fn(**floats, delta_softplus=True), mamba_1_loop(**floats)[1]
+    pool, slots = state.new_zeros(3, 4, 3), torch.tensor([2, 0], device=device)
+    for t in range(5):
+        u, delta, B, C, z = (floats[name][..., t] for name in ("u", "delta", "B", "C", "z"))
+        rest = floats["D"], z, floats["delta_bias"], True, slots
+        found = selective_state_update(pool, u, delta, floats["A"], B, C, *rest)
+        torch.testing.assert_close(found, y[..., t])
+    torch.testing.assert_close(pool[slots], state)
+
+
+def test_a_selective_scan_that_cannot_be_computed_is_refused(device):
+    floats = mamba_1(device)
+    with pytest.raises(NotImplementedError, match="complex A"):
+        selective_scan_fn(**floats | {"A": 1j * floats["A"]})
+    with pytest.raises(ValueError, match=r"delta has shape \(2, 5, 4\), but must be \(2, 4, 5\)"):
+        selective_scan_fn(**floats | {"delta": floats["delta"].mT})
+    with pytest.raises(ValueError, match=r"B has shape \(4,\), but must be \(b, N, L\) or"):
+        selective_scan_fn(**floats | {"B": floats["D"]})
 
 
 def test_bad_arguments_are_named(put):
@@ -148,7 +216,7 @@ def test_bad_arguments_are_named(put):
         mamba_chunk_scan_combined(**run, seq_idx=put([[0] * 9]))
 
 
-def test_both_functions_compile_whole(put):
+def test_mamba_2_compiles_whole(put):
     floats, seq_idx = sequence(put), put([[0] * 4 + [1] * 5] * 2)
 
     def model():

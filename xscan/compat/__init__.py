@@ -1,1 +1,1 @@
-"""xscan under other libraries' names: `mamba_ssm` and `transformers`. Both need torch."""
+"""xscan under the names of mamba-ssm, causal-conv1d and fla, and in transformers. Needs torch."""

@@ -1,14 +1,16 @@
-"""The two Mamba-2 functions of mamba-ssm 2.3, with its arguments, defaults and return values."""
+"""Three functions of mamba-ssm 2.3, with its arguments, defaults and return values."""
 
-from math import inf
+from collections.abc import Callable
+from math import inf, lcm
 from typing import Any
 
 import torch
 
 import xscan
+from xscan.compat._common import expect, expect_axes
 from xscan.interop.torch.autograd import needs_derivative
 
-__all__ = ["mamba_chunk_scan_combined", "selective_state_update"]
+__all__ = ["mamba_chunk_scan_combined", "selective_scan_fn", "selective_state_update"]
 
 
 def mamba_chunk_scan_combined(
@@ -30,7 +32,7 @@ def mamba_chunk_scan_combined(
     return_varlen_states: bool = False,
     state_dtype: Any = None,
 ) -> Any:
-    """Run the layer over a sequence. Shapes are those of `xscan.ssd`.
+    """Run Mamba-2 over a sequence. Shapes are those of `xscan.ssd`.
 
     Args:
         x: `(b, L, H, P)`.
@@ -75,6 +77,49 @@ def mamba_chunk_scan_combined(
     return y if len(results) == 1 else tuple(results)
 
 
+def selective_scan_fn(
+    u: Any,
+    delta: Any,
+    A: Any,
+    B: Any,
+    C: Any,
+    D: Any = None,
+    z: Any = None,
+    delta_bias: Any = None,
+    delta_softplus: bool = False,
+    return_last_state: bool = False,
+) -> Any:
+    """Run Mamba-1 over a sequence. Unlike in `xscan.selective_scan`, time is the last axis.
+
+    Args:
+        u: `(b, E, L)`.
+        delta: Like `u`.
+        A: `(E, N)`, and real.
+        B: `(b, N, L)`, `(b, G, N, L)`, or `(E, N)` if it is the same for every token.
+        C: Any of those.
+        D: `(E,)`.
+        z: Like `u`.
+        delta_bias: `(E,)`.
+        delta_softplus: Whether to apply softplus.
+        return_last_state: Also return the state after the last token, `(b, E, N)` in float32.
+    """
+    if A.is_complex():
+        raise NotImplementedError("xscan cannot compute a selective scan with a complex A")
+    expect_axes(u, "u", "b, E, L")
+    expect(delta, "delta", u.shape)
+    expect(z, "z", u.shape)
+    B, C = _in_groups(B, "B", u), _in_groups(C, "C", u)
+    if B.shape[2] != C.shape[2]:
+        groups = lcm(B.shape[2], C.shape[2])
+        B, C = [
+            x.unsqueeze(3).expand(-1, -1, -1, groups // x.shape[2], -1).flatten(2, 3)
+            for x in (B, C)
+        ]
+    options = {"D": D, "dt_bias": delta_bias, "dt_softplus": delta_softplus}
+    y, state = xscan.selective_scan(u.mT, delta.mT, A, B, C, z=z if z is None else z.mT, **options)
+    return (y.mT, state) if return_last_state else y.mT
+
+
 def selective_state_update(
     state: Any,
     x: Any,
@@ -90,9 +135,8 @@ def selective_state_update(
 ) -> Any:
     """Advance `state` by one token, in place, and return `y`.
 
-    `dt`, `A` and `dt_bias` must hold one value for each head, as the broadcasts that Mamba-2 passes
-    do. Mamba-1's, which differ within a head, raise `ValueError`. The axes `H` and `G` may be left
-    out where they have length one.
+    The step is Mamba-2's if `dt`, `A` and `dt_bias` are expanded from one value for each head, and
+    otherwise Mamba-1's. The axes `H` and `G` may be left out where they have length one.
 
     Args:
         state: `(b, H, P, N)`, or a pool of such rows with `state_batch_indices`.
@@ -107,52 +151,68 @@ def selective_state_update(
         dt_softplus: Whether to apply softplus. The step is not clamped.
         state_batch_indices: `(b,)`: rows of the pool. A negative one gives `y = 0`.
     """
-    if state.ndim not in (3, 4) or x.ndim not in (2, 3):
-        shapes = f"{tuple(state.shape)} and {tuple(x.shape)}"
-        raise ValueError(f"state and x have shapes {shapes}, but must be (b, H, P, N), (b, H, P)")
+    expect_axes(state, "state", "b, H, P, N", "b, P, N")
+    expect_axes(x, "x", "b, H, P", "b, P")
+    B, C = [t.unsqueeze(1) if t.ndim == 2 else t for t in (B, C)]
+    rest = dt_softplus, state_batch_indices
+    per_head = _is_expanded(A, 2) and _is_expanded(dt, 1) and _is_expanded(dt_bias, 1)
+    if not per_head and state.ndim == 3 and x.ndim == dt.ndim == A.ndim == 2:
+        return _advance(xscan.selective_scan_step, state, x, dt, A, B, C, D, z, dt_bias, *rest)
+
     has_heads = state.ndim == 4
     state = state if has_heads else state.unsqueeze(1)
-    x, dt, B, C, z = [t if t is None or t.ndim != 2 else t.unsqueeze(1) for t in (x, dt, B, C, z)]
+    x, dt, z = [t if t is None or t.ndim != 2 else t.unsqueeze(1) for t in (x, dt, z)]
     D, dt_bias = [t if t is None or t.ndim != 1 else t.unsqueeze(0) for t in (D, dt_bias)]
-    A = _per_head(A.unsqueeze(0) if A.ndim == 2 else A, "A", state.shape[1:], 1)
-    dt = _per_head(dt, "dt", x.shape, 2)
-    dt_bias = None if dt_bias is None else _per_head(dt_bias, "dt_bias", x.shape[1:], 1)
-
-    options = {"D": D, "z": z, "dt_bias": dt_bias, "dt_softplus": dt_softplus}
-    if state_batch_indices is None and needs_derivative((state, x, dt, A, B, C, D, z, dt_bias)):
-        y, after = xscan.ssd_step(x, dt, A, B, C, state=state.clone(), **options)
-        state.copy_(after)
+    A = A.unsqueeze(0) if A.ndim == 2 else A
+    expect(A, "A", state.shape[1:])
+    expect(dt, "dt", x.shape)
+    expect(dt_bias, "dt_bias", x.shape[1:])
+    if per_head:
+        dt, A, dt_bias = dt[..., 0], A[..., 0, 0], dt_bias if dt_bias is None else dt_bias[..., 0]
+        y = _advance(xscan.ssd_step, state, x, dt, A, B, C, D, z, dt_bias, *rest)
     else:
-        y, _ = xscan.ssd_step(
-            x, dt, A, B, C, state=state, inplace=True, state_indices=state_batch_indices, **options
-        )
+        _, heads, size, _ = state.shape
+        expect(x, "x", (x.shape[0], heads, size))
+        flat, A = state.flatten(1, 2), A.flatten(0, 1)
+        x, dt, D, z, dt_bias = [t if t is None else t.flatten(-2) for t in (x, dt, D, z, dt_bias)]
+        y = _advance(xscan.selective_scan_step, flat, x, dt, A, B, C, D, z, dt_bias, *rest)
+        if state.stride(1) != size * state.stride(2):  # Then `flat` may be a copy.
+            state.copy_(flat.unflatten(1, (heads, size)))
+        y = y.unflatten(1, (heads, size))
     return y if has_heads else y.squeeze(1)
 
 
-def _expect(values: Any, name: str, shape: Any) -> None:
-    if values is not None and values.shape != shape:
-        raise ValueError(f"{name} has shape {tuple(values.shape)}, but must be {tuple(shape)}")
+def _advance(step: Callable[..., Any], state: Any, *arguments: Any) -> Any:
+    """Take a step in place, even if it needs a gradient."""
+    *floats, D, z, dt_bias, softplus, indices = arguments
+    options = {"D": D, "z": z, "dt_bias": dt_bias, "dt_softplus": softplus}
+    if indices is None and needs_derivative((state, *arguments)):
+        y, after = step(*floats, state=state.clone(), **options)
+        state.copy_(after)
+        return y
+    return step(*floats, state=state, inplace=True, state_indices=indices, **options).y
 
 
-def _per_head(values: Any, name: str, shape: Any, leading: int) -> Any:
-    """Undo a broadcast along all but the leading axes."""
-    _expect(values, name, shape)
-    first = values[..., 0] if values.ndim == leading + 1 else values[..., 0, 0]
-    strides = zip(values.shape[leading:], values.stride()[leading:], strict=True)
-    if any(size > 1 and stride for size, stride in strides) and (
-        needs_derivative([values]) or not (values.flatten(leading) == first[..., None]).all()
-    ):
-        raise ValueError(
-            f"{name} can differ within a head, as in Mamba-1, but xscan computes Mamba-2: "
-            "pass one value for each head, broadcast with .expand()"
-        )
-    return first
+def _is_expanded(values: Any, axes: int) -> bool:
+    """Return whether an operand is absent, or a broadcast along its last axes."""
+    if values is None:
+        return True
+    strides = zip(values.shape[-axes:], values.stride()[-axes:], strict=True)
+    return all(size == 1 or (size and not stride) for size, stride in strides)
+
+
+def _in_groups(values: Any, name: str, u: Any) -> Any:
+    """View Mamba-1's `B` or `C` as `(b, L, G, N)`."""
+    expect_axes(values, name, "b, N, L", "b, G, N, L", "E, N")
+    if values.ndim == 2:
+        return values.expand(u.shape[0], u.shape[2], -1, -1)
+    return (values.unsqueeze(1) if values.ndim == 3 else values).permute(0, 3, 1, 2)
 
 
 def _step(x: Any, dt: Any, A: Any, dt_bias: Any, softplus: bool, limit: Any) -> Any:
-    _expect(dt, "dt", x.shape[:3])
-    _expect(A, "A", x.shape[2:3])
-    _expect(dt_bias, "dt_bias", x.shape[2:3])
+    expect(dt, "dt", x.shape[:3])
+    expect(A, "A", x.shape[2:3])
+    expect(dt_bias, "dt_bias", x.shape[2:3])
     step = dt.to(torch.promote_types(x.dtype, torch.float32))
     step = step if dt_bias is None else step + dt_bias
     step = torch.nn.functional.softplus(step) if softplus else step
@@ -161,7 +221,7 @@ def _step(x: Any, dt: Any, A: Any, dt_bias: Any, softplus: bool, limit: Any) -> 
 
 def _restarts(x: Any, seq_idx: Any) -> Any:
     """Return where the state is forgotten. Before the first token comes the sequence numbered 0."""
-    _expect(seq_idx, "seq_idx", x.shape[:2])
+    expect(seq_idx, "seq_idx", x.shape[:2])
     return seq_idx != torch.nn.functional.pad(seq_idx, (1, 0))[:, :-1]
 
 

@@ -1,37 +1,92 @@
-"""Switches the Mamba-2 layers of Hugging Face's transformers to xscan, on any device."""
+"""Switches the recurrent layers of Hugging Face's transformers to xscan."""
 
 import inspect
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
-from math import inf
+from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
-from xscan.compat.mamba_ssm import mamba_chunk_scan_combined, selective_state_update
+import torch
+
+from xscan.compat import _replacements as ours
+from xscan.interop.kernels import kernels_of
+from xscan.interop.torch.autograd import needs_derivative
+from xscan.interop.torch.memory import device_of
 
 __all__ = ["disable", "enable"]
 
-_MODELS = ("mamba2", "bamba", "granitemoehybrid", "nemotron_h", "falcon_h1", "zamba2")
+
+class _Swap(NamedTuple):
+    """What to do with one of transformers' functions."""
+
+    replacement: Callable[..., Any]
+    layer: str
+    """The function of xscan's that does the work."""
+    package: str = ""
+    """What transformers would run packed sequences on, with a GPU."""
+    packs_by: str = ""
+    """The keyword by which that package keeps them apart."""
+
+
+_DELTA_RULE = _Swap(ours.delta_rule, "gated_delta_rule", "fla", "cu_seqlens")
+_DELTA_RULE_STEPS = _Swap(ours.delta_rule_steps, "gated_delta_rule_step", "fla", "cu_seqlens")
+
+# A family is a module that defines one of these.
+_SCANS = {
+    "mamba2_chunk_scan": _Swap(ours.ssd, "ssd", "mamba_ssm", "seq_idx"),
+    "mamba_selective_scan": _Swap(ours.selective_scan, "selective_scan"),
+    "torch_chunk_gated_delta_rule": _DELTA_RULE,
+    "chunk_kimi_delta_attention": _DELTA_RULE,
+}
+_SWAPS = _SCANS | {
+    "mamba2_selective_state_update": _Swap(ours.mamba_step, "ssd_step"),
+    "mamba2_split_conv1d_scan_combined": _Swap(ours.decline, "ssd", "mamba_ssm", "seq_idx"),
+    "mamba_selective_state_update": _Swap(ours.mamba_step, "selective_scan_step"),
+    "mamba_inner_fn": _Swap(ours.decline, "selective_scan"),
+    "torch_recurrent_gated_delta_rule": _DELTA_RULE_STEPS,
+    "recurrent_kimi_delta_attention": _DELTA_RULE_STEPS,
+    "causal_conv1d_fn": _Swap(ours.conv, "causal_conv", "causal_conv1d", "seq_idx"),
+    "causal_conv1d_update": _Swap(ours.conv_step, "causal_conv_step"),
+}
+_PACKING = ("seq_idx", "cu_seqlens", "cu_seq_lens_q")
 
 _originals: dict[tuple[ModuleType, str], Callable[..., Any]] = {}
 
 
-def enable() -> None:
-    """Run Mamba2, Bamba, GraniteMoeHybrid, NemotronH, Falcon-H1 and Zamba2 on xscan.
+def enable() -> list[str]:
+    """Run every model with Mamba-1, Mamba-2, gated delta or Kimi delta layers on xscan.
 
-    This holds for the whole process, and for models that are loaded already.
+    This holds for the whole process, and for models that are loaded already. A family whose
+    functions are not laid out as in transformers 5.27 is left alone.
+
+    Returns:
+        The families that are switched, as their folders in `transformers.models` are named.
 
     Raises:
-        RuntimeError: If this version of transformers is not laid out as 5.27 is. Nothing has been
-            switched then.
+        RuntimeError: If there is none.
     """
-    found = [(module, name) for module in map(_modeling, _MODELS) for name in _REPLACEMENTS]
-    for module, name in found:
-        _require_same_parameters(module, name)
-    for module, name in found:
-        _originals.setdefault((module, name), getattr(module, name))
-        setattr(module, name, _REPLACEMENTS[name])
+    switched = []
+    for module in _families():
+        defined = [name for name in _SWAPS if name in vars(module)]
+        theirs = {name: _originals.get((module, name), vars(module)[name]) for name in defined}
+        if all(_fits(function, _SWAPS[name].replacement) for name, function in theirs.items()):
+            for name, function in theirs.items():
+                _originals[module, name] = function
+                setattr(module, name, _switched(function, _SWAPS[name]))
+            if {"causal_conv1d_fn", "mamba_selective_scan"} <= theirs.keys():
+                ours.hand_over_packing(module)
+            switched.append(module.__name__.split(".")[-2])
+    if not switched:
+        version = import_module("transformers").__version__
+        raise RuntimeError(
+            f"xscan cannot switch transformers {version}, since none of its models is laid out as "
+            "expected: install transformers 5.27"
+        )
+    return switched
 
 
 def disable() -> None:
@@ -41,94 +96,63 @@ def disable() -> None:
         setattr(module, name, original)
 
 
-def _chunk_scan(
-    hidden_states: Any,
-    dt: Any,
-    A: Any,
-    B: Any,
-    C: Any,
-    chunk_size: int,
-    D: Any = None,
-    dt_bias: Any = None,
-    initial_states: Any = None,
-    dt_softplus: bool = False,
-    dt_limit: tuple[float, float] = (0.0, inf),
-    return_final_states: bool = False,
-    **kwargs: Any,
-) -> Any:
-    """`kwargs` holds whatever the model was called with, and most of it is for other layers."""
-    seq_idx = kwargs.get("seq_idx")
-    if seq_idx is None and kwargs.get("cu_seqlens") is not None:
-        raise ValueError("cu_seqlens does not keep packed sequences apart: pass seq_idx too")
-    return mamba_chunk_scan_combined(
-        *(hidden_states, dt, A, B, C, chunk_size, D),
-        z=kwargs.get("z"),
-        dt_bias=dt_bias,
-        initial_states=initial_states,
-        seq_idx=seq_idx,
-        dt_softplus=dt_softplus,
-        dt_limit=dt_limit,
-        return_final_states=return_final_states,
-    )
+@cache
+def _families() -> list[ModuleType]:
+    """Search the models' source, since importing all of them would take a minute."""
+    found, marks = [], [f"\ndef {name}(".encode() for name in _SCANS]
+    for folder in import_module("transformers.models").__path__:
+        for file in sorted(Path(folder).glob("*/modeling_*.py")):
+            source = file.read_bytes()
+            if any(mark in source for mark in marks):
+                with suppress(ImportError):  # It needs a library that is not installed.
+                    found += [import_module(f"transformers.models.{file.parent.name}.{file.stem}")]
+    return found
 
 
-def _state_update(
-    state: Any,
-    hidden_states: Any,
-    dt: Any,
-    A: Any,
-    B: Any,
-    C: Any,
-    D: Any = None,
-    dt_bias: Any = None,
-    dt_softplus: bool = False,
-    z: Any = None,
-    **kwargs: Any,
-) -> Any:
-    slots = kwargs.get("state_batch_indices")
-    return selective_state_update(
-        state, hidden_states, dt, A, B, C, D, z, dt_bias, dt_softplus, slots
-    )
-
-
-def _decline(*args: Any, **kwargs: Any) -> None:
-    """Turn down mamba-ssm's all-in-one training path, so that the model calls `_chunk_scan`."""
-
-
-_REPLACEMENTS: dict[str, Callable[..., Any]] = {
-    "mamba2_chunk_scan": _chunk_scan,
-    "mamba2_selective_state_update": _state_update,
-    "mamba2_split_conv1d_scan_combined": _decline,
-}
-
-
-def _modeling(model: str) -> ModuleType:
-    import_module("transformers")
-    name = f"transformers.models.{model}.modeling_{model}"
-    try:
-        return import_module(name)
-    except ModuleNotFoundError as error:
-        if not name.startswith(error.name or name):
-            raise
-        raise _unsupported(f"it has no {model} model") from error
-
-
-def _require_same_parameters(module: ModuleType, name: str) -> None:
-    theirs, ours = getattr(module, name, None), _REPLACEMENTS[name]
+def _fits(theirs: Any, replacement: Callable[..., Any]) -> bool:
+    """Return whether the replacement has all of a function's parameters, in the same places."""
     if not callable(theirs):
-        raise _unsupported(f"{module.__name__} has no {name}")
-    if ours is not _decline and _parameters(theirs) != _parameters(ours):
-        raise _unsupported(f"its {name} takes ({_parameters(theirs)})")
+        return False
+    needed = _parameters(theirs)
+    return replacement is ours.decline or needed == _parameters(replacement)[: len(needed)]
 
 
 @cache
-def _parameters(function: Callable[..., Any]) -> str:
+def _parameters(function: Callable[..., Any]) -> list[str]:
     # Where the `kernels` package is installed, transformers' functions are torch modules.
-    return ", ".join(inspect.signature(getattr(function, "forward", function)).parameters)
+    parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+    return [each.name for each in parameters if each.kind is not each.VAR_KEYWORD]
 
 
-def _unsupported(reason: str) -> RuntimeError:
-    version = import_module("transformers").__version__
-    return RuntimeError(
-        f"xscan cannot switch transformers {version}, since {reason}: install transformers 5.27"
-    )
+@cache
+def _switched(theirs: Callable[..., Any], swap: _Swap) -> Callable[..., Any]:
+    """Return a function that sends each call to xscan, unless transformers does it better."""
+    replacement, layer, package, packs_by = swap
+    backward = layer.removesuffix("_step") + "_backward"
+    # Keywords that change the result, but that transformers' plain torch would not heed.
+    unheeded = [x for x in (*_PACKING, "z", "state_batch_indices") if x not in _parameters(theirs)]
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        operands = (*args, *kwargs.values())
+        x = next(each for each in operands if isinstance(each, torch.Tensor))
+        tuned = _has_kernel(x.device, backward if needs_derivative(operands) else layer)
+        if tuned and kwargs.get("dilation", 1) == 1:
+            return replacement(*args, **kwargs)
+        if all(kwargs.get(name) is None for name in unheeded) or (
+            kwargs.get(packs_by) is not None and x.is_cuda and _is_imported(package)
+        ):
+            return theirs(*args, **kwargs)
+        return replacement(*args, **kwargs)
+
+    return call
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _has_kernel(device: Any, layer: str) -> bool:
+    backend = device_of(device, torch.float32).backend
+    return backend != "portable" and layer in kernels_of(backend).layers
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_imported(package: str) -> bool:
+    return package in sys.modules
