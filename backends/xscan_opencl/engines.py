@@ -7,8 +7,16 @@ from typing import Any
 from xscan.contract import Geometry
 from xscan.contract.groups import ByLabels, ByOffsets, ByWindow, GroupGeometry
 from xscan_opencl import fold, groups
-from xscan_opencl.launch import Launch
-from xscan_opencl.layers import ssd
+from xscan_opencl.device import Limits
+from xscan_opencl.launch import Launch, Plan
+from xscan_opencl.layers import causal_conv, delta_rule, selective_scan, ssd
+
+_LAYERS: Mapping[str, Callable[[Any, Limits], Plan]] = {
+    "ssd": ssd.plan,
+    "gated_delta_rule": delta_rule.plan,
+    "selective_scan": selective_scan.plan,
+    "causal_conv": causal_conv.plan,
+}
 
 
 class OpenCLKernels:
@@ -29,16 +37,20 @@ class OpenCLKernels:
 
     @property
     def layers(self) -> Mapping[str, Callable[[Any], Launch]]:
-        """The planner of each layer."""
-        return {"ssd": _ssd, "ssd_step": _ssd}
+        """The planner of each layer, which also plans its step."""
+        return {
+            name + suffix: partial(_layer, plan)
+            for name, plan in _LAYERS.items()
+            for suffix in ("", "_step")
+        }
 
 
 def _groups(geometry: GroupGeometry, device: Hashable) -> Launch:
     return Launch(partial(groups.plan, geometry), device)
 
 
-def _ssd(problem: Any) -> Launch:
-    return Launch(partial(ssd.plan, problem), problem.device)
+def _layer(plan: Callable[[Any, Limits], Plan], problem: Any) -> Launch:
+    return Launch(partial(plan, problem), problem.device)
 
 
 kernels = OpenCLKernels()

@@ -14,7 +14,7 @@ import numpy as np
 import pyopencl as cl
 
 import xscan
-from tests.opencl import group_cases, ssd_cases
+from tests.opencl import group_cases, layer_cases, ssd_cases
 from xscan.conformance.reference import compose
 from xscan_opencl import backend, device
 from xscan_opencl.device import Limits, device_of
@@ -209,6 +209,9 @@ SUITES = {
     "groups-cpu": partial(run_all, TOY_CPU, group_cases.CASES),
     "ssd-gpu": partial(run_all, H100, ssd_cases.CASES),
     "ssd-cpu": partial(run_all, TOY_CPU, ssd_cases.CASES),
+    "layers-gpu": partial(run_all, H100._replace(compute_units=1), layer_cases.CASES),
+    "layers-narrow": partial(run_all, H100._replace(group_size=12), layer_cases.RAGGED),
+    "layers-cpu": partial(run_all, TOY_CPU, layer_cases.RAGGED),
 }
 
 if __name__ == "__main__":

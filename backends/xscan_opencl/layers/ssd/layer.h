@@ -1,15 +1,7 @@
 // What the SSD kernels share: their arguments, and the layer's elementwise parts.
-//
-// For each array the host defines name_type and name_dense: either a constant, or the field of its
-// Layout, which lets one program serve every type.
 
-#include "include/array.h"
+#include "layers/layer.h"
 
-#define EACH_ARRAY(DO) \
-  DO(x) DO(dt) DO(A) DO(B) DO(C) DO(D) DO(z) DO(dt_bias) DO(log_decay) DO(state) DO(indices) \
-  DO(y) DO(final)
-
-#define LAYOUT_FIELD(name) Layout name;
 typedef struct {
   EACH_ARRAY(LAYOUT_FIELD)
   long length, heads, head_size, heads_per_group, state_size, states, spans;
@@ -18,43 +10,17 @@ typedef struct {
   real low, high;
 } Problem;
 
-#define OFFSET_FIELD(name) long name;
 typedef struct { EACH_ARRAY(OFFSET_FIELD) } Offsets;
 
-#define ARRAY_FIELD(name) Array name;
 typedef struct {
   EACH_ARRAY(ARRAY_FIELD)
   bool softplus;
   real low, high;
 } Layer;
 
-#define BUFFER(name) global uchar* name##_data,
-#define PARAMETERS EACH_ARRAY(BUFFER) global real* scratch, Offsets offsets, Problem problem
-#define KERNEL kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void
-
-#define BIND(name)                                                             \
-  {name##_data + offsets.name, problem.name.stride[0], problem.name.stride[1], \
-   problem.name.stride[2], problem.name.stride[3], name##_type, name##_dense},
 #define LAYER {EACH_ARRAY(BIND) problem.softplus, problem.low, problem.high}
 
-typedef struct {
-  long batch, begin, end;  // Where its tokens are.
-  long row;                // Of the states. Negative if it has none.
-} Sequence;
-
-// Whatever the indices hold, the tokens and the row are in bounds.
-INLINE Sequence find_sequence(Array indices, long number, bool packed, long length, long states) {
-  Sequence s = {number, 0, length, number};
-  if (packed) {
-    s.batch = 0;
-    s.begin = clamp(load_index(indices, number), 0L, length);
-    s.end = clamp(load_index(indices, number + 1), s.begin, length);
-  } else if (indices.type != ABSENT) {
-    const long slot = load_index(indices, number);
-    s.row = slot < states ? slot : -1;
-  }
-  return s;
-}
+#include "layers/sequence.h"
 
 typedef struct { uint number, group; real A, bias; } Head;
 
@@ -93,5 +59,3 @@ INLINE Decay decay_of(real log_decay) {
 }
 
 #define DECAY_ONCE(state, decay) ((decay).factor < 0 ? 0 : (decay).factor * (state))
-
-#define SILU(z) ((z) / (1 + exp(-(z))))

@@ -7,7 +7,7 @@ from xscan.layers.ssd.problem import SSDProblem, SSDSizes
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_opencl.device import Limits
 from xscan_opencl.launch import Plan
-from xscan_opencl.layers.ssd.layer import Layer
+from xscan_opencl.layers.ssd.layer import describe
 
 
 class Policy(NamedTuple):
@@ -69,8 +69,8 @@ def plan(problem: SSDProblem, limits: Limits) -> Plan | None:
         passing = ceil_div(heads * elements, tile.items)
         groups = {"ssd_span_states": blocks * (count - 1), "ssd_pass_states": passing, **groups}
     constants = {name.upper(): value for name, value in tile._asdict().items()}
-    return Layer(problem, limits, ("x", "dt", "B", "C", "z", "log_decay", "y"), count).plan(
-        "recurrent.cl",
+    return describe(problem, limits, ("x", "dt", "B", "C", "z", "log_decay", "y"), count).plan(
+        "ssd/recurrent.cl",
         {**constants, "ITEMS": tile.items, "CHECKPOINTS": int(count > 1)},
         groups,
         f"state in registers: {blocks * count} work-groups of {tile.items}, {tile.tokens} "

@@ -6,7 +6,7 @@ from xscan.contract.rounding import ceil_div, power_above, power_below
 from xscan.layers.ssd.problem import SSDProblem
 from xscan_opencl.device import Limits
 from xscan_opencl.launch import Plan
-from xscan_opencl.layers.ssd.layer import Layer
+from xscan_opencl.layers.ssd.layer import describe
 
 
 class Policy(NamedTuple):
@@ -27,6 +27,7 @@ def plan(problem: SSDProblem, limits: Limits) -> Plan:
     lanes = min(max(policy.lanes, power_above(sizes.state_size // policy.columns)), items)
     sequences = sizes.batch if problem.step else sizes.states
     groups = sequences * sizes.heads * ceil_div(sizes.head_size, items // lanes)
-    layer = Layer(problem, limits, streamed=("B", "C", "state", "final"))
+    layer = describe(problem, limits, streamed=("B", "C", "state", "final"))
     schedule = f"state in global memory: {groups} work-groups of {items}, {lanes} to a row"
-    return layer.plan("rows.cl", {"ITEMS": items, "LANES": lanes}, {"ssd_rows": groups}, schedule)
+    constants = {"ITEMS": items, "LANES": lanes}
+    return layer.plan("ssd/rows.cl", constants, {"ssd_rows": groups}, schedule)

@@ -1,0 +1,55 @@
+// A state in registers, which a work-group takes through a sequence in tiles of TOKENS tokens.
+//
+// The state has a column for each channel, and is padded with zeros to SPLITS * ROWS rows. The
+// items of a band take turns at quads of rows, and add up what they read through `Parts`.
+
+#include "layers/tile.h"
+
+#define SIZE (SPLITS * ROWS)
+
+// What a token has for each row, which all channels share.
+typedef ROW_OF(SIZE) Line;
+
+INLINE Slice lines(Array array, const Problem* problem, uint head, long batch, long t, int count) {
+  return (Slice){array, offset(array, batch, t, head, 0), count, problem->size};
+}
+
+// An item's q-th quad of a line.
+INLINE quad quad_of(local const Line* line, Coords at, int q) {
+  return line->quads[q * SPLITS + at.split];
+}
+
+typedef union {
+  Channels sums[TOKENS + 1][SPLITS];
+  Channels rows[4 * SPLITS];  // Of a state on its way in or out.
+} Parts;
+
+INLINE band total(local const Parts* parts, int slot, Coords at) {
+  band sum = parts->sums[slot][0].bands[at.band];
+  STREAM for (int split = 1; split < SPLITS; split++)
+    sum += parts->sums[slot][split].bands[at.band];
+  return sum;
+}
+
+// Reads array[row], or zeros if `row` is negative.
+INLINE void load_state(Held S, Array array, long row, int size, local Parts* parts, Coords at) {
+  IN_REGISTERS for (int r = 0; r < ROWS; r += 4) {
+    const int first = r * SPLITS, rows = row < 0 ? 0 : size - first;
+    if (rows > 0) STAGE(parts->rows, own(array, at, row, first, rows));
+    SYNC(LOCAL);
+    EACH_BAND UNROLLED for (int k = 0, mine = 4 * at.split; k < 4; k++, mine++)
+      HELD(S)[r + k] = mine < rows ? parts->rows[mine].bands[at.band] : 0;
+    SYNC(LOCAL | GLOBAL);  // Another item may write what one read.
+  }
+}
+
+INLINE void store_state(Held S, Array array, long row, int size, local Parts* parts, Coords at) {
+  IN_REGISTERS for (int r = 0; r < ROWS; r += 4) {
+    const int first = r * SPLITS, rows = row < 0 ? 0 : size - first;
+    EACH_BAND UNROLLED for (int k = 0; k < 4; k++)
+      parts->rows[4 * at.split + k].bands[at.band] = HELD(S)[r + k];
+    SYNC(LOCAL);
+    UNSTAGE(parts->rows, own(array, at, row, first, rows));
+    SYNC(LOCAL);
+  }
+}
