@@ -11,7 +11,8 @@ import pytest
 
 import xscan
 from xscan import bench
-from xscan.bench import devices, drawn, folds, layers, operators, runner, startup
+from xscan.bench import devices, drawn, folds, operators, peers, runner, startup
+from xscan.bench.layers import causal_conv, delta_rule, selective_scan, ssd
 from xscan.bench.peers import PEERS
 from xscan.conformance import samples
 
@@ -21,8 +22,14 @@ def small(monkeypatch):
     monkeypatch.setattr(devices.Device, "elements", lambda self, full: 1 << 16)
     monkeypatch.setattr(runner, "_CPU_ROUND", 1e-4)
     monkeypatch.setattr(runner, "_GPU_ROUND", 1e-4)
-    for name in layers.LAYERS:
-        monkeypatch.setitem(layers.LAYERS, name, layers.Sizes(2, 1100, 2, 16, 1, 16))
+    small_sizes = {
+        ssd: (2, 1100, 2, 16, 1, 16),
+        delta_rule: (2, 70, 1, 2, 128, 8),
+        selective_scan: (2, 70, 8, 1, 4),
+        causal_conv: (2, 70, 8, 4),
+    }
+    for layer, sizes in small_sizes.items():
+        monkeypatch.setattr(layer, "SIZES", dict.fromkeys(layer.SIZES, sizes))
 
 
 def command(*words):
@@ -171,15 +178,23 @@ def test_a_seed_names_its_cases():
 def test_each_layer_option_passes_its_check(option):
     if "backward" in option:
         pytest.importorskip("torch")
-    (row,) = rows_of(layers._layer(devices.Host(), "S1", "float32", option))
+    (row,) = rows_of(ssd._layer(devices.Host(), "S1", "float32", option))
     assert row.error < 1e-5, row.note
+
+
+@pytest.mark.parametrize("suite", ["step", "delta", "selective", "conv"])
+def test_the_other_layers_pass_their_checks_and_so_does_transformers(suite):
+    pytest.importorskip("transformers")
+    for case in bench.SUITES[suite](devices.Host(), False):
+        for row in rows_of(case, ["transformers"]):
+            assert row.error < 1e-5, row
 
 
 @pytest.mark.parametrize("name", ["numpy", "cuda"])
 @pytest.mark.parametrize("memory", [1 << 30, 80 << 30])
 def test_full_suites_have_distinct_cases_that_fit(name, memory, monkeypatch):
     monkeypatch.undo()
-    monkeypatch.setattr(layers.peers, "has_torch", lambda device: True)
+    monkeypatch.setattr(peers, "has_torch", lambda device: True)
     device = devices.Host()
     device.name, device.is_gpu, device.memory = name, name == "cuda", memory
     device.tiled = lambda block, shape, offset=0: np.broadcast_to(block[0], shape)

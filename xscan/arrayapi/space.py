@@ -1,6 +1,6 @@
 """An Array API namespace on one device, addressed with xscan's names for types."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 from xscan.contract import Array, Shape
@@ -56,6 +56,10 @@ class Space:
     def cast(self, x: Array, dtype: DType) -> Array:
         """Convert an array, if it is of another type."""
         return self.xp.astype(x, self.dtype(dtype), copy=False)
+
+    def cast_given(self, arrays: Iterable[Array | None], dtype: DType) -> list[Any]:
+        """Convert those that are not `None`."""
+        return [x if x is None else self.cast(x, dtype) for x in arrays]
 
     def full(self, shape: Shape, value: Any, dtype: DType) -> Array:
         """Return an array of one number."""

@@ -9,20 +9,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import xscan
-from xscan.bench import (
-    chunked,
-    drawn,
-    folds,
-    groups,
-    layers,
-    models,
-    operators,
-    report,
-    startup,
-    training,
-)
+from xscan.bench import chunked, drawn, folds, groups, models, operators, report, startup, training
 from xscan.bench.cases import Case, Row, Suite
 from xscan.bench.devices import DEVICES, Device
+from xscan.bench.layers import causal_conv, delta_rule, selective_scan, ssd
 from xscan.bench.peers import PEERS
 from xscan.bench.runner import measure
 
@@ -31,15 +21,18 @@ SUITES: dict[str, Suite] = {
     "reduce": partial(folds.suite, reductions=True),
     "recurrence": folds.recurrences,
     "overhead": folds.overhead,
-    "ssd": layers.forward,
-    "step": layers.step,
+    "ssd": ssd.forward,
+    "step": ssd.step,
+    "delta": delta_rule.cases,
+    "selective": selective_scan.cases,
+    "conv": causal_conv.cases,
     "backward": training.cases,
     "operators": operators.cases,
     "groups": groups.cases,
     "random": drawn.cases,
     "model": models.cases,
     "sweep": folds.sweep,
-    "growth": layers.growth,
+    "growth": ssd.growth,
     "dask": chunked.cases,
     "startup": startup.cases,
 }

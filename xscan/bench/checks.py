@@ -20,7 +20,6 @@ Values: TypeAlias = NDArray[Any]
 TOLERANCES = {"bfloat16": 2e-2, "float16": 4e-3, "float32": 1e-4, "float64": 1e-11}
 
 _WINDOW = 1 << 14
-_TOKENS, _SETTLED = 1024, 128
 
 
 def relative_error(pairs: Iterable[tuple[Values, Values]]) -> float:
@@ -118,49 +117,6 @@ def recurrence(b: Values, a: Values) -> Values:
     """Return `h[t] = a[t] * h[t - 1] + b[t]`."""
     steps = zip(a[1:].tolist(), b[1:].tolist(), strict=True)
     return np.array(list(accumulate(steps, lambda h, ab: ab[0] * h + ab[1], initial=b[0])))
-
-
-def layer(device: Device, operands: dict[str, Array]) -> Check:
-    """Check the last tokens of the last head: `y`, or with a `dy` the gradient of `x`.
-
-    The benchmark's states forget within a few hundred tokens, so a window of the input is enough.
-    """
-    batch, length, heads, _ = operands["x"].shape
-    tokens = np.arange(max(length - _TOKENS, 0), length)
-
-    def sample(name: str) -> Values:
-        x = operands[name]
-        index = (heads - 1,) if x.ndim == 1 else (batch - 1, slice(tokens[0], None), x.shape[2] - 1)
-        return device.fetch(x, index).astype(np.float64)
-
-    step = sample("dt")
-    if "dt_bias" in operands:
-        step = np.logaddexp(0, step + sample("dt_bias"))
-    reaches = tokens[:, None] >= tokens
-    if "cu_seqlens" in operands:
-        ids = np.searchsorted(device.fetch(operands["cu_seqlens"], ()), tokens, side="right")
-        reaches &= ids[:, None] == ids
-    decay = np.cumsum(step * sample("A"))
-    weights = np.exp(np.where(reaches, decay[:, None] - decay, -np.inf))
-    weights = weights * (sample("C") @ sample("B").T) * step + sample("D") * np.eye(len(tokens))
-    gate = sample("z") / (1 + np.exp(-sample("z"))) if "z" in operands else 1
-    if "dy" in operands:
-        expected = weights.T @ (gate * sample("dy"))
-    else:
-        expected = gate * (weights @ sample("x"))
-    index = (batch - 1, slice(max(length - _SETTLED, 0), None), heads - 1)
-    return lambda result, fetch: relative_error([(fetch(result[0], index), expected[-_SETTLED:])])
-
-
-def step(device: Device, *operands: Array) -> Check:
-    """Check the last head of the last row of one decoding step."""
-    x, dt, A, B, C, D, state = (
-        device.fetch(x, tuple(size - 1 for size in x.shape[:2])).astype(np.float64)
-        for x in operands
-    )
-    expected = (np.exp(dt * A) * state + dt * np.outer(x, B)) @ C + D * x
-    index = tuple(size - 1 for size in operands[0].shape[:2])
-    return lambda result, fetch: relative_error([(fetch(result[0], index), expected)])
 
 
 def _lines(shape: Shape, axis: int) -> set[tuple[int, ...]]:

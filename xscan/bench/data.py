@@ -36,6 +36,9 @@ _DISTRIBUTIONS: dict[str, Callable[[np.random.Generator], NDArray[Any]]] = {
     "steps": lambda rng: np.exp(rng.uniform(np.log(1e-3), np.log(0.1), _PERIOD)),
     "raw steps": lambda rng: rng.uniform(-2.3, 2.3, _PERIOD),
     "biases": lambda rng: rng.uniform(-4.7, -4.5, _PERIOD),
+    "keys": lambda rng: _normal(rng) / np.sqrt(128),  # About a unit long, at the usual size.
+    "sigmoids": lambda rng: 1 / (1 + np.exp(_normal(rng))),
+    "log decays": lambda rng: -np.exp(rng.uniform(np.log(1e-4), np.log(0.1), _PERIOD)),
 }
 
 

@@ -7,9 +7,10 @@ from importlib import import_module
 
 import numpy as np
 
-from xscan.bench import checks, data, folds, layers, peers
+from xscan.bench import checks, data, folds, peers
 from xscan.bench.cases import Call, Case
 from xscan.bench.devices import Device
+from xscan.bench.layers import ssd
 from xscan.contract import Array, Shape
 
 
@@ -29,7 +30,7 @@ def cases(device: Device, full: bool) -> Iterator[Case]:
         )
     for name, fold in (("cumsum", folds.BUILT_IN["cumsum"]), ("recurrence", folds.RECURRENCE)):
         yield replace(_fold(device, name, fold, (64, 256)), memory_bound=False)
-    yield from layers.backward(device, full)
+    yield from ssd.backward(device, full)
 
 
 def is_smooth(fold: folds.Fold) -> bool:

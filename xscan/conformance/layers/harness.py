@@ -147,4 +147,4 @@ def by_head(x: Host, heads: int) -> Host:
 
 def silu(x: Host) -> Host:
     """Return `x * sigmoid(x)`."""
-    return x / (1 + np.exp(-x))
+    return np.asarray(x / (1 + np.exp(-x)))

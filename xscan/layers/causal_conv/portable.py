@@ -15,12 +15,9 @@ from xscan.layers.elementwise import sigmoid
 def forward(space: Space, problem: CausalConvProblem, operands: Sequence[Any]) -> State:
     """Return `y` and the final states."""
     xp, offsets = space.xp, operands[-1]
-    x, weight, bias, state = (
-        each if each is None else space.cast(each, problem.real) for each in operands[:-1]
-    )
+    x, weight, bias, state = space.cast_given(operands[:-1], problem.real)
     if offsets is None:
-        inputs, length = xp.concat([state.mT, x], axis=1), x.shape[1]
-        shifted, final = lambda tap: inputs[:, tap : tap + length, :], inputs[:, length:, :]
+        shifted, final = _rows(xp.concat([state.mT, x], axis=1), x.shape[1])
     else:
         shifted, final = _packed(space, x, state.mT, space.cast(offsets, "int64"))
     y = reduce(add, (weight[:, tap] * shifted(tap) for tap in range(weight.shape[1])))
@@ -28,10 +25,15 @@ def forward(space: Space, problem: CausalConvProblem, operands: Sequence[Any]) -
     return y * sigmoid(xp, y) if problem.silu else y, final.mT
 
 
+def _rows(inputs: Array, length: int) -> tuple[Callable[[int], Array], Array]:
+    """Return what each tap reads, and the last inputs of each row."""
+    return lambda tap: inputs[:, tap : tap + length, :], inputs[:, length:, :]
+
+
 def _packed(
     space: Space, x: Array, before: Array, offsets: Array
 ) -> tuple[Callable[[int], Array], Array]:
-    """Return what each tap reads, and the last inputs of each sequence."""
+    """Do the same for packed sequences."""
     xp, length, (rows, history, channels) = space.xp, x.shape[1], before.shape
     inputs = xp.concat([x[0, ...], xp.reshape(before, (rows * history, channels))])
     offsets, tokens = space.clamp(offsets, 0, length), space.arange(length)

@@ -50,9 +50,7 @@ def forward(space: Space, problem: SelectiveScanProblem, operands: Sequence[Any]
 def step(space: Space, problem: SelectiveScanProblem, operands: Sequence[Any]) -> State:
     """Return `y` and the next state."""
     xp, by_group = space.xp, partial(grouped, space.xp, dict(problem.axes)["G"])
-    x, dt, A, B, C, D, z, bias, before = (
-        each if each is None else space.cast(each, problem.real) for each in operands[:-1]
-    )
+    x, dt, A, B, C, D, z, bias, before = space.cast_given(operands[:-1], problem.real)
     steps = by_group(_steps(space, problem, dt, bias), 1)
     state = _advanced(xp, by_group(before, 1), by_group(x, 1), steps, by_group(A, 0), B)
     y = xp.reshape(xp.sum(state * C[..., None, :], axis=-1), x.shape)

@@ -49,9 +49,7 @@ def forward(space: Space, problem: SSDProblem, operands: Sequence[Any]) -> State
 def step(space: Space, problem: SSDProblem, operands: Sequence[Any]) -> State:
     """Return `y` and the next state."""
     xp, sizes = space.xp, problem.sizes
-    given = SSDOperands[Array]._make(
-        each if each is None else space.cast(each, problem.real) for each in operands
-    )
+    given = SSDOperands[Array]._make(space.cast_given(operands, problem.real))
     step, log_decay = steps(space, problem, given)
     group = space.arange(sizes.heads) // max(sizes.heads // sizes.groups, 1)
     B, C = (xp.take(each, group, axis=1)[..., None, :] for each in (given.B, given.C))
