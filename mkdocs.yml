@@ -26,7 +26,9 @@ nav:
       - scans.md
       - groups.md
       - operators.md
+      - layers.md
       - ssd.md
+      - delta-rule.md
       - torch-and-jax.md
       - drop-ins.md
       - large-data.md
@@ -40,4 +42,5 @@ nav:
   - Inside:
       - architecture.md
       - ssd-algorithm.md
+      - delta-rule-algorithm.md
       - writing-a-backend.md

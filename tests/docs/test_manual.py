@@ -77,6 +77,21 @@ def test_the_kalman_filter_is_fitted_by_gradient(monkeypatch, capsys):
     assert "is fitted as 0.247" in capsys.readouterr().out
 
 
+def test_the_table_of_layers_is_true():
+    table = (DOCS / "support.md").read_text().partition("## Layers")[2].replace("`", "")
+    header, *rows = (line[2:-2].split(" | ") for line in table.splitlines() if " | " in line)
+    endings = {"forward": ("", "_step"), "backward": ("_backward",), "none": ()}
+    for column, backend in enumerate(header[1:], 1):
+        promised = {
+            name + ending
+            for row in rows
+            for name in row[0].split(", ")
+            for word in row[column].split(", ")
+            for ending in endings[word]
+        }
+        assert promised == pytest.importorskip(f"xscan_{backend}").kernels.layers.keys()
+
+
 def test_the_table_of_dtypes_is_true(target):
     sets = {"float": samples.FLOATS, "real": samples.REALS, "all": samples.REALS + samples.COMPLEX}
     lines = (DOCS / "support.md").read_text().replace("`", "").splitlines()
