@@ -5,11 +5,17 @@ import math
 from xscan_numpy.ir import Value, elementary, mad
 
 LOG2_E = 1 / math.log(2)
+_ATANH_TERMS = {"float32": 7, "float64": 16}
 
 
 def softplus(x: Value) -> Value:
-    """Return `log(1 + exp(x))`."""
-    return x.at_least(0) + elementary.log1p(elementary.exp(-x.intrinsic("fabs")))
+    """Return `log(1 + exp(x))`, by `log(1 + e) = 2 atanh(e / (2 + e))` for `e <= 1`."""
+    power, rest = elementary.exp2_factors(x.intrinsic("fabs") * -LOG2_E, finite=True)
+    e = mad(power, rest, power)
+    ratio, series = e / (e + 2), x.like(0)
+    for n in reversed(range(_ATANH_TERMS[x.dtype])):
+        series = mad(series, ratio * ratio, 2 / (2 * n + 1))
+    return mad(series, ratio, x.at_least(0))
 
 
 def sigmoid(x: Value) -> Value:

@@ -1,4 +1,4 @@
-"""The forward pass of any layer. A step is a sequence of one token."""
+"""The forward pass and the step of any layer."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from xscan_numpy.ir import Value
 from xscan_numpy.layers import partition
 from xscan_numpy.layers.frame import LayerLaunch, Pass, Scope
 from xscan_numpy.layers.recurrence import Recurrence
-from xscan_numpy.layers.tasks import Task, chunk_at, chunk_count, find_task, strips
+from xscan_numpy.layers.tasks import Chunk, Task, chunk_at, chunk_count, find_task, strips
 from xscan_numpy.layers.views import clear
 
 
@@ -17,6 +17,12 @@ def plan(layer: Recurrence, problem: LayerProblem) -> Launch:
     sizes = layer.sizes(problem, problem.real)
     split = partition.step(sizes) if problem.step else partition.forward(sizes, pool.threads())
     frame = layer.frame(problem, sizes, split)
+    if problem.step and layer.step:
+        return LayerLaunch(
+            frame,
+            [Pass(_StepHead(layer), split.tasks, split.grain)],
+            f"the states of {split.tasks} heads where they lie, on {frame.workers} threads",
+        )
     frame.tiles(states=[split.strips, sizes.N, sizes.width])
     return LayerLaunch(
         frame,
@@ -44,10 +50,26 @@ class _RunWindow:
                 layer.run(s, chunk_at(s, task, c), states)
             with strips(s, task) as strip:
                 strip.write(layer.state(s, "final", task), states[strip.number], s.number("N"))
-        skip_step(s, task)
+        _skip_step(s, task)
 
 
-def skip_step(s: Scope, task: Task) -> None:
+@dataclass(frozen=True)
+class _StepHead:
+    """A task is one strip, and that is a whole head."""
+
+    layer: Recurrence
+
+    def __call__(self, s: Scope, number: Value) -> None:
+        f, task = s.function, find_task(s, number)
+        token, head = Chunk(task, f.word(0), f.word(1)), task.first_strip
+        before, after = (self.layer.state(s, name, task)[:, head] for name in ("initial", "final"))
+        assert self.layer.step
+        with f.when(task.exists):
+            self.layer.step(s, token, head, before, after)
+        _skip_step(s, task)
+
+
+def _skip_step(s: Scope, task: Task) -> None:
     """Write a `y` of zeros if a step has no slot in the pool."""
     if "state_indices" in s:
         with s.function.when(~task.exists), strips(s, task) as strip:

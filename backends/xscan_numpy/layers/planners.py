@@ -10,7 +10,7 @@ from xscan_numpy.layers.backward import Adjoint
 from xscan_numpy.layers.causal_conv import CAUSAL_CONV
 from xscan_numpy.layers.delta_rule import DELTA_RULE
 from xscan_numpy.layers.selective_scan import SELECTIVE_SCAN
-from xscan_numpy.layers.ssd import SSD, step
+from xscan_numpy.layers.ssd import SSD
 
 
 def _planners(name: str, adjoint: Adjoint) -> dict[str, Callable[[Any], Launch]]:
@@ -23,5 +23,4 @@ PLANNERS = {
     **_planners("gated_delta_rule", DELTA_RULE),
     **_planners("selective_scan", SELECTIVE_SCAN),
     **_planners("ssd", SSD),
-    "ssd_step": partial(step.plan, SSD.layer),
 }

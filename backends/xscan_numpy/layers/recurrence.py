@@ -12,6 +12,7 @@ from xscan.contract import LayerProblem, Spec, element_strides
 from xscan.operators import DType
 from xscan.operators.dtypes import computed_as
 from xscan_numpy import pool
+from xscan_numpy.ir import Value
 from xscan_numpy.layers.frame import Frame, Scope
 from xscan_numpy.layers.partition import Partition, Sizes
 from xscan_numpy.layers.tasks import Chunk, Strip, Task, declare_tasks
@@ -33,6 +34,11 @@ class Recurrence:
     """Adds the numbers and tiles of `run`, given the problem. One tile is `y`, a strip wide."""
     run: Advance
     """Also writes `y`."""
+    step: Callable[[Scope, Chunk, Value, View, View], None] | None = None
+    """Takes a head past one token, from its state and into its next where they lie, with `N` first.
+
+    By default a step is a sequence of one token.
+    """
     per_token: Collection[str]
     """The operands to which a step gives a length of one."""
     weights: tuple[str, ...] = ()

@@ -29,6 +29,10 @@ class Strip(NamedTuple):
             return array[:, self.channel :]
         return array[:, self.head, self.column :]
 
+    def arrays(self, s: Scope, chunk: "Chunk", *names: str) -> list[View]:
+        """Pick a chunk of the strip from each of these that is given."""
+        return [self.of(chunk.of(s[name])) for name in names if name in s]
+
     def read(self, tile: View, array: View, rows: Index) -> None:
         """Copy the strip of some rows into a tile."""
         with tile.function.when(self.columns < self.width):
@@ -73,6 +77,14 @@ class Chunk:
     def shared(self, array: View) -> View:
         """Pick the tokens and the group."""
         return self.of(array)[:, self.task.group]
+
+    def following(self) -> "Chunk":
+        """Return as many tokens after these. They may not exist, so they are only to prefetch."""
+        return Chunk(self.task, self.token + self.count, self.count)
+
+    def preceding(self) -> "Chunk":
+        """Likewise return those before."""
+        return Chunk(self.task, self.token - self.count, self.count)
 
 
 def declare_tasks(frame: Frame, sizes: Sizes, split: Partition) -> None:

@@ -12,14 +12,14 @@ from typing import TypeAlias
 from xscan.operators import DType
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_numpy import compiler
-from xscan_numpy.ir import Function, Type, Value, Variable, mad
-from xscan_numpy.ir.access import first_lanes, interleaved
+from xscan_numpy.ir import Function, Type, Value, Variable, access, mad
 from xscan_numpy.ir.casts import cast
 
 Index: TypeAlias = Value | int
 
 SPARE_ROWS = 8
 """The most rows that `multiply` takes at once, and so how many more its tiles must have."""
+_LINE = 64
 _SQUARE = 8
 """The side of the blocks that `copy` transposes."""
 
@@ -99,7 +99,7 @@ def dot(a: View, b: View, size: Value) -> Value:
     with f.loop(0, size, lanes) as j:
         (old,) = sums.get()
         new = mad(a[j].load(lanes), b[j].load(lanes), old)
-        sums.set(first_lanes(size - j, lanes).where(new, old))
+        sums.set(access.first_lanes(size - j, lanes).where(new, old))
     return total(*sums.get())
 
 
@@ -127,6 +127,27 @@ def scale_rows(target: View, source: View, factors: View, rows: Index, columns: 
 def copy(target: View, source: View, rows: Index, columns: Index) -> None:
     """Convert a matrix. Either may have any strides."""
     _call(_copy, [target, source], [rows, columns])
+
+
+def in_shares(matrices: Sequence[View], columns: int) -> list[View]:
+    """Return lines of memory, whose elements 0 to 31 together reach 32 rows of each matrix.
+
+    Prefetching one at each token hides the wait for the next chunk, whichever way it runs.
+    """
+    lines = []
+    for matrix in matrices:
+        down, across = matrix.strides
+        for column in range(0, columns, _LINE // ITEMSIZE[matrix.dtype]):
+            turned = matrix[column % 32, column // 32 * 32].pointer
+            start = (across > down).where(turned, matrix[0, column].pointer)
+            lines.append(View(start, matrix.dtype, [down.at_least(across)]))
+    return lines
+
+
+def prefetch(lines: Sequence[View], share: Value) -> None:
+    """Start to fetch an element of each line."""
+    for line in lines:
+        access.prefetch(line[share].pointer)
 
 
 def multiply(
@@ -162,8 +183,8 @@ def _copy(target: View, source: View, rows: Value, columns: Value) -> None:
     rows, columns = _swapped(flips, rows, columns)
     straight = target.strides[1].equals(1) & source.strides[1].equals(1)
     turned = target.strides[1].equals(1) & source.strides[0].equals(1) & ~straight
-    fast_rows = turned.where(rows & -_SQUARE, 0)
-    wide_columns, fast_columns = straight.where(columns & -wide, 0), columns & -_SQUARE
+    fast_rows, fast_columns = turned.where(rows & -_SQUARE, 0), columns & -_SQUARE
+    wide_columns = columns & -wide
 
     def run(start: Index, stop: Value, lanes: int) -> None:
         with f.when(stop > start), f.loop(0, rows) as i, f.loop(start, stop, lanes) as j:
@@ -172,11 +193,19 @@ def _copy(target: View, source: View, rows: Value, columns: Value) -> None:
     with f.when(straight):
         run(0, wide_columns, wide)
         run(wide_columns, fast_columns, _SQUARE)
-    with f.when(turned), f.loop(0, fast_columns, _SQUARE) as j, f.loop(0, fast_rows, _SQUARE) as i:
-        lines = [source[i, j + k].load(_SQUARE, target.dtype) for k in range(_SQUARE)]
-        for k, line in enumerate(interleaved(lines)):
+    lanes = max(_SQUARE, wide // 2)
+    with (
+        f.when(turned),
+        f.loop(0, columns & -lanes, lanes) as j,
+        f.loop(0, fast_rows, _SQUARE) as i,
+    ):
+        for k, line in enumerate(_transposed(source[i:, j:], lanes, target.dtype)):
             target[i + k, j].store(line)
-    with f.when(~straight), f.loop(fast_rows, rows) as i, f.loop(0, fast_columns, _SQUARE) as j:
+    with (
+        f.when(~straight),
+        f.loop(((columns & -lanes) < fast_columns).where(f.word(0), fast_rows), rows) as i,
+        f.loop((i < fast_rows).where(columns & -lanes, 0), fast_columns, _SQUARE) as j,
+    ):
         line = cast(gathered(source[i, j:], _SQUARE), target.dtype)
         with f.when(target.strides[1].equals(1)):
             target[i, j].store(line)
@@ -185,6 +214,21 @@ def _copy(target: View, source: View, rows: Value, columns: Value) -> None:
                 target[i, j + k].store(line.lane(k))
     with f.loop(fast_columns, columns) as j, f.loop(0, rows) as i:
         target[i, j].store(source[i, j].load())
+
+
+def _transposed(source: View, lanes: int, dtype: DType) -> list[Value]:
+    """Read the first rows of a matrix whose columns are contiguous: one square, or two at once."""
+    lines = [source[0, j].load(_SQUARE) for j in range(lanes)]
+    if lanes > _SQUARE:
+        lines = [lines[k].shuffle(range(lanes), lines[k + _SQUARE]) for k in range(_SQUARE)]
+    lines, half = [cast(line, dtype) for line in lines], _SQUARE // 2
+    for _ in range(half.bit_length()):
+        riffles = [
+            [k // _SQUARE * _SQUARE + at + k % _SQUARE // 2 + k % 2 * lanes for k in range(lanes)]
+            for at in (0, half)
+        ]
+        lines = [lines[k].shuffle(x, lines[k + half]) for k in range(half) for x in riffles]
+    return lines
 
 
 def _swapped(condition: Value, a: Value, b: Value) -> tuple[Value, Value]:

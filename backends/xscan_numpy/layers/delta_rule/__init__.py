@@ -1,14 +1,15 @@
 """The gated delta rule, its step and its backward pass."""
 
 from xscan_numpy.layers.backward import Adjoint
-from xscan_numpy.layers.delta_rule import adjoint, forward
+from xscan_numpy.layers.delta_rule import adjoint, forward, operands, step
 from xscan_numpy.layers.recurrence import Recurrence
 
 DELTA_RULE = Adjoint(
     layer=Recurrence(
-        sizes=forward.sizes_of,
-        declare=forward.declare,
+        sizes=operands.sizes_of,
+        declare=operands.declare,
         run=forward.run,
+        step=step.run,
         per_token=("q", "k", "v", "beta", "log_decay"),
         state_axis=1,
     ),

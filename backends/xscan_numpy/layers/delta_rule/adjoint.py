@@ -1,63 +1,104 @@
 """The gradients of one chunk.
 
 Sweeps like the forward pass's find what each token wrote, and the gradient of its `v`. Given those,
-no number of the state depends on any other. The other gradients are sums over `V`, so they are
-taken on the transposed state, a few rows at a time in registers.
+the state is a sum of decayed terms: the state that entered, and an outer product for each token.
+Matrix products take the sums over `V` for each term, and `_follow` takes it through the decays. So
+the gradient of a decay is the sum of the very terms that it scales, and nothing cancels.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from xscan.layers.delta_rule.problem import DeltaRuleProblem
 from xscan_numpy.ir import Type, Value, Variable, mad
-from xscan_numpy.layers.delta_rule import forward
+from xscan_numpy.layers.delta_rule import forward, operands
 from xscan_numpy.layers.frame import Frame, Scope
-from xscan_numpy.layers.partition import Sizes
+from xscan_numpy.layers.partition import Partition, Sizes
 from xscan_numpy.layers.parts import Parts
-from xscan_numpy.layers.tasks import Chunk, strips
-from xscan_numpy.layers.views import View, clear, copy, dot, panel, total
+from xscan_numpy.layers.tasks import Chunk, Strip, strips
+from xscan_numpy.layers.views import (
+    SPARE_ROWS,
+    View,
+    clear,
+    copy,
+    dot,
+    multiply,
+    panel,
+    prefetch,
+    total,
+)
 
-_ROWS = 4
+_BY_KEY = "dy state", "dv state", "written dstate", "dlog_decay"
+_BY_TOKEN = "dy written", "dv written"
+"""A head's sums. A tile with two names holds the dots of each row of one with each of the other."""
 
 
 def declare(frame: Frame, problem: DeltaRuleProblem, sizes: Sizes, parts: Parts) -> None:
     """Add the tiles and parts that `reverse` uses."""
-    T, by_key, turned = sizes.tokens, forward.key_shape(sizes), [sizes.width, sizes.N]
-    frame.tiles(dq=by_key, dk=by_key, dlog_decay=by_key, turned=turned, dturned=turned)
-    frame.tiles(dy=[T, sizes.width], dv=[T, sizes.width], history=[T, _ROWS, sizes.width])
-    frame.tiles(overlap=[T], dbeta=[T], ones=[sizes.N])
+    T, K, width = sizes.tokens, sizes.N, sizes.width
+    frame.spare_rows = SPARE_ROWS
+    frame.tiles(**dict.fromkeys(("dq", "dk", *_BY_KEY), operands.key_shape(sizes)))
+    frame.tiles(**dict.fromkeys(_BY_TOKEN, (T, T)))
+    frame.tiles(**dict.fromkeys(("dy", "dv", "written", "history"), (T, width)))
+    frame.tiles(**{"state.T": [width, K], "dstate.T": [width, K], "written.T": [width, T]})
+    frame.tiles(overlap=[T], dbeta=[T], across=[K], ones=[K + 1])
     parts.of_blocks("dq", "dk")
 
 
 def reverse(s: Scope, chunk: Chunk, states: View, dstates: View) -> None:
     """Turn the gradients of the states after a chunk into those of the `states` before it."""
-    f, K, count = s.function, s.number("N"), chunk.count
-    forward.load_keys(s, chunk, "qk")
+    f, K, lanes, count = s.function, s.number("N"), panel(s.real), chunk.count
+    operands.load_keys(s, chunk, "qk")
     with f.loop(0, count) as t:
         s.tile("overlap")[t].store(dot(s.tile("q")[t], s.tile("k")[t], K))
+    with f.loop(0, K + 1, lanes) as i:
+        s.tile("ones")[i].store(f.constant(Type(s.real, lanes), 1))
     for name in "dq", "dk":
         clear(s.tile(name), count, K)
     with strips(s, chunk.task) as strip:
-        state, dstate = states[strip.number], dstates[strip.number]
         with f.when(strip.column.equals(0)):
-            clear(s.tile("dbeta").repeated(), 1, count)
-            clear(s.tile("dlog_decay"), count, K)
-        copy(s.tile("turned"), state.T, strip.width, K)
-        copy(s.tile("dturned"), dstate.T, strip.width, K)
-        forward.recur(s, chunk, strip, state)
-        strip.read(s.tile("dy"), chunk.of(s["dy"]), count)
-        _reverse_values(s, dstate, count)
-        strip.write(chunk.of(s["dv"]), s.tile("dv"), count)
-        with f.loop(0, K, panel(s.real)) as i, f.loop(0, strip.columns, _ROWS) as j:
-            _replay_rows(s, i, j, count)
-            _reverse_rows(s, i, j, count)
+            _clear_sums(s, count)
+        _reverse_strip(s, chunk, strip, states[strip.number], dstates[strip.number])
         with f.when((strip.column + strip.columns).equals(s.number("P"))):
+            with f.loop(0, K, lanes) as i:
+                _follow_terms(s, i, count)
             _write_head(s, chunk, strip.head)
     for name in "qk":
         _write_keys(s, chunk, name)
 
 
-def _reverse_values(s: Scope, dstate: View, count: Value) -> None:
-    """Fill the tile `dv` and add to `dbeta`. Scale `dy`, and turn `v` into what was written."""
+def _clear_sums(s: Scope, count: Value) -> None:
+    for names, columns in (_BY_KEY, s.number("N")), (_BY_TOKEN, count):
+        for name in names:
+            clear(s.tile(name), count, columns)
+    clear(s.tile("across").repeated(), 1, s.number("N"))
+    clear(s.tile("dbeta").repeated(), 1, count)
+
+
+def _reverse_strip(s: Scope, chunk: Chunk, strip: Strip, state: View, dstate: View) -> None:
+    """Write `dv`, and add to the head's sums."""
+    f, K, lanes, count = s.function, s.number("N"), panel(s.real), chunk.count
+    state_t, dstate_t, across = map(s.tile, ("state.T", "dstate.T", "across"))
+    copy(state_t, state.T, strip.width, K)
+    copy(dstate_t, dstate.T, strip.width, K)
+    forward.recur(s, chunk, strip, state, chunk.preceding())
+    strip.read(s.tile("dy"), chunk.of(s["dy"]), count)
+    wanted = forward.upcoming(s, chunk.preceding(), strip, ("q", "dy", "dv", "dlog_decay"))
+    _reverse_values(s, dstate, count, wanted)
+    strip.write(chunk.of(s["dv"]), s.tile("dv"), count)
+
+    copy(s.tile("written.T"), s.tile("written").T, strip.width, count)
+    for names, columns in (_BY_KEY[:-1], K), (_BY_TOKEN, count):
+        for name in names:
+            a, b = name.split()
+            shape, keep = (count, strip.columns, columns), s.tile("ones").restrided(f.word(0))
+            multiply(s.tile(name), s.tile(a), s.tile(f"{b}.T"), shape, keep)
+    with f.loop(0, strip.columns) as j, f.loop(0, K, lanes) as i:
+        across[i].add(state_t[j, i].load(lanes) * dstate_t[j, i].load(lanes))
+
+
+def _reverse_values(s: Scope, dstate: View, count: Value, wanted: Sequence[View]) -> None:
+    """Scale the tile `dy`, fill `written` and `dv`, and add to `dbeta`."""
     lanes, scale = panel(s.real), s.number("scale", s.real)
     q, k, v, beta, dv, dy = map(s.tile, ("q", "k", "v", "beta", "dv", "dy"))
 
@@ -67,12 +108,13 @@ def _reverse_values(s: Scope, dstate: View, count: Value) -> None:
     recalled = Variable(*forward.sweep(s, dstate, start, 1))
     with s.function.loop(1, count + 1) as back:
         t = count - back
+        prefetch(wanted, t)
         dy[t].store(given := dy[t].load(lanes) * scale)
         dwritten, error = mad(given, s.tile("overlap")[t].load(), *recalled.get()), v[t].load(lanes)
         s.tile("dbeta")[t].add(total(dwritten * error))
-        v[t].store(error * beta[t].load())
+        s.tile("written")[t].store(error * beta[t].load())
         dv[t].store(derror := dwritten * beta[t].load())
-        decay, earlier = forward.decay_of(s, t), k[(t - 1).at_least(0)]
+        decay, earlier = operands.decay_of(s, s.tile("decay")[t]), k[(t - 1).at_least(0)]
 
         def undo(i: Value, row: Value, recalled: Value) -> Sequence[Value]:
             row = decay(i, mad(k[t, i].load(), -derror, mad(q[t, i].load(), given, row)))
@@ -81,58 +123,64 @@ def _reverse_values(s: Scope, dstate: View, count: Value) -> None:
         recalled.set(*forward.sweep(s, dstate, undo, 1))
 
 
-def _replay_rows(s: Scope, i: Value, j: Value, count: Value) -> None:
-    """Take a block of the transposed state forwards, adding what it gives to `dq` and `dk`."""
-    lanes, history = panel(s.real), s.tile("history")
-    keys, dqs, dks = (s.tile(name)[:, i:] for name in ("k", "dq", "dk"))
-    written, dv, dy = (s.tile(name)[:, j:] for name in ("v", "dv", "dy"))
-    block = Variable(*(s.tile("turned")[j + r, i].load(lanes) for r in range(_ROWS)))
-    with s.function.loop(0, count) as t:
-        k, dq, dk = (tile[t].load(lanes) for tile in (keys, dqs, dks))
-        decay = forward.decay_of(s, t, lanes)
-        rows = [decay(i, row) for row in block.get()]
-        for r, row in enumerate(rows):
-            if "log_decay" in s:
-                history[t, r].store(row)
-            rows[r] = mad(k, written[t, r].load(), row)
-            dq, dk = mad(rows[r], dy[t, r].load(), dq), mad(-row, dv[t, r].load(), dk)
-        block.set(*rows)
-        dqs[t].store(dq)
-        dks[t].store(dk)
+def _follow_terms(s: Scope, i: Value, count: Value) -> None:
+    """Add what each term of the state gives to one panel of `dq`, `dk` and `dlog_decay`."""
+    lanes, follow = panel(s.real), partial(_follow, s, i, count)
+    q, k, dq, dk = (s.tile(name)[:, i] for name in ("q", "k", "dq", "dk"))
+    entering = [s.tile(name)[:, i] for name in ("dy state", "dv state")]
+    across = s.tile("across")[i].load(lanes)
+    follow(0, across.like(1), across, lambda t: [each[t].load(lanes) for each in entering])
+    with s.function.loop(0, count) as j:
+        dots = [s.tile(name)[:, j] for name in _BY_TOKEN]
+        key, leaving = k[j].load(lanes), s.tile("written dstate")[j, i].load(lanes)
+        dkey = follow(j + 1, key, leaving, lambda t: [each[t].load() for each in dots])
+        dq[j].add(key * dots[0][j].load())
+        dk[j].add(mad(q[j].load(lanes), dots[0][j].load(), dkey))
 
 
-def _reverse_rows(s: Scope, i: Value, j: Value, count: Value) -> None:
-    """Take that block's gradient backwards, adding what it gives to `dk` and `dlog_decay`."""
-    lanes, history = panel(s.real), s.tile("history")
-    queries, keys, dks, dlogs = (s.tile(name)[:, i:] for name in ("q", "k", "dk", "dlog_decay"))
-    written, dv, dy = (s.tile(name)[:, j:] for name in ("v", "dv", "dy"))
-    block = Variable(*(s.tile("dturned")[j + r, i].load(lanes) for r in range(_ROWS)))
-    with s.function.loop(1, count + 1) as back:
-        t = count - back
-        q, k, dk, dlog = (tile[t].load(lanes) for tile in (queries, keys, dks, dlogs))
-        decay, rows = forward.decay_of(s, t, lanes), block.get()
-        for r, row in enumerate(rows):
-            after = mad(q, dy[t, r].load(), row)
-            rows[r] = mad(-k, dv[t, r].load(), after)
-            dk = mad(after, written[t, r].load(), dk)
-            dlog = mad(rows[r], history[t, r].load(lanes), dlog)
-        block.set(*[decay(i, row) for row in rows])
-        dks[t].store(dk)
-        if "log_decay" in s:
-            dlogs[t].store(dlog)
+def _follow(
+    s: Scope,
+    i: Value,
+    count: Value,
+    first: Value | int,
+    term: Value,
+    dleaving: Value,
+    dots: Callable[[Value], Sequence[Value]],
+) -> Value:
+    """Take a term's factor along `K` from a token to the chunk's end, and return its gradient.
+
+    `dots` gives the dots of its other factor with a token's `dy` and `dv`.
+    """
+    f, lanes, strides = s.function, term.lanes, s.tile("k").strides
+    # With one stride, these need only one index register.
+    q, k, dq, dk, dlog_decay, decays = (
+        s.tile(name).restrided(*strides) for name in ("q", "k", "dq", "dk", "dlog_decay", "decay")
+    )
+    history, running = s.tile("history"), Variable(term)
+    with f.loop(first, count) as t:
+        term, (read, recalled) = operands.decay_of(s, decays[t], lanes)(i, *running.get()), dots(t)
+        running.set(term)
+        history[t].store(term)
+        dq[t, i].store(mad(term, read, dq[t, i].load(lanes)))
+        dk[t, i].store(mad(term, -recalled, dk[t, i].load(lanes)))
+    running.set(dleaving)
+    with f.loop(first, count) as back:
+        t = count - 1 + first - back
+        read, recalled = dots(t)
+        dterm = running.get()[0] + mad(k[t, i].load(lanes), -recalled, q[t, i].load(lanes) * read)
+        dlog_decay[t, i].store(mad(dterm, history[t].load(lanes), dlog_decay[t, i].load(lanes)))
+        running.set(operands.decay_of(s, decays[t], lanes)(i, dterm))
+    return running.get()[0]
 
 
 def _write_head(s: Scope, chunk: Chunk, head: Value) -> None:
-    f, K, count, dlog_decay = s.function, s.number("N"), chunk.count, s.tile("dlog_decay")
+    K, count, dlog_decay = s.number("N"), chunk.count, s.tile("dlog_decay")
     copy(chunk.of(s["dbeta"])[:, head].repeated(), s.tile("dbeta").repeated(), 1, count)
-    if forward.decays_by_channel(s):
+    if operands.decays_by_channel(s):
         copy(chunk.of(s["dlog_decay"])[:, head], dlog_decay, count, K)
     elif "log_decay" in s:
-        ones = s.tile("ones")
-        with f.loop(0, K, panel(s.real)) as i:
-            ones[i].store(f.constant(Type(s.real, panel(s.real)), 1))
-        with f.loop(0, count) as t:
-            chunk.of(s["dlog_decay"])[t, head].store(dot(dlog_decay[t], ones, K))
+        with s.function.loop(0, count) as t:
+            chunk.of(s["dlog_decay"])[t, head].store(dot(dlog_decay[t], s.tile("ones"), K))
 
 
 def _write_keys(s: Scope, chunk: Chunk, name: str) -> None:

@@ -26,7 +26,8 @@ def reverse(s: Scope, chunk: Chunk, states: View, dstates: View) -> None:
         clear(s.tile(name), count, N)
     with strips(s, chunk.task) as strip:
         copy(history[0], states[strip.number], N, strip.width)
-        recur(s, chunk, strip, history, s.tile("y") if "z" in s else None)
+        wanted = strip.arrays(s, chunk.preceding(), "x", "dt", "z", "dy", "dx", "ddt", "dz")
+        recur(s, chunk, strip, history, wanted, s.tile("y") if "z" in s else None)
         strip.read(s.tile("dy"), chunk.of(s["dy"]), count)
         if "z" in s:
             _reverse_gate(s, chunk, strip)

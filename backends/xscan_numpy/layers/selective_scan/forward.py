@@ -9,7 +9,7 @@ from xscan_numpy.layers.activations import LOG2_E, silu, softplus
 from xscan_numpy.layers.frame import Frame, Scope
 from xscan_numpy.layers.partition import Sizes
 from xscan_numpy.layers.tasks import Chunk, Strip, strips
-from xscan_numpy.layers.views import View, copy, panel
+from xscan_numpy.layers.views import View, copy, in_shares, panel, prefetch
 
 _CHUNK = 32
 
@@ -38,7 +38,8 @@ def run(s: Scope, chunk: Chunk, states: View) -> None:
     lanes, y, z = width(s.real), s.tile("y"), s.tile("z")
     load_shared(s, chunk, "BC")
     with strips(s, chunk.task) as strip:
-        recur(s, chunk, strip, states[strip.number].repeated(), y)
+        wanted = strip.arrays(s, chunk.following(), "x", "dt", "z", "y")
+        recur(s, chunk, strip, states[strip.number].repeated(), wanted, y)
         if "z" in s:
             strip.read(z, chunk.of(s["z"]), chunk.count)
             with s.function.loop(0, chunk.count) as t:
@@ -50,7 +51,8 @@ def advance(s: Scope, chunk: Chunk, states: View) -> None:
     """Only take the states past a chunk."""
     load_shared(s, chunk, "B")
     with strips(s, chunk.task) as strip:
-        recur(s, chunk, strip, states[strip.number].repeated())
+        wanted = strip.arrays(s, chunk.following(), "x", "dt")
+        recur(s, chunk, strip, states[strip.number].repeated(), wanted)
 
 
 def load_shared(s: Scope, chunk: Chunk, names: str) -> None:
@@ -64,12 +66,16 @@ def weight(s: Scope, name: str, strip: Strip) -> Value:
     return s.tile(name)[strip.number].load(width(s.real))
 
 
-def recur(s: Scope, chunk: Chunk, strip: Strip, history: View, y: View | None = None) -> None:
+def recur(
+    s: Scope, chunk: Chunk, strip: Strip, history: View, wanted: list[View], y: View | None = None
+) -> None:
     """Make each token's state from the one before it in `history`, and `y` before the gate."""
     f, N, lanes = s.function, s.number("N"), width(s.real)
     x, steps, B, C, A = *map(s.tile, ("x", "step", "B", "C")), s.tile("A")[strip.number]
     _load_inputs(s, chunk, strip)
+    ahead = in_shares(wanted, lanes)
     with f.loop(0, chunk.count) as t:
+        prefetch(ahead, t)
         step, given = steps[t].load(lanes), x[t].load(lanes)
         added, rate = step * given, step * LOG2_E
         read = Variable(given * weight(s, "D", strip) if "D" in s else given.like(0))

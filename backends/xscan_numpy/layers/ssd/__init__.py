@@ -3,11 +3,15 @@
 from xscan.layers.ssd.problem import PER_TOKEN
 from xscan_numpy.layers.backward import Adjoint
 from xscan_numpy.layers.recurrence import Recurrence
-from xscan_numpy.layers.ssd import adjoint, common, forward
+from xscan_numpy.layers.ssd import adjoint, common, forward, step
 
 SSD = Adjoint(
     layer=Recurrence(
-        sizes=common.sizes_of, declare=common.declare, run=forward.run, per_token=PER_TOKEN
+        sizes=common.sizes_of,
+        declare=common.declare,
+        run=forward.run,
+        step=step.run,
+        per_token=PER_TOKEN,
     ),
     declare=adjoint.declare,
     advance=forward.advance,

@@ -11,7 +11,6 @@ from xscan_numpy.ir import Type, Value, Variable, elementary, mad
 from xscan_numpy.ir.access import first_lanes
 from xscan_numpy.ir.casts import cast
 from xscan_numpy.layers import views
-from xscan_numpy.layers.activations import softplus
 from xscan_numpy.layers.frame import Frame, Scope
 from xscan_numpy.layers.partition import Sizes
 from xscan_numpy.layers.tasks import Chunk
@@ -67,7 +66,9 @@ def _step_from(s: Scope, dt: Value, head: Value) -> Value:
     if "dt_bias" in s:
         dt += s["dt_bias"][head].load(dtype="float64")
     (step,) = s.function.either(
-        s.number("softplus").equals(0), lambda: [dt], lambda: [softplus(dt)]
+        s.number("softplus").equals(0),
+        lambda: [dt],
+        lambda: [dt.at_least(0) + elementary.log1p(elementary.exp(-dt.intrinsic("fabs")))],
     )
     return step.at_least(s.number("low")).at_most(s.number("high"))
 

@@ -2,46 +2,25 @@
 
 import math
 
-from xscan.contract import Launch
-from xscan.layers.ssd.problem import SSDProblem
 from xscan_numpy.ir import Type, Value, Variable, mad
-from xscan_numpy.layers import partition
-from xscan_numpy.layers.forward import skip_step
-from xscan_numpy.layers.frame import LayerLaunch, Pass, Scope
-from xscan_numpy.layers.recurrence import Recurrence
+from xscan_numpy.layers.frame import Scope
 from xscan_numpy.layers.ssd import common
-from xscan_numpy.layers.tasks import Chunk, find_task
-from xscan_numpy.layers.views import copy, panel, total
+from xscan_numpy.layers.tasks import Chunk
+from xscan_numpy.layers.views import View, copy, panel, total
 
 
-def plan(layer: Recurrence, problem: SSDProblem) -> Launch:
-    """Schedule one token."""
-    sizes = layer.sizes(problem, problem.real)
-    split = partition.step(sizes)
-    frame = layer.frame(problem, sizes, split)
-    return LayerLaunch(
-        frame,
-        [Pass(_run_head, split.tasks, split.grain)],
-        f"one pass over the states of {split.tasks} heads, on {frame.workers} threads",
-    )
+def run(s: Scope, token: Chunk, head: Value, before: View, after: View) -> None:
+    """Write a head's `y` and its next state."""
+    for name in "BC":
+        copy(s.tile(name).repeated(), token.shared(s[name]), 1, s.number("N"))
+    common.load_inputs(s, token, head)
+    _update_state(s, before.T, after.T)
+    common.write_y(s, token, head)
 
 
-def _run_head(s: Scope, number: Value) -> None:
-    f, task = s.function, find_task(s, number)
-    token, head = Chunk(task, f.word(0), f.word(1)), task.first_strip
-    with f.when(task.exists):
-        for name in "BC":
-            copy(s.tile(name).repeated(), token.shared(s[name]), 1, s.number("N"))
-        common.load_inputs(s, token, head)
-        _update_state(s, task.row, head)
-        common.write_y(s, token, head)
-    skip_step(s, task)
-
-
-def _update_state(s: Scope, slot: Value, head: Value) -> None:
+def _update_state(s: Scope, before: View, after: View) -> None:
     """Also leave `state @ C` in the tile `y`."""
     f, real, N, lanes = s.function, s.real, s.number("N"), panel(s.real) // 2
-    before, after = s["initial"][slot, head], s["final"][slot, head]
     x, y, B, C = s.tile("x")[0], s.tile("y")[0], s.tile("B"), s.tile("C")
     step, decay = s.tile("step").load(), s.tile("decay").load(dtype=real)
     forgets = s.tile("log_decay").load().equals(-math.inf)
