@@ -34,9 +34,11 @@ class Adjoint:
     declare: Callable[[Frame, Any, partition.Sizes, Parts], None]
     """Adds what the two functions below need, beyond what the layer does."""
     advance: Advance
-    """Is given only whole chunks, and writes no result."""
+    """Writes no result."""
     reverse: Callable[[Scope, Chunk, View, View], None]
     """From the states before a chunk, which it may spoil, takes their gradients back before it."""
+    takes_notes: bool = False
+    """Whether `advance` fills `notes` for `reverse`, and so must see a window's last chunk too."""
 
     def plan(self, problem: LayerProblem) -> Launch:
         """Schedule the backward pass."""
@@ -45,7 +47,10 @@ class Adjoint:
         frame, windows = self.layer.frame(problem, sizes, split), split.windows(sizes)
         state, parts = (sizes.N, sizes.width), Parts(frame, specs, split.blocks)
         self.declare(frame, problem, sizes, parts)
-        frame.tiles(states=[split.window // sizes.chunk, split.strips, *state])
+        chunks = split.window // sizes.chunk
+        frame.tiles(states=[chunks + self.takes_notes, split.strips, *state])
+        if self.takes_notes:
+            frame.tiles(notes=[chunks, split.strips, sizes.tokens, sizes.width])
         frame.tiles(dstates=[split.strips, *state])
         for name in self.layer.weights:
             if spec := specs[name]:
@@ -88,7 +93,7 @@ class Adjoint:
                 self._resume(s, task, strip, dstates, "dfinal", task.is_last, task.end)
                 for name in weights:
                     clear(s.tile(f"d{name}")[strip.number], s.number(f"{name} rows"), strip.width)
-            with f.loop(1, chunks) as c:
+            with f.loop(1, chunks + self.takes_notes) as c:
                 with f.loop(0, task.strips) as h:
                     _move(s, states[c, h], states[c - 1, h])
                 self.advance(s, chunk_at(s, task, c - 1), states[c])
@@ -112,6 +117,13 @@ class Adjoint:
             self.layer.load(s, tiles[strip.number], name, task, strip)
         with s.function.when(~given):
             _move(s, tiles[strip.number], _checkpoint(s, task, strip, token))
+
+
+def notes(s: Scope, chunk: Chunk, strip: Strip) -> View:
+    """Return a tile with a row for each token, which lasts for the window."""
+    return s.tile("notes")[
+        (chunk.token - chunk.task.begin) / s.number("chunk_tokens"), strip.number
+    ]
 
 
 def _checkpoint(s: Scope, task: Task, strip: Strip, token: Value) -> View:

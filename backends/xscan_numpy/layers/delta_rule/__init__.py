@@ -14,6 +14,7 @@ DELTA_RULE = Adjoint(
         state_axis=1,
     ),
     declare=adjoint.declare,
-    advance=forward.advance,
+    advance=adjoint.advance,
     reverse=adjoint.reverse,
+    takes_notes=True,
 )

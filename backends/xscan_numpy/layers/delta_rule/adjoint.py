@@ -11,9 +11,10 @@ from functools import partial
 
 from xscan.layers.delta_rule.problem import DeltaRuleProblem
 from xscan_numpy.ir import Type, Value, Variable, mad
+from xscan_numpy.layers.backward import notes
 from xscan_numpy.layers.delta_rule import forward, operands
 from xscan_numpy.layers.frame import Frame, Scope
-from xscan_numpy.layers.partition import Partition, Sizes
+from xscan_numpy.layers.partition import Sizes
 from xscan_numpy.layers.parts import Parts
 from xscan_numpy.layers.tasks import Chunk, Strip, strips
 from xscan_numpy.layers.views import (
@@ -45,6 +46,14 @@ def declare(frame: Frame, problem: DeltaRuleProblem, sizes: Sizes, parts: Parts)
     parts.of_blocks("dq", "dk")
 
 
+def advance(s: Scope, chunk: Chunk, states: View) -> None:
+    """Take the states past a chunk, and note by how much each `v` differed from what was held."""
+    operands.load_keys(s, chunk, "k")
+    with strips(s, chunk.task) as strip:
+        errors = notes(s, chunk, strip)
+        forward.recur(s, chunk, strip, states[strip.number], errors)
+
+
 def reverse(s: Scope, chunk: Chunk, states: View, dstates: View) -> None:
     """Turn the gradients of the states after a chunk into those of the `states` before it."""
     f, K, lanes, count = s.function, s.number("N"), panel(s.real), chunk.count
@@ -57,6 +66,7 @@ def reverse(s: Scope, chunk: Chunk, states: View, dstates: View) -> None:
         clear(s.tile(name), count, K)
     with strips(s, chunk.task) as strip:
         with f.when(strip.column.equals(0)):
+            operands.load_head(s, chunk, strip.head)
             _clear_sums(s, count)
         _reverse_strip(s, chunk, strip, states[strip.number], dstates[strip.number])
         with f.when((strip.column + strip.columns).equals(s.number("P"))):
@@ -81,10 +91,11 @@ def _reverse_strip(s: Scope, chunk: Chunk, strip: Strip, state: View, dstate: Vi
     state_t, dstate_t, across = map(s.tile, ("state.T", "dstate.T", "across"))
     copy(state_t, state.T, strip.width, K)
     copy(dstate_t, dstate.T, strip.width, K)
-    forward.recur(s, chunk, strip, state, chunk.preceding())
     strip.read(s.tile("dy"), chunk.of(s["dy"]), count)
-    wanted = forward.upcoming(s, chunk.preceding(), strip, ("q", "dy", "dv", "dlog_decay"))
-    _reverse_values(s, dstate, count, wanted)
+    wanted = forward.upcoming(
+        s, chunk.preceding(), strip, ("q", "k", "log_decay", "dy", "dv", "dlog_decay")
+    )
+    _reverse_values(s, dstate, notes(s, chunk, strip), count, wanted)
     strip.write(chunk.of(s["dv"]), s.tile("dv"), count)
 
     copy(s.tile("written.T"), s.tile("written").T, strip.width, count)
@@ -97,10 +108,12 @@ def _reverse_strip(s: Scope, chunk: Chunk, strip: Strip, state: View, dstate: Vi
         across[i].add(state_t[j, i].load(lanes) * dstate_t[j, i].load(lanes))
 
 
-def _reverse_values(s: Scope, dstate: View, count: Value, wanted: Sequence[View]) -> None:
+def _reverse_values(
+    s: Scope, dstate: View, errors: View, count: Value, wanted: Sequence[View]
+) -> None:
     """Scale the tile `dy`, fill `written` and `dv`, and add to `dbeta`."""
     lanes, scale = panel(s.real), s.number("scale", s.real)
-    q, k, v, beta, dv, dy = map(s.tile, ("q", "k", "v", "beta", "dv", "dy"))
+    q, k, beta, dv, dy = map(s.tile, ("q", "k", "beta", "dv", "dy"))
 
     def start(i: Value, row: Value, recalled: Value) -> Sequence[Value]:
         return row, mad(k[count - 1, i].load(), row, recalled)
@@ -110,7 +123,8 @@ def _reverse_values(s: Scope, dstate: View, count: Value, wanted: Sequence[View]
         t = count - back
         prefetch(wanted, t)
         dy[t].store(given := dy[t].load(lanes) * scale)
-        dwritten, error = mad(given, s.tile("overlap")[t].load(), *recalled.get()), v[t].load(lanes)
+        dwritten = mad(given, s.tile("overlap")[t].load(), *recalled.get())
+        error = errors[t].load(lanes)
         s.tile("dbeta")[t].add(total(dwritten * error))
         s.tile("written")[t].store(error * beta[t].load())
         dv[t].store(derror := dwritten * beta[t].load())

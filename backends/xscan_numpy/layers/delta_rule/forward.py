@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from xscan_numpy.ir import Type, Value, Variable, mad
+from xscan_numpy.ir.casts import cast
 from xscan_numpy.layers.delta_rule import operands
 from xscan_numpy.layers.frame import Scope
 from xscan_numpy.layers.tasks import Chunk, Strip, strips
@@ -21,32 +22,28 @@ def run(s: Scope, chunk: Chunk, states: View) -> None:
     """Take the states past a chunk, and write its `y`."""
     operands.load_keys(s, chunk, "qk")
     with strips(s, chunk.task) as strip:
-        recur(s, chunk, strip, states[strip.number], chunk.following(), s.tile("y"))
+        recur(s, chunk, strip, states[strip.number], s.tile("v"), s.tile("y"))
         strip.write(chunk.of(s["y"]), s.tile("y"), chunk.count)
 
 
-def advance(s: Scope, chunk: Chunk, states: View) -> None:
-    """Only take the states past a chunk."""
-    operands.load_keys(s, chunk, "k")
-    with strips(s, chunk.task) as strip:
-        recur(s, chunk, strip, states[strip.number], chunk.following())
-
-
 def recur(
-    s: Scope, chunk: Chunk, strip: Strip, state: View, ahead: Chunk, y: View | None = None
+    s: Scope, chunk: Chunk, strip: Strip, state: View, v: View, y: View | None = None
 ) -> None:
-    """Take a state past a chunk. The tile `v` is left less what each key recalled.
+    """Take a state past a chunk. The tile `v` gets the values, less what their keys recalled.
 
     A decay of the whole head is put off while it is mild, which saves a multiplication in four. The
-    true state is then the tile times what is `pending`.
+    true state is then the tile times what is `pending`: a product kept in float64, since every
+    chunk would round it alike.
     """
     f, lanes, scale = s.function, panel(s.real), s.number("scale", s.real)
-    q, k, v, beta, decays = map(s.tile, ("q", "k", "v", "beta", "decay"))
+    q, k, beta, decays = map(s.tile, ("q", "k", "beta", "decay"))
     with f.when(strip.number.equals(0) | strip.column.equals(0)):
         operands.load_head(s, chunk, strip.head)
     strip.read(v, chunk.of(s["v"]), chunk.count)
-    first_decay, one = operands.decay_of(s, decays[0]), scale.like(1)
-    wanted = upcoming(s, ahead, strip, ("k", "v", "log_decay", *(("q", "y") if y else ())))
+    first_decay, one = operands.decay_of(s, decays[0]), f.constant(Type("float64"), 1)
+    wanted = upcoming(
+        s, chunk.following(), strip, ("k", "v", "log_decay", *(("q", "y") if y else ()))
+    )
 
     def start(i: Value, row: Value, recalled: Value) -> Sequence[Value]:
         row = first_decay(i, row)
@@ -55,7 +52,8 @@ def recur(
     carried = Variable(*sweep(s, state, start, 1), one)
     with f.loop(0, chunk.count) as t:
         prefetch(wanted, t)
-        recalled, pending = carried.get()
+        recalled, product = carried.get()
+        pending = cast(product, s.real)
         v[t].store(error := mad(recalled, -pending, v[t].load(lanes)))
         written, decay = error * (beta[t].load() / pending), operands.decay_of(s, decays[t + 1])
 
@@ -72,12 +70,13 @@ def recur(
             return [recalled, left]
 
         if "log_decay" in s and not operands.decays_by_channel(s):
-            due = decay(t, pending)
+            due = product * cast(decays[t + 1].load(), "float64")
+            settled = cast(due, s.real)
             carried.set(
                 *f.either(
                     (due > _MOST_PUT_OFF) & (due <= 1) & (t + 1 < chunk.count),
                     partial(write, lambda _, row: row, due),
-                    partial(write, lambda _, row: row * due, one),
+                    partial(write, lambda _, row: row * settled, one),
                 )
             )
         else:

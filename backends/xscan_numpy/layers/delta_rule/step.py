@@ -25,7 +25,7 @@ def run(s: Scope, token: Chunk, head: Value, before: View, after: View) -> None:
     def rows(i: Value) -> Iterator[tuple[Value, Value]]:
         with f.loop(0, V, lanes) as j:
             place, count = before[i, j:], (V - j).at_most(lanes)
-            (row,) = access.load(place.pointer, place.dtype, *place.strides, count, lanes)
+            (row,) = access.load(place.pointer, place.dtype, place.strides[0], count, lanes)
             yield j, decay(i, cast(row, s.real))
 
     clear(y.repeated(), 1, V)
@@ -36,6 +36,6 @@ def run(s: Scope, token: Chunk, head: Value, before: View, after: View) -> None:
     clear(y.repeated(), 1, V)
     with f.loop(0, K) as i, rows(i) as (j, row):
         place, new = after[i, j:], mad(k[i].load(), v[j].load(lanes), row)
-        access.store(place.pointer, place.dtype, *place.strides, (V - j).at_most(lanes), [new])
+        access.store(place.pointer, place.dtype, place.strides[0], (V - j).at_most(lanes), [new])
         y[j].store(mad(q[i].load() * scale, new, y[j].load(lanes)))
     copy(token.of(s["y"])[:, head], y.repeated(), 1, V)
