@@ -26,11 +26,20 @@ INLINE local quad* row_of(Rows rows, int row) {
 
 INLINE long line_of(Slice slice, int row) { return slice.corner + row * slice.array.s1; }
 
+INLINE quad read_quad(Slice from, int row, int q) {
+  return load_quad(from.array, line_of(from, row), 4 * q, from.columns);
+}
+
+INLINE void write_quad(Slice to, int row, int q, quad value) {
+  store_quad(to.array, line_of(to, row), 4 * q, to.columns, value);
+}
+
 // The row and the quad of a job. Neighbours follow the array's contiguous axis.
 INLINE int2 place_of(uint job, Rows rows, Array array) {
   const bool downwards = !array.dense && (array.s1 == 1 || array.s1 == -1);
-  return downwards ? (int2)(job % rows.rows, job / rows.rows)
-                   : (int2)(job / rows.quads, job % rows.quads);
+  const int2 down = (int2)(job % rows.rows, job / rows.rows);
+  const int2 across = (int2)(job / rows.quads, job % rows.quads);
+  return downwards ? down : across;
 }
 
 #if CPU  // The item moves no more than it must.
@@ -52,8 +61,7 @@ INLINE void stage(Rows to, Slice from) {
 
 INLINE void unstage(Rows from, Slice to) {
   for (int row = 0; row < MIN(from.rows, to.rows); row++)
-    for (int q = 0; 4 * q < to.columns; q++)
-      store_quad(to.array, line_of(to, row), 4 * q, to.columns, row_of(from, row)[q]);
+    for (int q = 0; 4 * q < to.columns; q++) write_quad(to, row, q, row_of(from, row)[q]);
 }
 
 #else  // Rows past the end are clamped, not branched around, so that loads overlap.
@@ -62,9 +70,7 @@ INLINE void stage(Rows to, Slice from) {
   EACH_JOB(job, to.rows * to.quads) {
     const int2 place = place_of(job, to, from.array);
     const int row = place.x, q = place.y;
-    const long line = line_of(from, MIN(row, from.rows - 1));
-    const quad loaded = load_quad(from.array, line, 4 * q, from.columns);
-    row_of(to, row)[q] = trim(loaded, 4 * q, from.columns);
+    row_of(to, row)[q] = trim(read_quad(from, MIN(row, from.rows - 1), q), 4 * q, from.columns);
   }
 }
 
@@ -72,8 +78,7 @@ INLINE void unstage(Rows from, Slice to) {
   EACH_JOB(job, from.rows * from.quads) {
     const int2 place = place_of(job, from, to.array);
     const int row = place.x, q = place.y;
-    if (row >= to.rows) continue;
-    store_quad(to.array, line_of(to, row), 4 * q, to.columns, row_of(from, row)[q]);
+    if (row < to.rows) write_quad(to, row, q, row_of(from, row)[q]);
   }
 }
 

@@ -5,18 +5,21 @@
 
 #include "layers/tile.h"
 
-#define SIZE (SPLITS * ROWS)
+#define LINE (SPLITS * ROWS)
+
+// The first of each quad of an item's rows. A CPU stops at the padding.
+#define EACH_QUAD(r) IN_REGISTERS for (int r = 0; r < (CPU ? at.size : ROWS); r += 4)
 
 // What a token has for each row, which all channels share.
-typedef ROW_OF(SIZE) Line;
+typedef ROW_OF(LINE) Line;
 
-INLINE Slice lines(Array array, const Problem* problem, uint head, long batch, long t, int count) {
-  return (Slice){array, offset(array, batch, t, head, 0), count, problem->size};
+INLINE Slice lines(Array array, Coords at, uint head, long batch, long t, int count) {
+  return (Slice){array, offset(array, batch, t, head, 0), count, at.size};
 }
 
-// An item's q-th quad of a line.
-INLINE quad quad_of(local const Line* line, Coords at, int q) {
-  return line->quads[q * SPLITS + at.split];
+// What a line has for an item's rows r to r + 3.
+INLINE quad quad_of(local const Line* line, Coords at, int r) {
+  return line->quads[r / 4 * SPLITS + at.split];
 }
 
 typedef union {
@@ -32,9 +35,9 @@ INLINE band total(local const Parts* parts, int slot, Coords at) {
 }
 
 // Reads array[row], or zeros if `row` is negative.
-INLINE void load_state(Held S, Array array, long row, int size, local Parts* parts, Coords at) {
-  IN_REGISTERS for (int r = 0; r < ROWS; r += 4) {
-    const int first = r * SPLITS, rows = row < 0 ? 0 : size - first;
+INLINE void load_state(Held S, Array array, long row, local Parts* parts, Coords at) {
+  EACH_QUAD(r) {
+    const int first = r * SPLITS, rows = row < 0 ? 0 : at.size - first;
     if (rows > 0) STAGE(parts->rows, own(array, at, row, first, rows));
     SYNC(LOCAL);
     EACH_BAND UNROLLED for (int k = 0, mine = 4 * at.split; k < 4; k++, mine++)
@@ -43,9 +46,9 @@ INLINE void load_state(Held S, Array array, long row, int size, local Parts* par
   }
 }
 
-INLINE void store_state(Held S, Array array, long row, int size, local Parts* parts, Coords at) {
-  IN_REGISTERS for (int r = 0; r < ROWS; r += 4) {
-    const int first = r * SPLITS, rows = row < 0 ? 0 : size - first;
+INLINE void store_state(Held S, Array array, long row, local Parts* parts, Coords at) {
+  EACH_QUAD(r) {
+    const int first = r * SPLITS, rows = row < 0 ? 0 : at.size - first;
     EACH_BAND UNROLLED for (int k = 0; k < 4; k++)
       parts->rows[4 * at.split + k].bands[at.band] = HELD(S)[r + k];
     SYNC(LOCAL);

@@ -42,11 +42,10 @@ typedef band Held[CPU ? BANDS : 1][ROWS];
 #define LOCAL CLK_LOCAL_MEM_FENCE
 #define GLOBAL CLK_GLOBAL_MEM_FENCE
 
-// Shares some jobs among the items.
-#define EACH_JOB(job, count)                                          \
-  STREAM for (uint done = 0, job = get_local_id(0); done < (count);   \
-              done += ITEMS, job += ITEMS)                            \
-    if ((count) % ITEMS == 0 || job < (count))
+// Shares some jobs among the items. Once it is unrolled, only the last round has a branch.
+#define EACH_JOB(job, count)                                                                     \
+  STREAM for (uint done = 0, job = get_local_id(0); done < (count); done += ITEMS, job += ITEMS) \
+    if (done + ITEMS <= (count) || job < (count))
 
 // Rows are padded by some quads, so that a column is spread over the banks.
 #define PADDING ((WIDTH + 3) / 4)
@@ -59,6 +58,7 @@ typedef struct {
   uint number, head;  // The number counts sequences, or their tiles if those are independent.
   long first;         // Of the group's channels.
   int channels;       // How many of those exist.
+  long size;          // The problem's. A GPU has it compiled in, as SIZE.
 } Coords;
 
 INLINE Coords find_coords(const Problem* problem) {
@@ -66,8 +66,8 @@ INLINE Coords find_coords(const Problem* problem) {
   const uint blocks = (problem->channels + CHANNELS - 1) / CHANNELS;
   const long first = (long)(id % blocks) * CHANNELS;
   const int channels = MIN(problem->channels - first, CHANNELS);
-  return (Coords){item % BANDS, item / BANDS, id / blocks / heads, id / blocks % heads, first,
-                  channels};
+  return (Coords){item % BANDS, item / BANDS, id / blocks / heads, id / blocks % heads,
+                  first, channels, CPU ? problem->size : SIZE};
 }
 
 #include "layers/stage.h"

@@ -76,7 +76,7 @@ def plan_tiles(
         problem,
         limits,
         axes,
-        streamed=axes.keys() - {"indices"},
+        streamed=axes,
         integers=(*common, *integers),
         reals=reals,
         whole_quads=whole_quads,
@@ -85,7 +85,7 @@ def plan_tiles(
     constants = {name.upper(): value for name, value in tiling._asdict().items()}
     return layer.plan(
         f"{name}/{name}.cl",
-        {**constants, "ITEMS": tiling.items(limits)},
+        {**constants, "ITEMS": tiling.items(limits), "SIZE": 0 if limits.cpu else shape.size},
         {name: groups},
         f"{groups} work-groups of {tiling.items(limits)}, each with {tiling.channels} channels "
         f"of {tiling.tokens} tokens at a time",

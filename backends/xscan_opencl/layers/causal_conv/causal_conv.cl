@@ -29,10 +29,9 @@ INLINE long2 find_tile(Array offsets, const Problem* problem, uint tile) {
 }
 
 // A quad of channels at time t of a sequence, which its state extends into the past.
-INLINE quad input(const Layer* l, Sequence s, Coords at, long history, long t, int q) {
-  const Slice from = t < 0 ? own(l->state, at, s.row, history + t, 1)
-                           : own(l->x, at, s.batch, s.begin + t, 1);
-  return load_quad(from.array, from.corner, 4 * q, from.columns);
+INLINE quad input(const Layer* l, Sequence s, Coords at, long t, int q) {
+  if (t < 0) return read_quad(own(l->state, at, s.row, at.size + t, 1), 0, q);
+  return read_quad(own(l->x, at, s.batch, s.begin + t, 1), 0, q);
 }
 
 KERNEL causal_conv(PARAMETERS) {
@@ -42,7 +41,7 @@ KERNEL causal_conv(PARAMETERS) {
   const long2 found = find_tile(l.indices, &problem, at.number);
   const Sequence s =
     find_sequence(l.indices, found.x, problem.packed, problem.length, problem.states);
-  const long length = s.end - s.begin, first = found.y * TOKENS, history = problem.size;
+  const long length = s.end - s.begin, first = found.y * TOKENS, history = at.size;
   const int count = first < 0 ? 0 : MIN(MAX(length - first, 0), TOKENS);
   const long width = count > 0 && s.row >= 0 ? history + 1 : 0;
 
@@ -60,7 +59,7 @@ KERNEL causal_conv(PARAMETERS) {
       EACH_JOB(job, WINDOW * CHANNELS / 4) {
         const int2 place = place_of(job, ROWS_OF(tile.x), l.x);
         const int row = place.x, q = place.y;
-        if (row < rows) tile.x[row].quads[q] = input(&l, s, at, history, start + row, q);
+        if (row < rows) tile.x[row].quads[q] = input(&l, s, at, start + row, q);
       }
     }
     SYNC(LOCAL);
@@ -86,8 +85,8 @@ KERNEL causal_conv(PARAMETERS) {
   if (first != 0 || s.row < 0) return;
   for (int q = get_local_id(0); 4 * q < at.channels; q += ITEMS) {
     for (long row = 0; row < history; row++) {
-      const quad held = input(&l, s, at, history, length - history + row, q);
-      store_quad(l.final, own(l.final, at, s.row, row, 1).corner, 4 * q, at.channels, held);
+      const quad held = input(&l, s, at, length - history + row, q);
+      write_quad(own(l.final, at, s.row, row, 1), 0, q, held);
     }
   }
 }

@@ -10,8 +10,8 @@ from xscan_opencl.layers.tile import Shape, plan_tiles
 POLICIES = {  # By (on a CPU, bytes of a real).
     (False, 4): Policy(width=4, bands=16, splits=16, tokens=8, rows=16, held=64, busy=128),
     (False, 8): Policy(width=2, bands=16, splits=16, tokens=8, rows=16, held=32, busy=128),
-    (True, 4): Policy(width=16, bands=8, splits=1, tokens=16, rows=32, held=16384),
-    (True, 8): Policy(width=8, bands=8, splits=1, tokens=16, rows=32, held=8192),
+    (True, 4): Policy(width=16, bands=8, splits=1, tokens=16, rows=128, held=16384),
+    (True, 8): Policy(width=8, bands=8, splits=1, tokens=16, rows=128, held=8192),
 }
 
 _STATE = "rows H K V -> rows K H V"

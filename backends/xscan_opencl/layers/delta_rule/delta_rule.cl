@@ -17,15 +17,15 @@ typedef struct {
 INLINE real inverse_norm(local const Line* line, const Problem* problem) {
   if (!problem->normalize) return 1;
   quad sum = 0;
-  STREAM for (int q = 0; q < SIZE / 4; q++) sum += line->quads[q] * line->quads[q];
+  STREAM for (int q = 0; q < LINE / 4; q++) sum += line->quads[q] * line->quads[q];
   return 1 / sqrt((sum.x + sum.y) + (sum.z + sum.w) + problem->norm_floor);
 }
 
 // Takes the state past token t, and leaves this item's part of q @ S in slot t.
 INLINE void advance(band* S, local Tile* tile, int t, Coords at) {
   band even = 0, odd = 0;
-  IN_REGISTERS for (int r = 0; r < ROWS / 4; r++) {
-    band* s = S + 4 * r;
+  EACH_QUAD(r) {
+    band* s = S + r;
     const quad decay = quad_of(tile->decay + t, at, r), k = quad_of(tile->k + t, at, r);
     s[0] *= decay.x, s[1] *= decay.y, s[2] *= decay.z, s[3] *= decay.w;
     even += s[0] * k.x, odd += s[1] * k.y, even += s[2] * k.z, odd += s[3] * k.w;
@@ -40,8 +40,8 @@ INLINE void advance(band* S, local Tile* tile, int t, Coords at) {
   const Factors by = tile->factors[t];
   const band written = by.beta * by.k * (tile->v[t].bands[at.band] - by.k * recalled);
   even = odd = 0;
-  IN_REGISTERS for (int r = 0; r < ROWS / 4; r++) {
-    band* s = S + 4 * r;
+  EACH_QUAD(r) {
+    band* s = S + r;
     const quad k = quad_of(tile->k + t, at, r), q = quad_of(tile->q + t, at, r);
     s[0] += written * k.x, s[1] += written * k.y, s[2] += written * k.z, s[3] += written * k.w;
     even += s[0] * q.x, odd += s[1] * q.y, even += s[2] * q.z, odd += s[3] * q.w;
@@ -59,14 +59,14 @@ KERNEL delta_rule(PARAMETERS) {
   const bool by_row = l.log_decay.s3 != 0;
 
   Held S;
-  load_state(S, l.state, s.row, problem.size, &tile.parts, at);
+  load_state(S, l.state, s.row, &tile.parts, at);
 
   for (long first = s.begin; first < s.end; first += TOKENS) {
     const int count = MIN(s.end - first, TOKENS);
-    STAGE(tile.q, lines(l.q, &problem, group, s.batch, first, count));
-    STAGE(tile.k, lines(l.k, &problem, group, s.batch, first, count));
+    STAGE(tile.q, lines(l.q, at, group, s.batch, first, count));
+    STAGE(tile.k, lines(l.k, at, group, s.batch, first, count));
     STAGE(tile.v, own(l.v, at, s.batch, first, count));
-    if (by_row) STAGE(tile.decay, lines(l.log_decay, &problem, at.head, s.batch, first, count));
+    if (by_row) STAGE(tile.decay, lines(l.log_decay, at, at.head, s.batch, first, count));
     EACH_JOB(t, TOKENS) {
       const long token = MIN(first + t, s.end - 1);
       const real beta = load(l.beta, offset(l.beta, s.batch, token, at.head, 0));
@@ -80,9 +80,9 @@ KERNEL delta_rule(PARAMETERS) {
       tile.factors[t].q = inverse_norm(tile.q + t, &problem) * problem.scale;
       tile.factors[t].k = inverse_norm(tile.k + t, &problem);
     }
-    EACH_JOB(job, TOKENS * SIZE / WIDTH) {
-      const uint t = job / (SIZE / WIDTH);
-      local band* decay = tile.decay[t].bands + job % (SIZE / WIDTH);
+    EACH_JOB(job, TOKENS * LINE / WIDTH) {
+      const uint t = job / (LINE / WIDTH);
+      local band* decay = tile.decay[t].bands + job % (LINE / WIDTH);
       if (t < count) *decay = by_row ? exp(*decay) : (band)tile.factors[t].decay;
     }
     SYNC(LOCAL);
@@ -96,5 +96,5 @@ KERNEL delta_rule(PARAMETERS) {
     UNSTAGE(tile.y, own(l.y, at, s.batch, first, count));
   }
 
-  store_state(S, l.final, s.row, problem.size, &tile.parts, at);
+  store_state(S, l.final, s.row, &tile.parts, at);
 }

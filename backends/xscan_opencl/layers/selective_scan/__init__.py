@@ -10,8 +10,8 @@ from xscan_opencl.layers.tile import Shape, plan_tiles
 POLICIES = {  # By (on a CPU, bytes of a real).
     (False, 4): Policy(width=4, bands=16, splits=16, tokens=8, rows=4, held=32, busy=256),
     (False, 8): Policy(width=2, bands=16, splits=16, tokens=8, rows=4, held=16, busy=256),
-    (True, 4): Policy(width=16, bands=8, splits=1, tokens=16, rows=16, held=8192),
-    (True, 8): Policy(width=8, bands=8, splits=1, tokens=16, rows=16, held=4096),
+    (True, 4): Policy(width=16, bands=8, splits=1, tokens=16, rows=64, held=8192),
+    (True, 8): Policy(width=8, bands=8, splits=1, tokens=16, rows=64, held=4096),
 }
 
 _TOKENS, _CHANNELS, _STATE = "b L E -> b L 1 E", "E -> 1 1 1 E", "rows E N -> rows N 1 E"

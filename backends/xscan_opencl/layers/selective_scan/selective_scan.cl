@@ -22,10 +22,10 @@ INLINE band decayed(band state, band log2_decay) {
 INLINE void advance(band* S, const band* rates, local Tile* tile, int t, Coords at) {
   const band step = tile->step[t].bands[at.band], input = step * tile->x[t].bands[at.band];
   band sum = 0;
-  IN_REGISTERS for (int r = 0; r < ROWS / 4; r++) {
-    band* s = S + 4 * r;
+  EACH_QUAD(r) {
+    band* s = S + r;
     const quad B = quad_of(tile->B + t, at, r), C = quad_of(tile->C + t, at, r);
-    UNROLLED for (int k = 0; k < 4; k++) s[k] = decayed(s[k], step * rates[4 * r + k]);
+    UNROLLED for (int k = 0; k < 4; k++) s[k] = decayed(s[k], step * rates[r + k]);
     s[0] += input * B.x, s[1] += input * B.y, s[2] += input * B.z, s[3] += input * B.w;
     sum += s[0] * C.x, sum += s[1] * C.y, sum += s[2] * C.z, sum += s[3] * C.w;
   }
@@ -43,14 +43,14 @@ KERNEL selective_scan(PARAMETERS) {
   STAGE(tile.D, own(l.D, at, 0, 0, 1));
   STAGE(tile.bias, own(l.dt_bias, at, 0, 0, 1));
   Held S, rates;
-  load_state(S, l.state, s.row, problem.size, &tile.parts, at);
-  load_state(rates, l.A, 0, problem.size, &tile.parts, at);
-  EACH_BAND IN_REGISTERS for (int r = 0; r < ROWS; r++) HELD(rates)[r] *= LOG2_E;
+  load_state(S, l.state, s.row, &tile.parts, at);
+  load_state(rates, l.A, 0, &tile.parts, at);
+  EACH_BAND EACH_QUAD(r) UNROLLED for (int k = 0; k < 4; k++) HELD(rates)[r + k] *= LOG2_E;
 
   for (long first = s.begin; first < s.end; first += TOKENS) {
     const int count = MIN(s.end - first, TOKENS);
-    STAGE(tile.B, lines(l.B, &problem, at.head, s.batch, first, count));
-    STAGE(tile.C, lines(l.C, &problem, at.head, s.batch, first, count));
+    STAGE(tile.B, lines(l.B, at, at.head, s.batch, first, count));
+    STAGE(tile.C, lines(l.C, at, at.head, s.batch, first, count));
     STAGE(tile.x, own(l.x, at, s.batch, first, count));
     STAGE(tile.step, own(l.dt, at, s.batch, first, count));
     if (l.z.type != ABSENT) STAGE(tile.z, own(l.z, at, s.batch, first, count));
@@ -76,5 +76,5 @@ KERNEL selective_scan(PARAMETERS) {
     UNSTAGE(tile.y, own(l.y, at, s.batch, first, count));
   }
 
-  store_state(S, l.final, s.row, problem.size, &tile.parts, at);
+  store_state(S, l.final, s.row, &tile.parts, at);
 }
