@@ -190,6 +190,22 @@ def test_a_layer_is_switched_where_it_has_a_kernel_or_transformers_cannot_do(mon
     assert is_ours(x)
 
 
+def test_a_package_keeps_the_packed_calls_that_it_heeds(monkeypatch, put):
+    module, x, offsets = modeling("qwen3_next"), put([[[[1.0]], [[2.0]]]]), put([0, 1, 2])
+
+    def package(query, key, value, g, beta, **kwargs):
+        return None, None
+
+    monkeypatch.setattr(module, "torch_chunk_gated_delta_rule", package)
+    monkeypatch.setattr(switch, "_has_kernel", lambda *_: False)
+    monkeypatch.setattr(switch, "_has_package", lambda device, name: name == "fla")
+    switch.enable()
+    operands = x, x, x, -x[..., 0], x[..., 0]
+    assert module.torch_chunk_gated_delta_rule(*operands, cu_seqlens=offsets)[0] is None
+    y, _ = module.torch_chunk_gated_delta_rule(*operands, seq_idx=offsets[None, :2])
+    torch.testing.assert_close(y, x**4)
+
+
 @each(["mamba2", "mamba", "qwen3_next"], usual=["mamba"])
 def test_a_switched_model_compiles_whole(family, device):
     model, tokens = build(family, device)

@@ -98,13 +98,13 @@ def disable() -> None:
 
 @cache
 def _families() -> list[ModuleType]:
-    """Search the models' source, since importing all of them would take a minute."""
+    """Search the models' source, which is far quicker than importing them all."""
     found, marks = [], [f"\ndef {name}(".encode() for name in _SCANS]
     for folder in import_module("transformers.models").__path__:
         for file in sorted(Path(folder).glob("*/modeling_*.py")):
             source = file.read_bytes()
             if any(mark in source for mark in marks):
-                with suppress(ImportError):  # It needs a library that is not installed.
+                with suppress(Exception):  # One that cannot be imported is not in use.
                     found += [import_module(f"transformers.models.{file.parent.name}.{file.stem}")]
     return found
 
@@ -139,7 +139,7 @@ def _switched(theirs: Callable[..., Any], swap: _Swap) -> Callable[..., Any]:
         if tuned and kwargs.get("dilation", 1) == 1:
             return replacement(*args, **kwargs)
         if all(kwargs.get(name) is None for name in unheeded) or (
-            kwargs.get(packs_by) is not None and x.is_cuda and _is_imported(package)
+            kwargs.get(packs_by) is not None and _has_package(x.device, package)
         ):
             return theirs(*args, **kwargs)
         return replacement(*args, **kwargs)
@@ -154,5 +154,6 @@ def _has_kernel(device: Any, layer: str) -> bool:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _is_imported(package: str) -> bool:
-    return package in sys.modules
+def _has_package(device: Any, package: str) -> bool:
+    """Return whether transformers has found a package, and runs it on this device."""
+    return device.type == "cuda" and package in sys.modules
