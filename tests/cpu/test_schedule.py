@@ -170,3 +170,32 @@ def test_narrow_integers_fill_a_vector(each_processor, dtype, axis):
     np.testing.assert_array_equal(xscan.max(x, axis=axis), x.max(axis))
     lanes = max(compiler.target().vector_bytes // x.itemsize, 8)
     assert f" {lanes} lanes" in xscan.explain(xscan.max, x, axis=axis).schedule
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "complex64"])
+@pytest.mark.parametrize("width", [2, 3])
+def test_short_rows_are_shuffled_and_the_gaps_left_alone(each_processor, dtype, width):
+    x = np.random.default_rng(0).integers(0, 9, (1 << 16, width)).astype(dtype)
+    np.testing.assert_array_equal(xscan.sum(x, axis=1, dtype=dtype), x.sum(1))
+    expected = x.copy()
+    expected[:, -1] = x[:, -1].cumsum(dtype=dtype)
+    xscan.cumulative_sum(x[:, -1], dtype=dtype, out=x[:, -1])
+    np.testing.assert_array_equal(x, expected)
+
+
+@pytest.mark.parametrize("name", ["max", "argmin", "var"])
+def test_narrow_tables_share_vectors(each_processor, name):
+    rng, function = np.random.default_rng(0), getattr(xscan, name)
+    for shape in (2, 131, 3), (1, 1001, 7), (2, 200_003, 2):
+        x = rng.integers(0, 500, shape).astype("float32")
+        expected = getattr(np, name)(x.astype(float), 1)
+        np.testing.assert_allclose(function(x, axis=1), expected, 1e-6)
+        assert xscan.explain(function, x, axis=1).schedule.startswith("pack")
+
+
+def test_only_a_deciding_element_ends_a_line_early():
+    x = np.eye(3000, dtype=bool)[::-7]
+    x[::2] = False
+    np.testing.assert_array_equal(xscan.any(x, axis=1), x.any(1))
+    np.testing.assert_array_equal(xscan.all(~x, axis=1), (~x).all(1))
+    np.testing.assert_array_equal(xscan.max(x, axis=1), x.max(1))

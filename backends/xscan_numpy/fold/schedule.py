@@ -24,7 +24,9 @@ Body = Callable[[Tile], None]
 
 _CACHE_LINE = 64
 _WORTH_A_KERNEL = 1 << 16
-"""The elements for which a reversed or a broadcast layout is compiled apart from all others."""
+"""The elements for which a reversed, broadcast or strided layout is compiled apart from others."""
+_LONGEST_STEP = 8
+"""Between lanes, if shuffling whole vectors is to beat moving each element."""
 _IN_LAST_CACHE = 1 << 21
 """Elements. From further away the first cache cannot have enough lines on their way."""
 
@@ -130,12 +132,14 @@ def tiled(
         vector.strides[at] if vector.size > 1 else 1 for at in streams(operator, reduces, positions)
     ]
     count = geometry.lines * axis.size * repeats.size
-    large = count >= _WORTH_A_KERNEL
+    longest = min(_LONGEST_STEP, tiling.lanes // 2)
+    fixed = range(-1, longest + 1) if count >= _WORTH_A_KERNEL else (1,)
     variant = Variant(
         *(body, operator, reduces, tiling.across, tiling.lanes, positions),
         shifts=tuple([each.shift for each in accessors]),
-        steps=tuple(steps) if set(steps) <= ({-1, 0, 1} if large else {1}) else (),
+        steps=tuple(steps) if all(step in fixed for step in steps) else (),
         exclusive=isinstance(geometry, ScanGeometry) and geometry.exclusive,
+        depth=tiling.depth,
         carried=partials > 0 and not reduces,
         prefetch_level=1 if reduces and not tiling.across and count <= _IN_LAST_CACHE else 2,
     )

@@ -33,13 +33,15 @@ class Variant(NamedTuple):
     """For each accessor, whether it is a `Position`."""
     shifts: tuple[int, ...]
     steps: tuple[int, ...] = ()
-    """For each of the `streams`, the stride between lanes: -1, 0 or 1. Empty if any will do."""
+    """For each of the `streams`, the stride between lanes, from -1 up. Empty if any will do."""
     exclusive: bool = False
     carried: bool = False
     """Whether pieces after the first start from a state that an earlier pass has stored."""
     prefetch_level: int = 2
     extras: tuple[DType, ...] = ()
     """Of further arrays, which take the place of seeds."""
+    depth: int = 1
+    """The neighbours along the axis that each lane of a scan takes at once."""
 
     @property
     def dtypes(self) -> tuple[DType, ...]:
@@ -223,7 +225,10 @@ class _Arguments:
             rows = ((lines.size + (elements - 1)) / lines.size).at_least(
                 RUN if variant.reduces else 1
             )
-            return [rows * stride for stride in axis.strides]
+            # A wide tile of a few rows is read as that many streams.
+            streams = (lines.size >= near) & (axis.size <= rows)
+            pairs = zip(lines.strides, axis.strides, strict=True)
+            return [streams.where(near * over, rows * down) for over, down in pairs]
         later = (axis.size + (elements - 1)) / axis.size
         pairs = zip(repeats.strides, lines.strides, strict=True)
         turns = [(repeats.size > 1).where(*pair) for pair in pairs]

@@ -33,6 +33,8 @@ _LONGEST_TASK = 1 << 29
 _FEWEST_TILES = {True: 8, False: 64}
 """By whether the problem is a scan, for which pieces mean reading the input twice."""
 _FEWEST_LANES = 4
+_DEPTH = 4
+"""Of a scan whose `combine` costs more than shuffling its inputs and outputs."""
 _SHORTEST_PIECE = 256
 LONGEST_CHAIN = 8192
 """Roundings in a row: in float64 they add up to less than 1e-12."""
@@ -54,6 +56,10 @@ class Tiling(NamedTuple):
     """The length along the axis."""
     repeats: int
     searches: bool = False
+    packs: bool = False
+    """Whether a vector holds several rows of a narrow table."""
+    depth: int = 1
+    """As in `Variant`."""
 
 
 @lru_cache(maxsize=1024)
@@ -77,6 +83,9 @@ def choose(geometry: Geometry, axis: Loop, repeats: Loop, copies: int, vector_by
     lanes = lanes_of(operator, vector_bytes)
     axis_pitch, repeats_pitch, *pitches = _pitches(geometry, (axis, repeats, *geometry.batch))
     across, line_loop = _direction(geometry, axis, lanes, axis_pitch, pitches)
+    inner = pitches.index(min(pitches))
+    if packs := not scans and _can_pack(geometry, geometry.batch[inner], axis, lanes):
+        across, line_loop = True, inner
     lines, length = geometry.batch[line_loop], axis.size * repeats.size
     count, each = geometry.lines * copies, cost(operator)
     work = count * length * each
@@ -84,10 +93,16 @@ def choose(geometry: Geometry, axis: Loop, repeats: Loop, copies: int, vector_by
     if not scans and (searches or across or operator.commutes) and work > _WORTH_WIDENING:
         members = operator.inputs[:1] if searches else operator.state
         room = lines.size if across else axis.size // 4
+        room = lines.size * axis.size // RUN if packs else room
         full = vector_bytes // max(ITEMSIZE[dtypes.computed_as(dtype)] for dtype in members)
         lanes = max(lanes, min(full, power_below(room)))
     work = work_of(count * length, operator, lanes, searches)
-    while across and work > WORTH_SHARING and lanes // 2 >= max(lines.size, _FEWEST_LANES):
+    while (
+        across
+        and not packs
+        and work > WORTH_SHARING
+        and lanes // 2 >= max(lines.size, _FEWEST_LANES)
+    ):
         lanes //= 2
     pitch, densest = pitches[line_loop], min(axis_pitch, repeats_pitch, *pitches)
 
@@ -118,12 +133,26 @@ def choose(geometry: Geometry, axis: Loop, repeats: Loop, copies: int, vector_by
     turns = _even(repeats.size, max(longest // axis.size, 1), 1)
     if not across:
         strip = min(max(_TILE // (piece * turns), 1), strip) if at_once == 1 else strip
-    return Tiling(across, lanes, line_loop, strip, piece, turns, searches)
+    deep = scans and not across and work > WORTH_SHARING and piece >= (_DEPTH - 1) * lanes
+    depth = _DEPTH if deep and cost(operator, "combine") > _LEAST_COST + 1 else 1
+    return Tiling(across, lanes, line_loop, strip, piece, turns, searches, packs, depth)
 
 
 def work_of(elements: int, operator: Operator, lanes: int, searches: bool) -> int:
     """Return elements times their cost, which is less where many narrow ones share a vector."""
     return ceil_div(elements * (_LEAST_COST if searches else cost(operator)), max(lanes // 16, 1))
+
+
+def _can_pack(geometry: Geometry, lines: Loop, axis: Loop, lanes: int) -> bool:
+    """Return whether rows are narrow, many, in any order, and follow each other with no gap."""
+    operator = geometry.operator
+    if not (operator.commutes and 1 < lines.size <= lanes and axis.size >= RUN * lanes):
+        return False
+    inputs = geometry.accessors[: len(operator.inputs)]
+    return all(
+        over == 0 if each.slot is None else down == over * lines.size and not each.shift
+        for each, over, down in zip(inputs, lines.strides, axis.strides, strict=False)
+    )
 
 
 def _can_search(geometry: Geometry, axis: Loop, repeats: Loop, lanes: int) -> bool:

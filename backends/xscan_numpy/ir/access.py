@@ -1,11 +1,12 @@
 """Vectors to and from memory, at any stride.
 
 Neighbours move with one instruction, in either direction. Elements that lie apart are left to a
-function. The stride is looked at as the kernel runs, so one kernel serves every layout.
+function. The stride is looked at as the kernel runs, so one kernel serves every layout. If it is
+a small constant, the function moves whole vectors and shuffles them.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 from xscan.operators import DType, dtypes
@@ -52,8 +53,9 @@ def load(pointer: Value, dtype: DType, stride: Value, count: Value, lanes: int) 
     def apart() -> list[Value]:
         if stride.name == "0":
             return f.either(count > 0, repeated, lambda: [f.constant(kind, 0)])
-        gather = functools.partial(_gather, dtype, lanes)
-        return f.call(f"gather.{dtype}", gather, pointer, stride, count, inline=False)
+        step = int(stride.name) if stride.name.isdecimal() else 0
+        gather = functools.partial(_gather, dtype, lanes, step)
+        return f.call(f"gather.{dtype}.{step}", gather, pointer, stride, count, inline=False)
 
     (raw,) = _by_layout(pointer, element, stride, count, lanes, neighbours, apart)
     return [
@@ -74,12 +76,12 @@ def store(
         if mask is None:
             start.store(order(raw))
         else:
-            name = f"llvm.masked.store.{raw.type.suffix}.p0"
-            f.external(name, None, order(raw), start, _unaligned(f), mask)
+            _store_masked(start, order(raw), mask)
 
     def apart() -> list[Value]:
-        scatter = functools.partial(_scatter, dtype, lanes)
-        return f.call(f"scatter.{dtype}", scatter, pointer, stride, count, raw, inline=False)
+        step = int(stride.name) if stride.name.isdecimal() else 0
+        name, scatter = f"scatter.{dtype}.{step}", functools.partial(_scatter, dtype, lanes, step)
+        return f.call(name, scatter, pointer, stride, count, raw, inline=False)
 
     _by_layout(pointer, element, stride, count, lanes, neighbours, apart)
 
@@ -112,6 +114,14 @@ def interleaved(vectors: list[Value]) -> list[Value]:
     riffles = [[at + k // 2 + k % 2 * lanes for k in range(lanes)] for at in (0, lanes // 2)]
     for _ in range(half.bit_length()):
         vectors = [vectors[k].shuffle(x, vectors[k + half]) for k in range(half) for x in riffles]
+    return vectors
+
+
+def dealt(vectors: list[Value]) -> list[Value]:
+    """Undo `interleaved`: deal the lanes out to the vectors in turn."""
+    for _ in range(len(vectors).bit_length() - 1):
+        pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
+        vectors = [a.shuffle(range(odd, 2 * a.lanes, 2), b) for odd in (0, 1) for a, b in pairs]
     return vectors
 
 
@@ -163,8 +173,28 @@ def _first_parts(count: Value, lanes: int, width: int, order: _Order) -> Value:
     return order(numbers) < cast(count, "int32")
 
 
+def _covering(element: Type, lanes: int, step: int) -> Iterator[tuple[int, dict[int, int]]]:
+    """Yield where each of some vectors starts, and which of the wanted parts lie in its lanes.
+
+    Together they span `lanes` elements that are `step` apart, and not the gap after the last.
+    """
+    width = element.lanes
+    for number in range(step):
+        start = min(number * lanes, (lanes - 1) * (step - 1))
+        places = {lane: lane * step - start for lane in range(lanes)}
+        yield (
+            start,
+            {
+                lane * width + part: place * width + part
+                for lane, place in places.items()
+                for part in range(width)
+                if lane * step // lanes == number
+            },
+        )
+
+
 def _gather(
-    dtype: DType, lanes: int, f: Function, pointer: Value, stride: Value, count: Value
+    dtype: DType, lanes: int, step: int, f: Function, pointer: Value, stride: Value, count: Value
 ) -> list[Value]:
     kind, element = stored(dtype, lanes), stored(dtype)
     width, scalar = element.lanes, Type(kind.dtype)
@@ -188,16 +218,30 @@ def _gather(
             staging.offset(lane, element).store(one)
         return [staging.load(kind)]
 
+    def shuffled() -> list[Value]:
+        raw = f.constant(kind, 0)
+        for start, places in _covering(element, lanes, step):
+            picks = (kind.lanes + places[at] if at in places else at for at in range(kind.lanes))
+            raw = raw.shuffle(picks, pointer.offset(start, element).load(kind))
+        return [raw]
+
     def distinct() -> list[Value]:
-        return f.either(count.equals(lanes), unrolled, staged)
+        return f.either(count.equals(lanes), shuffled if step > 1 else unrolled, staged)
 
     return f.either(stride.differs(0) | count.equals(0), distinct, repeated)
 
 
 def _scatter(
-    dtype: DType, lanes: int, f: Function, pointer: Value, stride: Value, count: Value, raw: Value
+    dtype: DType, lanes: int, step: int, f: Function, pointer: Value, *given: Value
 ) -> list[Value]:
-    element = stored(dtype)
+    element, (stride, count, raw) = stored(dtype), given
+
+    def shuffled() -> None:
+        for start, places in _covering(element, lanes, step):
+            sources = {place: at for at, place in places.items()}
+            mask = f.vector("bool", (at in sources for at in range(raw.lanes)))
+            spread = raw.shuffle(sources.get(at, 0) for at in range(raw.lanes))
+            _store_masked(pointer.offset(start, element), spread, mask)
 
     def unrolled() -> None:
         for lane in range(lanes):
@@ -211,7 +255,13 @@ def _scatter(
             one = staging.offset(lane, element).load(element)
             pointer.offset(stride * lane, element).store(one)
 
-    return f.either(count.equals(lanes), unrolled, staged)
+    masks = step > 1 and compiler.target().has("avx512bw")
+    return f.either(count.equals(lanes), shuffled if masks else unrolled, staged)
+
+
+def _store_masked(pointer: Value, raw: Value, mask: Value) -> None:
+    f = pointer.function
+    f.external(f"llvm.masked.store.{raw.type.suffix}.p0", None, raw, pointer, _unaligned(f), mask)
 
 
 def _unaligned(f: Function) -> Value:

@@ -95,10 +95,7 @@ def _load(dtype: DType, lanes: int, f: Function, table: Value, first: Value, *to
     while len(vectors) > len(to):
         pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
         vectors = [a.shuffle(range(2 * a.lanes), b) for a, b in pairs]
-    for _ in range(len(to).bit_length() - 1):
-        pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
-        vectors = [a.shuffle(range(odd, 2 * lanes, 2), b) for odd in (0, 1) for a, b in pairs]
-    for pointer, vector in zip(to, vectors, strict=True):
+    for pointer, vector in zip(to, access.dealt(vectors), strict=True):
         pointer.store(vector)
 
 

@@ -9,7 +9,7 @@ from xscan_numpy.fold.schedule import Partials, of_states, once, tiled, with_a_b
 from xscan_numpy.fold.tiles import RUN
 from xscan_numpy.fold.tiling import choose
 from xscan_numpy.launch import Schedule
-from xscan_numpy.reduce.kernel import reduce
+from xscan_numpy.reduce.kernel import pack, reduce
 from xscan_numpy.reduce.search import search
 
 
@@ -23,7 +23,7 @@ def schedule(geometry: ReduceGeometry, vector_bytes: int, scratch: int = 0) -> S
     tiling = choose(geometry, axis, repeats, prod(loop.size for loop in outer), vector_bytes)
     counts = [loop.size for loop in outer]
     counts += [Split(repeats, tiling.repeats).pieces, Split(axis, tiling.piece).pieces]
-    body = search if tiling.searches else reduce
+    body = search if tiling.searches else pack if tiling.packs else reduce
     if prod(counts) == 1:
         return Schedule((tiled(body, geometry, tiling, axis, repeats),), scratch)
 

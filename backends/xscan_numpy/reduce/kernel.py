@@ -1,11 +1,14 @@
 """The reduce engine: what a kernel does with one tile."""
 
+import functools
 from collections.abc import Callable
+from itertools import compress
 
 from xscan_numpy.fold.states import Fold, State, StateBuffer, choose, lane_of
 from xscan_numpy.fold.tiles import RUN, Cursor, Span, Tile
 from xscan_numpy.ir import FLAG, WORD, Value, Variable
 from xscan_numpy.ir.access import first_lanes
+from xscan_numpy.ir.casts import cast
 
 _BLOCK = 64
 """The vectors that are joined as one tree, where they must stay in order."""
@@ -18,6 +21,24 @@ def reduce(tile: Tile) -> None:
     (_across if fold.variant.across else along)(fold, tile)
 
 
+def pack(tile: Tile) -> None:
+    """Likewise for a narrow table, with as many whole rows in a vector as fit."""
+    fold = Fold(tile)
+    f, lanes, width, corner = fold.f, fold.lanes, tile.lines.size, tile.corner
+    rows, buffer = f.word(lanes) / width, StateBuffer.of_states(fold, 2)
+    row = cast(f.vector("int32", range(lanes)) / cast(width, "int32"), "int64")
+    offsets = list(corner.offsets)
+    for at in compress(fold.inputs, fold.variant.positions):
+        offsets[at] += row * tile.axis.strides[at]
+    totals = _long_line(fold, tile, corner._replace(offsets=offsets), rows, width)
+    for place in map(f.word, (0, lanes)):
+        buffer.put(place, totals)
+    joined = Variable(*totals)
+    with f.loop(width, rows.at_most(tile.axis.size) * width, width) as place:
+        joined.set(*fold.combine(joined.get(), buffer.get(place)))
+    _finish(fold, tile, f.word(0), joined.get())
+
+
 def _across(fold: Fold, tile: Tile) -> None:
     """Walk down the axis with a line in each lane."""
     f, lanes, buffer = fold.f, fold.lanes, StateBuffer.of_totals(fold)
@@ -27,7 +48,7 @@ def _across(fold: Fold, tile: Tile) -> None:
         goes_on = (at + RUN < tile.axis.size) | (repeat + 1 < tile.repeats.size)
         with f.loop(0, tile.lines.size, lanes) as line:
             here, count = row.moved(tile.lines, line), (tile.lines.size - line).at_most(lanes)
-            run = _run(fold, here, tile.axis, steps, 1, tile.lines, count)
+            run = _run(fold, here, tile.axis, steps, f.word(1), tile.lines, count)
             total = fold.extended(buffer.get(line), repeat + at > 0, run)
             f.either(
                 goes_on,
@@ -43,7 +64,8 @@ def _in_any_order(fold: Fold, tile: Tile) -> None:
     short = tile.repeats.size.equals(1) & (tile.axis.size <= RUN * lanes)
     with f.loop(0, tile.lines.size, lanes) as first:
         count = (tile.lines.size - first).at_most(lanes)
-        for applies, fold_line in (short, _short_line), (~short, _long_line):
+        long_line = functools.partial(_long_line, turns=f.word(lanes), width=f.word(1))
+        for applies, fold_line in (short, _short_line), (~short, long_line):
             with f.when(applies), f.loop(0, count) as line:
                 start = tile.corner.moved(tile.lines, first + line)
                 buffer.put(line * lanes, fold_line(fold, tile, start))
@@ -82,36 +104,61 @@ def _short_line(fold: Fold, tile: Tile, start: Cursor) -> State:
     return run.get()
 
 
-def _long_line(fold: Fold, tile: Tile, start: Cursor) -> State:
-    """Fold a line's runs into a total for each lane."""
-    f, lanes, axis = fold.f, fold.lanes, tile.axis
-    whole = axis.size & -lanes
+def _long_line(fold: Fold, tile: Tile, start: Cursor, turns: Value, width: Value) -> State:
+    """Fold runs into a total for each lane. A vector is `turns` of the axis, `width` lines wide."""
+    f, lanes, axis, across = fold.f, fold.lanes, tile.axis, fold.variant.across
+    span, whole = tile.lines if across else axis, axis.size / turns * turns
     total = Variable(*fold.blank_total(lanes))
     with f.loop(0, tile.repeats.size) as repeat:
         row = start.moved(tile.repeats, repeat)
-        with f.loop(0, whole, RUN * lanes) as at:
-            stop = (whole - at).at_most(RUN * lanes)
-            run = _run(fold, row.moved(axis, at), axis, stop, lanes, axis, f.word(lanes))
+        with f.loop(0, end := Variable(whole), RUN * turns) as at:
+            stop = (whole - at).at_most(RUN * turns)
+            count = (at + RUN * turns < whole).where(f.word(lanes), turns * width)
+            run = _run(fold, row.moved(axis, at), axis, stop, turns, span, count)
             total.set(*fold.extended(total.get(), repeat + at > 0, run))
+            if fold.operator.state == ("bool",) and not across:
+                with f.when(_is_settled(fold, run)):
+                    end.set(at)
         with f.when(whole < axis.size):
-            count, earlier = axis.size - whole, total.get()
-            rest = fold.lifted(row.moved(axis, whole), axis, count)
+            count, earlier = (axis.size - whole) * width, total.get()
+            rest = fold.lifted(row.moved(axis, whole), span, count)
             later = fold.extended(earlier, repeat + whole > 0, rest)
             total.set(*choose(first_lanes(count, lanes), later, earlier))
     return fold.narrowed(total.get())
 
 
+def _is_settled(fold: Fold, flags: State) -> Value:
+    """Return whether some lane stays as it is whatever joins it, and so decides the result."""
+    (flag,) = flags
+    (low,), (high,) = (fold.combine(flags, [flag.like(value)]) for value in (False, True))
+    return (low.equals(flag) & high.equals(flag)).any()
+
+
 def _run(
-    fold: Fold, start: Cursor, axis: Span, stop: Value, step: int, span: Span, count: Value
+    fold: Fold, start: Cursor, axis: Span, stop: Value, step: Value, span: Span, count: Value
 ) -> State:
     """Combine the vectors of `count` elements of `span` that start at `range(0, stop, step)`.
 
     Runs do not depend on each other, so the processor overlaps them.
     """
-    run = Variable(*fold.lifted(start, span, count))
-    with fold.f.loop(step, stop, step) as at:
-        run.set(*fold.combine(run.get(), fold.lifted(start.moved(axis, at), span, count)))
-    return run.get()
+    f, first = fold.f, fold.lifted(start, span, count)
+
+    def extended(run: State, at: Value) -> State:
+        return fold.combine(run, fold.lifted(start.moved(axis, at), span, count))
+
+    def looped() -> State:
+        run = Variable(*first)
+        with f.loop(step, stop, step) as at:
+            run.set(*extended(run.get(), at))
+        return run.get()
+
+    def unrolled() -> State:
+        return functools.reduce(extended, (step * n for n in range(1, RUN)), first)
+
+    # Unrolled, the counts in a state are constants, and so are their quotients.
+    if fold.variant.steps and any(node.op == "divide" for node in fold.operator.combine.nodes):
+        return f.either(stop.equals(step * RUN) & count.equals(fold.lanes), unrolled, looped)
+    return looped()
 
 
 def _tree(

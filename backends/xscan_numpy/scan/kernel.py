@@ -1,8 +1,11 @@
 """The scan engine: what a kernel does with one tile."""
 
+from collections.abc import Callable
+from itertools import accumulate
+
 from xscan_numpy.fold.states import Fold, State, StateBuffer, choose, lane_of
 from xscan_numpy.fold.tiles import Cursor, Tile
-from xscan_numpy.ir import FLAG, Value, Variable
+from xscan_numpy.ir import FLAG, Value, Variable, access
 
 
 def scan(tile: Tile) -> None:
@@ -12,27 +15,53 @@ def scan(tile: Tile) -> None:
 
 
 def _along(fold: Fold, tile: Tile) -> None:
-    """Take the lines in turn. Scan each vector in registers, and put the line's total in front."""
-    f, lanes = fold.f, fold.lanes
+    """Take the lines in turn. Scan each block in registers, and put the line's total in front."""
+    f, lanes, axis = fold.f, fold.lanes, tile.axis
     with f.loop(0, tile.lines.size) as line:
         start = tile.corner.moved(tile.lines, line)
         total = Variable(*_carried_in(fold, tile, start, f.word(1), 0))
-        with f.loop(0, tile.axis.size, lanes) as at:
-            here, started = start.moved(tile.axis, at), _has_prefix(fold, tile, at)
-            count = (tile.axis.size - at).at_most(lanes)
-            readable = count.at_most(here.left) if fold.variant.exclusive else count
-            inputs = fold.read(here, tile.axis, readable)
-            local = _running(fold, fold.apply("lift", inputs, lanes))
-            prefix = [member.spread(lanes) for member in fold.narrowed(total.get())]
-            state = _after(fold, prefix, started, local)
-            if fold.variant.exclusive:
-                shift = [lanes, *range(lanes - 1)]
-                state = [a.shuffle(shift, b) for a, b in zip(state, prefix, strict=True)]
-            first = f.vector("bool", (lane == 0 for lane in range(lanes)))
-            here.write(
-                fold.outputs, tile.axis, count, _outputs(fold, state, inputs, started, first)
-            )
-            total.set(*fold.extended(total.get(), started, lane_of(local, lanes - 1)))
+        with f.loop(0, axis.size, lanes * fold.variant.depth) as first:
+            places = [first + lanes * number for number in range(fold.variant.depth)]
+            vectors = [(start.moved(axis, at), _clamped(axis.size - at, lanes)) for at in places]
+            inputs = []
+            for here, count in vectors:
+                readable = _clamped(here.left, count) if fold.variant.exclusive else count
+                inputs.append(fold.read(here, axis, readable))
+            started = _has_prefix(fold, tile, first)
+            outputs = _block(fold, _each(access.dealt, inputs), total, started)
+            for (here, count), own in zip(vectors, _each(access.interleaved, outputs), strict=True):
+                here.write(fold.outputs, axis, count, own)
+
+
+def _block(fold: Fold, inputs: list[State], total: Variable, started: Value) -> list[State]:
+    """Return the outputs of a block in which each lane has some neighbours, and extend the total.
+
+    The lanes' own runs cost two `combine` for each vector. Only their totals meet in a tree.
+    """
+    f, lanes = fold.f, fold.lanes
+    *runs, whole = accumulate((fold.apply("lift", each, lanes) for each in inputs), fold.combine)
+    local = _running(fold, whole)
+    prefix = [member.spread(lanes) for member in fold.narrowed(total.get())]
+    ends = f.either(started, lambda: fold.combine(prefix, local), lambda: local)
+    total.set(*fold.extended(total.get(), started, lane_of(local, lanes - 1)))
+    before = [a.shuffle([lanes, *range(lanes - 1)], b) for a, b in zip(ends, prefix, strict=True)]
+    first = f.vector("bool", (lane == 0 for lane in range(lanes)))
+    states = [choose(first & ~started, run, fold.combine(before, run)) for run in runs]
+    states = [before, *states] if fold.variant.exclusive else [*states, ends]
+    return [
+        _outputs(fold, state, own, started | (number > 0), first)
+        for number, (state, own) in enumerate(zip(states, inputs, strict=True))
+    ]
+
+
+def _each(shuffle: Callable[[list[Value]], list[Value]], vectors: list[State]) -> list[State]:
+    """Shuffle some vectors of states, member by member."""
+    members = [shuffle(list(member)) for member in zip(*vectors, strict=True)]
+    return [[member[number] for member in members] for number in range(len(vectors))]
+
+
+def _clamped(count: Value, most: Value | int) -> Value:
+    return count.at_most(most).at_least(0)
 
 
 def _across(fold: Fold, tile: Tile) -> None:
@@ -70,10 +99,6 @@ def _running(fold: Fold, state: State) -> State:
 
 def _has_prefix(fold: Fold, tile: Tile, at: Value) -> Value:
     return fold.f.constant(FLAG, True) if fold.operator.seed else tile.axis.start + at > 0
-
-
-def _after(fold: Fold, prefix: State, started: Value, local: State) -> State:
-    return fold.f.either(started, lambda: fold.combine(prefix, local), lambda: local)
 
 
 def _carried_in(fold: Fold, tile: Tile, start: Cursor, count: Value, lanes: int) -> State:
