@@ -3,18 +3,17 @@
 One more bin takes the elements that are in no group.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 from xscan.contract.rounding import round_up
-from xscan.operators import DType, Operator
-from xscan.operators.dtypes import ITEMSIZE
+from xscan.operators import Operator
 from xscan.operators.lowering import real_parts
 from xscan_numpy.fold.states import Fold, State, choose
 from xscan_numpy.fold.tiles import Tile
+from xscan_numpy.groups.states import States, state_bytes
 from xscan_numpy.ir import BYTE, FLAG, WORD, Type, Value, Variable, access
-from xscan_numpy.ir.casts import cast
 
 _COUNT = Type("uint16")
 _SPREAD = 0x9E3779B97F4A7C15
@@ -34,39 +33,12 @@ class Policy(NamedTuple):
     def size(self, operator: Operator, lanes: int, lines: int, slots: int) -> int:
         """Return the bytes of all the bins."""
         states = operator.state + (operator.wide or operator).state * bool(self.chain)
-        pitch = self.header(lanes) + round_up(lines, lanes) * _bytes(states)
+        pitch = self.header(lanes) + round_up(lines, lanes) * state_bytes(states)
         return round_up((slots + 1) * (pitch + 8 * self.hashed), 64)
 
     def header(self, lanes: int) -> int:
         """Return the bytes that a count takes. Only distant states are worth misaligning."""
         return 4 * lanes if lanes > 1 else 2 if self.distant else 8
-
-
-def _bytes(dtypes: Sequence[DType]) -> int:
-    return sum(ITEMSIZE[dtype] for dtype in dtypes)
-
-
-class _States(NamedTuple):
-    """A state for each slot and line."""
-
-    start: Value
-    pitch: Value
-    dtypes: Sequence[DType]
-    lanes: int
-
-    def get(self, slot: Value, line: Value) -> State:
-        members = self._members(slot, line)
-        return [cast(at.load(access.stored(dtype, self.lanes)), dtype) for at, dtype in members]
-
-    def put(self, slot: Value, line: Value, state: State) -> None:
-        for (at, dtype), member in zip(self._members(slot, line), state, strict=True):
-            at.store(cast(member, access.stored(dtype).dtype))
-
-    def _members(self, slot: Value, line: Value) -> Iterator[tuple[Value, DType]]:
-        at = self.start.offset(slot * self.pitch + line * _bytes(self.dtypes), BYTE)
-        for dtype in self.dtypes:
-            yield at, dtype
-            at = at.offset(self.lanes * ITEMSIZE[dtype], BYTE)
 
 
 class Bins:
@@ -80,10 +52,10 @@ class Bins:
         self._labels = tile.corner.pointer(fold.seeds[1]).offset(size * f.parameters[3], BYTE)
         self._counts = self._labels.offset((self.slots + 1) * policy.hashed, WORD)
         padded, narrow = self._lines + (lanes - 1) & -lanes, real_parts(fold.operator.state)
-        pitch, wide = padded * _bytes(narrow) + header, fold.total_dtypes
-        self._states = _States(self._counts.offset(header, BYTE), pitch, narrow, lanes)
+        pitch, wide = padded * state_bytes(narrow) + header, fold.total_dtypes
+        self._states = States(self._counts.offset(header, BYTE), pitch, narrow, lanes)
         end = self._counts.offset((self.slots + 1) * pitch, BYTE)
-        self._totals = _States(end, padded * _bytes(wide), wide, lanes)
+        self._totals = States(end, padded * state_bytes(wide), wide, lanes)
         access.clear(self._counts, (self.slots + 1) * pitch)
 
     @contextmanager

@@ -70,6 +70,18 @@ def of_flagged(operator: Operator) -> Operator:
     )
 
 
+@lru_cache(maxsize=256)
+def in_totals(operator: Operator) -> Operator:
+    """Return the operator that combines in the wide precision, and finishes in its own."""
+    if operator.wide is None:
+        return operator
+
+    def finish(*total: Traced) -> Sequence[Traced]:
+        return replay(operator.finish, list(map(Traced.astype, total, operator.state)))
+
+    return replace(operator.wide, finish=_graph(finish, operator.wide.state))
+
+
 def _chosen(flag: Traced, chosen: Sequence[Traced], otherwise: Sequence[Traced]) -> list[Traced]:
     pairs = zip(chosen, otherwise, strict=False)
     return [where(flag, a, b).astype(a.dtype) for a, b in pairs]

@@ -1,4 +1,4 @@
-"""What the kernels for offsets and labels share. A tile is some lines, and a task's number."""
+"""What the kernels for groups share. A tile is some lines, and a task's number."""
 
 from collections.abc import Sequence
 from dataclasses import replace

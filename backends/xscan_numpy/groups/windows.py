@@ -5,6 +5,8 @@ the prefix of the next. A long window has short blocks instead, and the totals o
 inside it make a smaller problem of the same kind.
 """
 
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 from xscan.contract import Geometry, Loop
@@ -12,11 +14,13 @@ from xscan.contract.groups import ByWindow, GroupGeometry
 from xscan.contract.rounding import ceil_div, round_up
 from xscan.operators import Operator
 from xscan.operators.lowering import real_parts
+from xscan_numpy.fold.schedule import with_a_batch
 from xscan_numpy.fold.tiling import lanes_of
-from xscan_numpy.ir import FLAG, Value, Variable
-from xscan_numpy.ir.rows import row_offsets
+from xscan_numpy.groups import strips, tiles
+from xscan_numpy.groups.operators import in_totals
+from xscan_numpy.ir import FLAG, WORD, Value, Variable
+from xscan_numpy.ir.rows import Row, row_offsets
 from xscan_numpy.launch import Schedule
-from xscan_numpy.runs.kernels import Running
 from xscan_numpy.runs.lanes import Lanes
 from xscan_numpy.runs.passes import Totals, joined, lay_out
 
@@ -33,12 +37,19 @@ def schedule(geometry: GroupGeometry, vector_bytes: int) -> Schedule:
     assert isinstance(geometry.by, ByWindow)
     (behind, ahead), operator, axis = geometry.by, geometry.operator, geometry.axis
     lines = Geometry(
-        operator=operator.wide or operator,
+        operator=in_totals(operator),
         accessors=geometry.accessors,
         parameters=geometry.parameters,
         batch=geometry.batch,
     )
     lanes = lanes_of(operator, vector_bytes)
+    tiling = tiles.tiling_of(with_a_batch(geometry), vector_bytes, along=True)
+    if (
+        tiling.across
+        and tiling.strip >= lanes
+        and (found := strips.schedule(lines, axis, geometry.by, tiling))
+    ):
+        return found
     return _schedule(lines, axis, axis.size, -behind, behind + ahead + 1, lanes, 0)
 
 
@@ -51,7 +62,7 @@ def _schedule(
     if size <= longest:
         longest = max(_WINDOWS_IN_A_RUN * size, _SHORTEST_RUN)
         runs = max(ceil_div(count, longest), ceil_div(lanes * _TASKS, geometry.lines))
-        run = min(round_up(max(ceil_div(count, runs), size), lanes), count)
+        run = min(round_up(max(ceil_div(count, runs), size), lanes) | lanes, count)
         only = lay_out(window, geometry, axis._replace(size=count), run, lanes)
         return Schedule(
             (only._replace(readable=axis.size, numbers=(0, reach, size, size)),), scratch
@@ -94,63 +105,78 @@ def _longest_block(operator: Operator, lanes: int) -> int:
 
 
 def window(lanes: Lanes) -> None:
-    """Read a first block, jump over the whole ones that follow it, and go on from there."""
+    """Read a first block, jump over the whole ones that follow it, and go on from there.
+
+    Each element's state takes the place of the suffix that has just been used. Places count from
+    each lane's `origin`, so they are scalars, and masks are needed only where a lane meets an end.
+    """
     f, state = lanes.f, lanes.operator.state
     lead, reach, size, block = map(lanes.number, range(4))
     skipped = (size / block - 1) * block
     start, delay = lanes.start - lead, size - skipped
     origin, count = start + reach - 1, delay + lanes.run
-    longest = _longest_block(lanes.operator, lanes.variant.lanes)
-    own, suffixes = lanes.row(state, longest), lanes.row(state, longest + 1)
-    prefix, total = Running(lanes), lanes.row(state)
-    place, behind = Variable(f.word(0)), Variable(origin)
-    # Whether a lane's last block or its present one crosses an end, and whether a block begins.
-    crossing, begins = Variable(f.constant(FLAG, True)), Variable(f.constant(FLAG, True))
+    low, high = -_extreme("smin", origin), lanes.readable - _extreme("smax", origin)
+    stored = lanes.row(state, _longest_block(lanes.operator, lanes.variant.lanes))
+    own, prefix, rest, joined = (lanes.row(state) for _ in range(4))
+    carried = any(each.role == "carries" for each in lanes.variant.blocks)
+    turn, crossing = Variable(f.word(0)), Variable(f.constant(FLAG, True))
 
-    def position(step: Value) -> Value:
-        return origin + (step < block).where(step, step + skipped)
+    def place(step: Value) -> Value:
+        return (step < block).where(step, step + skipped)
 
-    def exists(first: Value, stop: Value) -> Value:
-        return first.at_least(0) < stop.at_most(lanes.readable)
+    def lacks(first: Value, stop: Value) -> Value:
+        return (origin + first).at_least(0) >= (origin + stop).at_most(lanes.readable)
 
-    def is_there(step: Value) -> Value:
-        return exists(position(step), position(step) + 1)
+    def join(earlier: Row, later: Row, places: Callable[[], Sequence[Value]]) -> Row:
+        """Combine the states of two ranges, given where they start, meet and stop."""
+        lanes.apply("combine", [earlier, later], joined)
 
-    def scan_backwards(last: Value) -> None:
-        """Fill `suffixes` for the block that ends at a step, and begin the next."""
-        stop = position(last) + 1
-        first, following = stop - block, stop + skipped
-        crosses = ((first < 0) | (following + delay > lanes.readable)).any()
-        with f.loop(0, block - 1) as back:
-            at = block - 1 - back
-            element, rest, suffix = own.later(at), suffixes.later(at + 1), suffixes.later(at)
-            lanes.apply("combine", [element, rest], suffix)
-            with f.when(crosses | back.equals(0)):
-                suffix.take(rest, ~is_there(last - back))
-                suffix.take(element, ~exists(stop - back, stop))
-        lanes.read("carries", prefix.state)
-        prefix.started.set(exists(stop, following))
-        behind.set(first)
-        place.set(block - delay)
-        crossing.set(crosses)
-        begins.set(f.constant(FLAG, True))
+        def mend() -> None:
+            first, cut, stop = places()
+            joined.take(earlier, lacks(cut, stop))
+            joined.take(later, lacks(first, cut))
+
+        f.either(~crossing.get()[0], lambda: None, mend)
+        return joined
+
+    def scan_backwards(stop: Value) -> None:
+        """Turn the states of the block before `stop` into its suffixes, and begin the next."""
+        crossing.set((stop - block < low) | ((stop + size).at_most(count + skipped) > high))
+        rest.copy(stored.later(block - 1))
+        with f.loop(2, block) as back:
+            row = stored.later(block - back)
+            rest.copy(join(row, rest, lambda: (stop - back, stop - back + 1, stop)))
+            row.copy(rest)
+        if carried:
+            prefix.copy(lanes.read("carries", lanes.row(state)))
+        turn.set(block - delay)
+
+    def extend() -> None:
+        def places() -> Sequence[Value]:
+            return place(step) - at - (size - block), place(step), place(step) + 1
+
+        prefix.copy(join(prefix, own, places))
+
+    def complete() -> None:
+        def places() -> Sequence[Value]:
+            stop = place(step) + 1
+            return stop - size, stop - (at + 1) - (size - block), stop
+
+        rest.copy(join(stored.later(at + 1), prefix, places))
 
     written = start - delay, start.at_least(0), lanes.stop - lead
-    with lanes.steps(count, position, written) as (step, inputs, outputs):
-        (at,), (crosses,) = place.get(), crossing.get()
-        lifted = lanes.apply("lift", [inputs], own.later(at.at_least(0)))
+    with lanes.steps(count, lambda step: origin + place(step), written) as (step, inputs, outputs):
+        (at,) = turn.get()
+        stored.later(at.at_least(0) if carried else at).copy(lanes.apply("lift", [inputs], own))
         with f.when(step >= block):
-            prefix.extend(lifted, crosses | begins.get()[0], lambda: is_there(step))
-            begins.set(f.constant(FLAG, False))
-        ends = (at + 1).equals(block)
-        with f.when(step >= delay):
-            suffix = suffixes.later(at + 1)
-            lanes.apply("combine", [suffix, prefix.state], total)
-            with f.when(crosses | ends):
-                (first,) = behind.get()
-                total.take(suffix, ~prefix.started.get()[0])
-                total.take(prefix.state, ~exists(first + at + 1, first + block))
-            lanes.apply("finish", [total], outputs)
-        place.set(at + 1)
-        with f.when(ends & (step + 1 < count)):
-            scan_backwards(step)
+            f.either((at > 0) | carried, extend, lambda: prefix.copy(own))
+            with f.when(at >= 0) if carried else nullcontext():
+                f.either(at + 1 < block, complete, lambda: rest.copy(prefix))
+                lanes.apply("finish", [rest], outputs)
+        turn.set(at + 1)
+        with f.when((at + 1).equals(block)), f.when(step + 1 < count):
+            scan_backwards(place(step) + 1)
+
+
+def _extreme(name: str, vector: Value) -> Value:
+    return vector.function.external(f"llvm.vector.reduce.{name}.{vector.type.suffix}", WORD, vector)

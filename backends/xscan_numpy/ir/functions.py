@@ -86,7 +86,7 @@ class Function:
     def stack(self, kind: Type, count: int = 1) -> Value:
         """Return a pointer to memory that lasts for the call."""
         name = f"%{self._fresh('s')}"
-        self._frame.append(f"  {name} = alloca {kind}, i32 {count}")
+        self._frame.append(f"  {name} = alloca [{count} x {kind}]")
         return Value(self, POINTER, name)
 
     def constant(self, kind: Type, number: float) -> Value:

@@ -7,9 +7,11 @@ from itertools import accumulate, groupby
 from xscan.contract.rounding import power_below
 from xscan.operators import DType
 from xscan.operators.dtypes import ITEMSIZE
-from xscan_numpy.ir import BYTE, POINTER, WORD, Function, Type, Value, access
+from xscan_numpy.ir import BYTE, FLAG, POINTER, WORD, Function, Type, Value, access
 
 _CACHE_LINE = 64
+_UNROLLED = 6
+"""The most members of a row that registers might hold."""
 
 
 def row_offsets(dtypes: Sequence[DType], lanes: int) -> list[int]:
@@ -39,15 +41,27 @@ class Row:
         return self.pointer.offset(self._offsets[member], BYTE)
 
     def take(self, other: "Row", mask: Value) -> None:
-        """Replace some lanes with another row's."""
+        """Replace some lanes with another row's. Without a loop, a row can stay in registers."""
         f, first = mask.function, 0
+
+        def blend(kind: Type, at: Value | int) -> None:
+            ours, theirs = self.pointer.offset(at, BYTE), other.pointer.offset(at, BYTE)
+            ours.store(mask.where(theirs.load(kind), ours.load(kind)))
+
         for dtype, alike in groupby(self.dtypes):
             kind, last = access.stored(dtype, self.lanes), first + len(list(alike))
             pitch = self._offsets[first + 1] - self._offsets[first]
-            with f.loop(self._offsets[first], self._offsets[last], pitch) as at:
-                ours, theirs = self.pointer.offset(at, BYTE), other.pointer.offset(at, BYTE)
-                ours.store(mask.where(theirs.load(kind), ours.load(kind)))
+            if len(self.dtypes) <= _UNROLLED:
+                for offset in self._offsets[first:last]:
+                    blend(kind, offset)
+            else:
+                with f.loop(self._offsets[first], self._offsets[last], pitch) as at:
+                    blend(kind, at)
             first = last
+
+    def copy(self, other: "Row") -> None:
+        """Replace every lane."""
+        self.take(other, self.pointer.function.constant(FLAG, True))
 
 
 def move(dtype: DType, addresses: Value, vectors: Sequence[Value], storing: bool) -> None:

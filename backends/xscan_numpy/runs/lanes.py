@@ -12,9 +12,21 @@ from xscan.contract.rounding import ceil_div
 from xscan.operators import Operator
 from xscan.operators.dtypes import ITEMSIZE
 from xscan.operators.lowering import real_parts
-from xscan_numpy.ir import BYTE, WORD, Function, Type, Value, Variable, access, rows, stages
+from xscan_numpy.ir import (
+    BYTE,
+    POINTER,
+    WORD,
+    Function,
+    Type,
+    Value,
+    Variable,
+    access,
+    rows,
+    stages,
+)
 from xscan_numpy.ir.rows import Row
 
+_CACHE_LINE = 64
 _BYTES_AHEAD, _MOST_STEPS_AHEAD = 512, 16
 """How far each lane prefetches. Rows of a table may all want the same few places in the cache."""
 
@@ -108,7 +120,11 @@ class Lanes:
         with f.loop(0, count, depth) as first:
             with f.when(self.readable > 0):
                 self._move("inputs", inputs, position(first), f.word(0), self.readable, depth)
+            ahead = self._ahead("inputs", inputs, position(first))
+            ahead += self._ahead("outputs", outputs, written[0] + first) if written else []
             with f.loop(0, (count - first).at_most(depth)) as step:
+                for addresses, byte in ahead:
+                    access.prefetch(addresses.offset(step, WORD).load(POINTER).offset(byte, BYTE))
                 yield first + step, inputs.later(step), outputs.later(step)
             if written:
                 self._move("outputs", outputs, written[0] + first, *written[1:], depth)
@@ -143,6 +159,21 @@ class Lanes:
     def _origin(self, at: Value | int) -> Value:
         return self._origins.offset(at, self._vector)
 
+    def _ahead(self, role: str, row: Row, position: Value) -> list[tuple[Value, int]]:
+        """Return tables of each lane's later addresses, with offsets, if steps move together.
+
+        Each step asks for one lane's. All at once, they would stall the processor.
+        """
+        depth, found = self.variant.depth, []
+        for at, block in enumerate(self.variant.blocks):
+            if block.role == role and depth > 1 and not block.is_position:
+                size = len(block.members) * ITEMSIZE[row.dtypes[block.members[0]]]
+                later = (position + ceil_div(_BYTES_AHEAD, size)) * _word(self._strides, at)
+                table = self.f.stack(self._vector)
+                table.store(self._origin(at).load(self._vector) + later)
+                found += [(table, byte) for byte in range(0, size * depth, _CACHE_LINE)]
+        return found
+
     def _move(
         self, role: str, row: Row, position: Value, low: Value, high: Value, depth: int
     ) -> None:
@@ -164,9 +195,9 @@ class Lanes:
             if block.is_position:
                 vectors[0].store(addresses)
                 return
-            if block.role in ("inputs", "outputs"):
-                ahead = min(ceil_div(_BYTES_AHEAD, size), _MOST_STEPS_AHEAD * steps)
-                rows.prefetch(addresses + stride * ahead, size * steps)
+            if block.role in ("inputs", "outputs") and steps == 1:
+                ahead = min(ceil_div(_BYTES_AHEAD, size), _MOST_STEPS_AHEAD)
+                rows.prefetch(addresses + stride * ahead, size)
             if storing:
                 nowhere = f.stack(BYTE, size * steps).convert("ptrtoint", "int64")
                 fits = (position >= low) & (position + steps <= high)

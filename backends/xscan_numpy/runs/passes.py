@@ -92,8 +92,8 @@ def lay_out(
     )
     grid = [Loop(loop.size, (*loop.strides, run * (loop is grid[-1]))) for loop in grid]
     grid = [loop for loop in grid if loop.size > 1]
-    # Where lines lie closer than steps do, the lanes are lines.
-    arrays = [at for at, each in enumerate(accessors) if each.slot is not None]
+    # Where lines lie closer than steps do, the lanes are lines. Totals are too few to count.
+    arrays = [at for at, each in enumerate(accessors) if each.slot is not None and axis.strides[at]]
     lines = [loop for loop in grid if not loop.strides[-1]]
     closest = min([axis, *lines], key=lambda loop: sum(abs(loop.strides[at]) for at in arrays))
     if closest is not axis:
