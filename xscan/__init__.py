@@ -10,8 +10,8 @@ the same type, on the same device, and the same bits on every run.
                  count_nonzero, any, all
     Groups       any of these by= Offsets, Labels or a rolling Window, and with NaNs skipped
     Your own     associative_scan, associative_reduce and map, with the functions of xscan.math
-    Layers       ssd (Mamba-2), selective_scan (Mamba-1), gated_delta_rule and causal_conv; for
-                 one token, ssd_step, selective_scan_step, gated_delta_rule_step and
+    Layers       ssd (Mamba-2), selective_scan (Mamba-1), gated_delta_rule and causal_conv.
+                 For one token: ssd_step, selective_scan_step, gated_delta_rule_step and
                  causal_conv_step. Each returns a LayerResult
     Devices      asarray, backend_of, available_backends, explain
     Drop-ins     xscan.compat.mamba_ssm, .fla, .causal_conv1d and .transformers
