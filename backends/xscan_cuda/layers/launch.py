@@ -16,7 +16,7 @@ TILE = 64
 TILE_BYTES = 2 * TILE * TILE
 _FLOAT32_PARTS = 3
 _PIECE = 8
-_PARAMETER = "1024s"
+_PARAMETER = "2048s"
 """Every kernel's layout: the passes of a launch share most of it, which is packed once."""
 _STRIDES = struct.Struct("4q")
 

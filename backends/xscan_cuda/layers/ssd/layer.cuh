@@ -3,24 +3,8 @@
 // The host defines `Types`, which names each array's element type, and `Real`, in which to compute.
 #pragma once
 #include "include/warp.cuh"
+#include "layers/activations.cuh"
 #include "layers/packing.cuh"
-
-template <class T> DEVICE T softplus(T x) { return greater(x, T(0)) + log1p(exp(-fabs(x))); }
-
-template <class T> DEVICE T silu(T z) { return z / (1 + exp(-z)); }
-
-// Near one, where the same error is made at token after token, this rounds better than `exp`.
-template <class T> DEVICE T decay_of(T log_decay) {
-  return fabs(log_decay) < T(0.25) ? 1 + expm1(log_decay) : exp(log_decay);
-}
-
-// Whether a decay is zero or has overflowed, so that a plain product with it could be a NaN.
-template <class T> DEVICE bool is_extreme(T decay) { return decay == 0 || isinf(decay); }
-
-// A decay of zero forgets even a state that is not finite, and no growth makes anything of zero.
-template <class T> DEVICE T decayed(T state, T decay) {
-  return decay == 0 || (isinf(decay) && state == 0) ? T(0) : decay * state;
-}
 
 // What a head applies to every token.
 struct Head { Real A, dt_bias; };
