@@ -6,7 +6,7 @@ from typing import Any
 from xscan.contract import Geometry, Launch, ReduceGeometry, ScanGeometry
 from xscan.contract.groups import ByLabels, ByOffsets, ByWindow
 from xscan_cuda import groups, map, reduce, runtime, scan
-from xscan_cuda.layers import ssd
+from xscan_cuda.layers import delta_rule, ssd
 
 
 class CudaKernels:
@@ -34,7 +34,14 @@ class CudaKernels:
     @property
     def layers(self) -> Mapping[str, Callable[[Any], Launch]]:
         """The planner of each layer."""
-        return {"ssd": ssd.plan, "ssd_step": ssd.plan_step, "ssd_backward": ssd.plan_backward}
+        return {
+            "ssd": ssd.plan,
+            "ssd_step": ssd.plan_step,
+            "ssd_backward": ssd.plan_backward,
+            "gated_delta_rule": delta_rule.plan,
+            "gated_delta_rule_step": delta_rule.plan_step,
+            "gated_delta_rule_backward": delta_rule.plan_backward,
+        }
 
 
 kernels = CudaKernels()

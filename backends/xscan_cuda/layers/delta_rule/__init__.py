@@ -1,0 +1,22 @@
+"""The gated delta rule on CUDA. Planning is a pure function of a problem and a `Device`."""
+
+from xscan.contract import Launch
+from xscan.layers.delta_rule.problem import DeltaRuleProblem
+from xscan_cuda import runtime
+from xscan_cuda.layers.delta_rule import recurrent
+from xscan_cuda.layers.delta_rule.layer import Layer
+
+
+def plan(problem: DeltaRuleProblem, device: runtime.Device | None = None) -> Launch:
+    """Schedule a layer."""
+    return recurrent.forward(Layer(problem), device or runtime.device(problem.device))
+
+
+def plan_step(problem: DeltaRuleProblem, device: runtime.Device | None = None) -> Launch:
+    """Schedule one token."""
+    return recurrent.step(Layer(problem), device or runtime.device(problem.device))
+
+
+def plan_backward(problem: DeltaRuleProblem, device: runtime.Device | None = None) -> Launch:
+    """Schedule the backward pass."""
+    return recurrent.backward(Layer(problem), device or runtime.device(problem.device))
