@@ -1,6 +1,6 @@
 """The kernels that follow the delta rule token by token, for any type and GPU."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xscan.contract import UnsupportedError
 from xscan.contract.rounding import ceil_div, round_up
@@ -82,7 +82,7 @@ def _sweep(
     file: str,
     limits: Policy,
     directions: int = 1,
-    **constants: int,
+    **constants: Any,
 ) -> tuple[Pass, str]:
     K, V = layer.sizes["K"], layer.sizes["V"]
     sequences = layer.sizes["b"] if limits is STEP else layer.sequences
