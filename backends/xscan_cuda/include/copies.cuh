@@ -185,7 +185,7 @@ template <class T, class Layout, int PARTS = 1> struct GlobalTile {
 
   // A copy to shared memory is in two halves, so that several can wait for memory together.
   // Aligned halves need no registers, and may still be on their way after `end_copy`.
-  static constexpr bool DIRECT = PARTS == 1 && Layout::ALIGNED;
+  static constexpr bool DIRECT = PARTS == 1 && sizeof(T) == 2 && Layout::ALIGNED;
 
   // Asks L2 for a tile that will be waited for. The threads name two places in each line.
   DEVICE void prepare_copy() const {

@@ -1,7 +1,7 @@
 // A cycle of stages in shared memory, which producer warpgroups fill and consumer warpgroups use.
 //
 // A kernel says what a `Stage` holds, with the barriers `full` and `empty` among it, and puts
-// STAGES of them at the start of its shared memory. Every warpgroup then takes the same items in
+// STAGES of them START bytes into its shared memory. Every warpgroup then takes the same items in
 // the same order, each with a `Pipeline` of its own, and ends each item with `advance`:
 //
 //   producer   Stage& stage = pipeline.await_empty();  fills it;  stage.full.arrive();
@@ -11,7 +11,7 @@
 #pragma once
 #include "include/tiles.cuh"
 
-template <class Stage, int STAGES> struct Pipeline {
+template <class Stage, int STAGES, int START = 0> struct Pipeline {
   int index = 0;
   u32 phase = 0;  // the parity of how often the stages have been gone through
 
@@ -21,7 +21,7 @@ template <class Stage, int STAGES> struct Pipeline {
     __syncthreads();
   }
 
-  DEVICE Stage& stage() const { return reinterpret_cast<Stage*>(shared_memory)[index]; }
+  DEVICE Stage& stage() const { return reinterpret_cast<Stage*>(shared_memory + START)[index]; }
 
   // A stage that has never been filled counts as empty.
   DEVICE Stage& await_empty() const { return stage().empty.await(phase ^ 1), stage(); }

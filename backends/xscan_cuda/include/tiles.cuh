@@ -146,24 +146,26 @@ template <class Half, int PARTS = 1, bool TRANSPOSED = false> struct Tile {
     }
   }
 
+  // Stores one part of the block at (16 * row, 16 * k).
+  DEVICE void store(int part, int row, int k, const u32 (&words)[4]) const {
+#if HOPPER
+    store_matrices<TRANSPOSED>(block(part, row, k), words);
+#else
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int down = 2 * row + i % 2, right = 2 * k + i / 2, line = lane_id() / 4;
+      const u32 target = TRANSPOSED ? piece(part, 8 * right + line, down)
+                                    : piece(part, 8 * down + line, right);
+      const u32 word = TRANSPOSED ? transpose_matrix(words[i]) : words[i];
+      shared_at<u32>(target + lane_id() % 4 * 4) = word;
+    }
+#endif
+  }
+
   // Stores slice `k` of this warp's rows.
   DEVICE void store(int k, const Fragment<Half, PARTS>& fragment) const {
 #pragma unroll
-    for (int part = 0; part < PARTS; ++part) {
-      const u32(&words)[4] = fragment.word[part][k];
-#if HOPPER
-      store_matrices<TRANSPOSED>(block(part, warp_rank(), k), words);
-#else
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const int down = 2 * warp_rank() + i % 2, right = 2 * k + i / 2, line = lane_id() / 4;
-        const u32 target = TRANSPOSED ? piece(part, 8 * right + line, down)
-                                      : piece(part, 8 * down + line, right);
-        const u32 word = TRANSPOSED ? transpose_matrix(words[i]) : words[i];
-        shared_at<u32>(target + lane_id() % 4 * 4) = word;
-      }
-#endif
-    }
+    for (int part = 0; part < PARTS; ++part) store(part, warp_rank(), k, fragment.word[part][k]);
   }
 
   // Returns the matrix as it was rounded.
@@ -184,13 +186,15 @@ template <class Half, int PARTS = 1, bool TRANSPOSED = false> struct Tile {
 
 // Calls `visit(i, j, k, add)` for the products of parts `i` and `j` that are not lost in rounding,
 // the small ones first. `add` is false only for the first, and only if it was false on entry.
-template <int PARTS, class Visit> DEVICE void each_term(bool add, Visit visit) {
+template <int LEFT, int RIGHT, class Visit> DEVICE void each_term(bool add, Visit visit) {
 #pragma unroll
-  for (int order = PARTS - 1; order >= 0; --order)
+  for (int order = (LEFT > RIGHT ? LEFT : RIGHT) - 1; order >= 0; --order)
 #pragma unroll
-    for (int i = 0; i <= order; ++i)
+    for (int i = 0; i <= order; ++i) {
+      if (i >= LEFT || order - i >= RIGHT) continue;
 #pragma unroll
-      for (int k = 0; k < SLICES; ++k) visit(i, order - i, k, add || order < PARTS - 1 || i || k);
+      for (int k = 0; k < SLICES; ++k) visit(i, order - i, k, add), add = true;
+    }
 }
 
 #if HOPPER
@@ -228,10 +232,10 @@ template <int PENDING = 0, class... Matrices> DEVICE void await_products(Matrice
 }
 
 // sums = a * transpose(b), plus sums if `add`.
-template <class Half, int PARTS, bool TRANSPOSED>
-DEVICE void multiply(Accumulator& sums, const Fragment<Half, PARTS>& a,
-                     Tile<Half, PARTS, TRANSPOSED> b, bool add) {
-  each_term<PARTS>(add, [&](int i, int j, int k, bool add) {
+template <class Half, int LEFT, int RIGHT, bool TRANSPOSED>
+DEVICE void multiply(Accumulator& sums, const Fragment<Half, LEFT>& a,
+                     Tile<Half, RIGHT, TRANSPOSED> b, bool add) {
+  each_term<LEFT, RIGHT>(add, [&](int i, int j, int k, bool add) {
     wgmma<Half, TRANSPOSED>(sums.value, a.word[i][k], b.descriptor(j, k), add);
   });
 }
@@ -239,7 +243,7 @@ DEVICE void multiply(Accumulator& sums, const Fragment<Half, PARTS>& a,
 template <class Half, int PARTS, bool TRANSPOSED_A, bool TRANSPOSED_B>
 DEVICE void multiply(Accumulator& sums, Tile<Half, PARTS, TRANSPOSED_A> a,
                      Tile<Half, PARTS, TRANSPOSED_B> b, bool add) {
-  each_term<PARTS>(add, [&](int i, int j, int k, bool add) {
+  each_term<PARTS, PARTS>(add, [&](int i, int j, int k, bool add) {
     wgmma<Half, TRANSPOSED_A, TRANSPOSED_B>(sums.value, a.descriptor(i, k), b.descriptor(j, k),
                                             add);
   });
@@ -252,10 +256,10 @@ template <class... Matrices> DEVICE void begin_products(Matrices&...) {}
 DEVICE void commit_products() {}
 template <int PENDING = 0, class... Matrices> DEVICE void await_products(Matrices&...) {}
 
-template <class Half, int PARTS, bool TRANSPOSED>
-DEVICE void multiply(Accumulator& sums, const Fragment<Half, PARTS>& a,
-                     Tile<Half, PARTS, TRANSPOSED> b, bool add) {
-  each_term<PARTS>(add, [&](int i, int j, int k, bool add) {
+template <class Half, int LEFT, int RIGHT, bool TRANSPOSED>
+DEVICE void multiply(Accumulator& sums, const Fragment<Half, LEFT>& a,
+                     Tile<Half, RIGHT, TRANSPOSED> b, bool add) {
+  each_term<LEFT, RIGHT>(add, [&](int i, int j, int k, bool add) {
     if (!add) sums = {};
 #pragma unroll
     for (int row = 0; row < SLICES; ++row) {

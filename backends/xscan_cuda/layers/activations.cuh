@@ -1,6 +1,6 @@
 // The elementwise functions that several layers share.
 #pragma once
-#include "include/arrays.cuh"
+#include "include/ptx.cuh"
 
 template <class T> DEVICE T softplus(T x) { return greater(x, T(0)) + log1p(exp(-fabs(x))); }
 
@@ -18,3 +18,7 @@ template <class T> DEVICE bool is_extreme(T decay) { return decay == 0 || isinf(
 template <class T> DEVICE T decayed(T state, T decay) {
   return decay == 0 || (isinf(decay) && state == 0) ? T(0) : decay * state;
 }
+
+// A decay of 2^-256 leaves nothing of a float. Stronger ones, -inf too, are raised to it, so that
+// they cannot swallow the small ones that follow them in a running sum.
+DEVICE float log2_decay(float log_decay) { return greater(log_decay * LOG2_E, -256.0f); }

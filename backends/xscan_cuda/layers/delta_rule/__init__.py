@@ -3,13 +3,14 @@
 from xscan.contract import Launch
 from xscan.layers.delta_rule.problem import DeltaRuleProblem
 from xscan_cuda import runtime
-from xscan_cuda.layers.delta_rule import recurrent
+from xscan_cuda.layers.delta_rule import chunked, recurrent
 from xscan_cuda.layers.delta_rule.layer import Layer
 
 
 def plan(problem: DeltaRuleProblem, device: runtime.Device | None = None) -> Launch:
-    """Schedule a layer."""
-    return recurrent.forward(Layer(problem), device or runtime.device(problem.device))
+    """Schedule a layer: on tensor cores if its sizes and types allow, else as the recurrence."""
+    layer, device = Layer(problem), device or runtime.device(problem.device)
+    return (chunked.launch if chunked.fits(layer, device) else recurrent.forward)(layer, device)
 
 
 def plan_step(problem: DeltaRuleProblem, device: runtime.Device | None = None) -> Launch:

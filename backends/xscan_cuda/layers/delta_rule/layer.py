@@ -1,6 +1,8 @@
 """The operands of the delta rule's kernels."""
 
+from xscan.contract.rounding import ceil_div
 from xscan.layers.delta_rule.problem import NORM_FLOOR, DeltaRuleProblem
+from xscan_cuda.layers.launch import TILE
 from xscan_cuda.layers.operands import Operands
 
 
@@ -11,6 +13,7 @@ class Layer(Operands):
         sizes, per_token = dict(problem.axes), ("q", "k", "v", "beta", "log_decay")
         heads = sizes["H"], sizes["G"], sizes["H"] // max(sizes["G"], 1)
         super().__init__(problem, per_token, heads, (problem.scale, NORM_FLOOR))
+        self.panels, self.units = (ceil_div(sizes[axis], TILE) for axis in "KV")
         decay = self.specs.get("log_decay")
         self.by_channel = decay is not None and len(decay.shape) == 4
         self.types += (

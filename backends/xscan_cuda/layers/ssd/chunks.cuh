@@ -4,6 +4,7 @@
 // `Half`, PARTS of which make up one number.
 #pragma once
 #include "include/copies.cuh"
+#include "layers/activations.cuh"
 
 typedef TileBuffer<Half, PARTS> Buffer;
 typedef Fragment<Half, PARTS> Operand;
@@ -30,7 +31,3 @@ struct Round {
 
 // The type of a running sum of log2 decays, whose differences must be as good as the layer's type.
 typedef If<(PARTS > 1), double, float> Cumsum;
-
-// A decay of 2^-256 leaves nothing of a float. Stronger ones, -inf too, are raised to it, so that
-// they cannot swallow the small ones that follow them in a running sum.
-DEVICE float log2_decay(float log_decay) { return greater(log_decay * LOG2_E, -256.0f); }

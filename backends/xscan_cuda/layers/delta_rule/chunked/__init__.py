@@ -1,0 +1,159 @@
+"""Plans for the passes over the states on tensor cores. work.cuh explains the terms."""
+
+from struct import pack
+from typing import NamedTuple
+
+from xscan.contract.rounding import ceil_div
+from xscan.operators.dtypes import HALVES
+from xscan_cuda.layers.delta_rule.chunked import spans
+from xscan_cuda.layers.delta_rule.layer import Layer
+from xscan_cuda.layers.launch import TILE, TILE_BYTES, WARPGROUP, LayerLaunch, Pass
+from xscan_cuda.runtime import Device, Kernel
+
+_SMALLEST_SIZE, _LARGEST_KEY = 16, 256
+_LARGEST_COUNT = 1 << 30
+_PRECISE_PARTS = 2
+_DEPTHS = (4, 3), (3, 3), (4, 2), (3, 2), (2, 2), (2, 1), (1, 1)
+"""Stages and solutions, the best first."""
+_REGISTERS = {(2, 1): (176, 112, 48), (1, 2): (192, 128, 64), (1, 1): (248, 160, 96)}
+"""By units and solvers."""
+
+
+class Mode(NamedTuple):
+    """What a pass makes."""
+
+    records: bool = False
+    reverse: bool = False
+    summary: bool = False
+
+    @property
+    def needs_queries(self) -> bool:
+        """Whether it makes `y`, or takes in its gradient."""
+        return self.reverse or not (self.records or self.summary)
+
+
+class Policy(NamedTuple):
+    """The tuning constants of `delta_rule_chunked`."""
+
+    units: int
+    solvers: int
+    """Warpgroups that do the work within chunks."""
+    stages: int
+    solutions: int
+    shared_bytes: int
+    threads: int
+    state_registers: int
+    solver_registers: int
+    producer_registers: int
+    most_overlap: int = 70
+
+
+class CarryPolicy(NamedTuple):
+    """The tuning constants of `delta_rule_carry`."""
+
+    threads: int
+    rows: int = 4
+    units: int = 1
+
+
+def fits(layer: Layer, device: Device) -> bool:
+    """Return whether a layer's types and sizes are for these kernels, on this GPU."""
+    sizes = layer.sizes
+    types = {layer.specs[name].dtype for name in ("q", "k", "v", "dy") if name in layer.specs}
+    return (
+        device.architecture >= 80
+        and len(types) == 1
+        and types <= set(HALVES)
+        and min(sizes["K"], sizes["V"]) >= _SMALLEST_SIZE
+        and sizes["K"] <= _LARGEST_KEY
+        and all(0 < size < _LARGEST_COUNT for size in (*sizes.values(), layer.pieces(TILE)))
+        and _shared_bytes(layer, Mode(), 1, 1, 1) <= _room(device)
+    )
+
+
+def launch(layer: Layer, device: Device) -> LayerLaunch:
+    """Schedule the forward pass."""
+    walk = Walk(layer, device, layer.sizes["G"])
+    passes = walk.passes(Mode(), 0, layer.sizes["G"])
+    return LayerLaunch(layer, passes, walk.schedule, [0, walk.summary_bytes])
+
+
+class Walk:
+    """Passes over the states of some groups at a time. Their scratch is records, then summaries."""
+
+    def __init__(self, layer: Layer, device: Device, groups: int) -> None:
+        """`groups` is the most of any round."""
+        self.layer, self.device = layer, device
+        self._per_group = layer.sizes["H"] // layer.sizes["G"]
+        # Four warpgroups have registers enough only if they can share them unevenly.
+        self._roomy = device.architecture == 90 and layer.panels <= 2
+        heads = groups * self._per_group
+        self.partition = spans.partition(layer, device, heads, [1, 2] if self._roomy else [1])
+        self._cuts = self.partition.cuts(layer)
+        summary = 4 * TILE * TILE * layer.panels * (layer.units + layer.panels) + 16
+        self.summary_bytes = self._cuts * self.partition.spans * heads * summary
+        self._kernels: dict[Mode, Kernel] = {}
+
+    @property
+    def schedule(self) -> str:
+        """For `explain`."""
+        units, count, *_ = self.partition
+        return (
+            f"chunked: chunks of {TILE} on tensor cores "
+            f"({'wgmma' if self.device.architecture == 90 else 'mma.sync'}), "
+            f"{units} x {TILE} value channels a block, in {count:,} spans"
+            + (" that may cut a sequence" if self._cuts else "")
+        )
+
+    def passes(self, mode: Mode, first_group: int, groups: int) -> list[Pass]:
+        """Return the launches of one pass for one round."""
+        layer, (units, count, *shares) = self.layer, self.partition
+        members, heads = pack("5q", first_group, groups, count, *shares), groups * self._per_group
+
+        def walk(mode: Mode) -> Pass:
+            if mode not in self._kernels:
+                self._kernels[mode] = self._kernel(mode)
+            blocks = count * heads * spans.blocks_per_head(layer, units, summary=mode.summary)
+            return Pass(self._kernels[mode], blocks, members)
+
+        if not self._cuts:
+            return [walk(mode)]
+        summary, policy = Mode(reverse=mode.reverse, summary=True), CarryPolicy(layer.panels * TILE)
+        file, head = "delta_rule/chunked/carry.cu", _definitions(layer, summary)
+        carry = layer.kernel("delta_rule_carry", file, self.device, policy, head)
+        blocks = (count > 2) * heads * ceil_div(layer.sizes["V"], policy.rows)
+        return [walk(summary), Pass(carry, blocks, members), walk(mode)]
+
+    def _kernel(self, mode: Mode) -> Kernel:
+        layer, units = self.layer, self.partition.units
+        sized = ((*depth, _shared_bytes(layer, mode, units, *depth)) for depth in _DEPTHS)
+        stages, solutions, size = next(x for x in sized if x[2] <= _room(self.device))
+        solvers = 2 if self._roomy and units == 1 and stages > 2 else 1
+        threads = (units + solvers + 1) * WARPGROUP
+        policy = Policy(
+            units, solvers, stages, solutions, size, threads, *_REGISTERS[units, solvers]
+        )
+        layouts = "".join(layer.describe(name) for name in ("q", "k", "v", "dy", "y", "log_decay"))
+        layouts += f"  typedef {'dy' if mode.reverse else 'v'} values;\n"
+        head = f"{_definitions(layer, mode)}struct Layouts {{\n{layouts}}};\n"
+        file = "delta_rule/chunked/chunked.cu"
+        return layer.kernel("delta_rule_chunked", file, self.device, policy, head)
+
+
+def _definitions(layer: Layer, mode: Mode) -> str:
+    flags = "".join(f"#define {name.upper()} {on:d}\n" for name, on in mode._asdict().items())
+    return f"{flags}typedef {layer.specs['v'].dtype} Half;\n"
+
+
+def _room(device: Device) -> int:
+    """Return the dynamic shared memory that is left beside the `Assignment`."""
+    return device.shared_bytes - 1024
+
+
+def _shared_bytes(layer: Layer, mode: Mode, units: int, stages: int, solutions: int) -> int:
+    """Return a bound on the size of the stages and the solutions, which the kernel checks."""
+    writers = layer.by_channel * (1 if mode.reverse else _PRECISE_PARTS)
+    numbers = 1024 * (1 + (layer.by_channel and layer.panels > 1))
+    stage = ((1 + mode.needs_queries + writers) * layer.panels + units) * TILE_BYTES + numbers
+    solution = _PRECISE_PARTS * (1 + mode.needs_queries) * TILE_BYTES + 2048
+    return stages * stage + solutions * solution

@@ -1,0 +1,81 @@
+"""How the chunks are shared among blocks. work.cuh explains the terms."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from xscan.contract.rounding import ceil_div
+from xscan_cuda.layers.delta_rule.layer import Layer
+from xscan_cuda.layers.launch import TILE
+from xscan_cuda.runtime import Device
+
+_NEVER_CUT = 1 << 62
+
+# Rough costs in microseconds on an H100. The first is by (decay by channel, units of a block).
+_CHUNK_COST = {(False, 1): 1.3, (False, 2): 2.4, (True, 1): 4.5, (True, 2): 5.0}
+_SUMMARY_SHARE = 0.8
+_BLOCK_COST = 5.0
+_CARRY_COST = 2.0
+_LAUNCH_COST = 5.0
+
+
+class Partition(NamedTuple):
+    """How a pass is divided among blocks."""
+
+    units: int
+    """Of each block."""
+    spans: int
+    share: int
+    """The chunk numbers of each span."""
+    longest_whole: int
+    """The tokens of the longest sequence that is not cut."""
+
+    def cuts(self, layer: Layer) -> bool:
+        """Return whether a sequence may be cut, so that summaries are needed."""
+        return self.spans > 1 and layer.sizes["L"] > self.longest_whole
+
+
+def blocks_per_head(layer: Layer, units: int, *, summary: bool = False) -> int:
+    """Return how many blocks take one head through one span."""
+    return ceil_div(layer.units + summary * layer.panels, units)
+
+
+def partition(layer: Layer, device: Device, heads: int, choices: list[int]) -> Partition:
+    """Return the cheapest partition for so many heads, given the units that a block can have."""
+    candidates = (each for units in choices for each in _candidates(layer, device, heads, units))
+    return min(candidates, key=lambda each: _cost(layer, device, heads, each))
+
+
+def _candidates(layer: Layer, device: Device, heads: int, units: int) -> Iterator[Partition]:
+    chunks, per_span = layer.pieces(TILE), heads * blocks_per_head(layer, units)
+    each = chunks // layer.sequences
+    counts = range(1, min(chunks, ceil_div(4 * device.multiprocessors, per_span)) + 1)
+    for share in dict.fromkeys(ceil_div(chunks, spans) for spans in counts):
+        if layer.packed:  # Only the device knows the lengths, so it may always have to cut.
+            yield Partition(units, ceil_div(chunks, share), share, 2 * share * TILE)
+        else:
+            whole = ceil_div(share, each) * each
+            yield Partition(units, ceil_div(chunks, whole), whole, _NEVER_CUT)
+            yield Partition(units, ceil_div(chunks, share), share, 0)
+
+
+def _cost(layer: Layer, device: Device, heads: int, partition: Partition) -> float:
+    """Estimate the time of a pass. A multiprocessor runs one block at a time."""
+    units, spans, share, longest_whole = partition
+    each, chunk = layer.pieces(TILE) / layer.sequences, _CHUNK_COST[layer.by_channel, units]
+
+    def waves(blocks: float, chunks: float) -> float:
+        return ceil_div(int(blocks), device.multiprocessors) * (chunks * chunk + _BLOCK_COST)
+
+    blocks = heads * blocks_per_head(layer, units)
+    if spans == 1 or layer.sizes["L"] / layer.sequences * layer.sizes["b"] <= longest_whole:
+        # Whole packed sequences make the spans uneven, by about the length of one.
+        return waves(spans * blocks, share) + (layer.packed and spans > 1) * each * chunk
+    continuing = max(spans - 2 * layer.sequences, 0)
+    transitions = heads * blocks_per_head(layer, units, summary=True) - blocks
+    summaries = (spans - 1) * blocks + continuing * transitions
+    return (
+        waves(spans * blocks, share)
+        + waves(summaries, min(share, each) * _SUMMARY_SHARE)
+        + continuing * _CARRY_COST
+        + 2 * _LAUNCH_COST
+    )

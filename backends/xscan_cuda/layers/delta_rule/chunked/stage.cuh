@@ -1,0 +1,79 @@
+// What the warpgroups hand to each other. A chunk passes through three kinds:
+//
+//   Producer    copies the operands into a `Stage`; later copies y out of it
+//   IntraChunk  makes a `Solution` from them, which needs no state
+//   InterChunk  one for each unit: keeps its state in registers, and uses both
+#pragma once
+#include "include/blocks.cuh"
+#include "include/pipeline.cuh"
+#include "layers/delta_rule/chunked/work.cuh"
+
+// Log2 decays by channel are held in float16, times this, so that slow ones are not subnormal.
+constexpr float DECAY_SCALE = 128;
+
+// When keys are alike, what their tokens write nearly cancels, and one half holds too few digits.
+// Such a chunk is *precise*: its matrices and its errors have this many parts.
+constexpr int PRECISE_PARTS = 2;
+
+// Keys are exact in one part, but not once they have decayed.
+constexpr int WRITER_PARTS = BY_CHANNEL && !REVERSE ? PRECISE_PARTS : 1;
+
+// Every matrix has a row for each token. Rows past the chunk's count, and spare columns, are zero.
+struct Stage {
+  // If the decay is BY_CHANNEL, each of these three is replaced by what the state is multiplied by:
+  // q and k times the decay since the chunk's start, and k times the decay until its end.
+  Buffer matrices[(1 + NEEDS_QUERIES + BY_CHANNEL * WRITER_PARTS) * PANELS];
+  Buffer values[Policy::UNITS];  // v, and y once it is made; or in reverse, dy
+  alignas(8) float beta[TILE];
+  alignas(8) float cumsum[TILE];                    // of the log2 decays, if the head has only one
+  alignas(8) float decay[BY_CHANNEL ? COLUMNS : 1];  // over the whole chunk
+  struct { int batch; Chunk chunk; } origin[WARPGROUP / WARP];  // by each warp of the producer
+  Barrier loaded;  // all but the values are in
+  Barrier full;
+  Barrier empty;
+
+  DEVICE Buffer& keys(int panel) { return matrices[panel]; }
+  DEVICE Buffer& queries(int panel) { return matrices[PANELS + panel]; }
+
+  DEVICE Buffer& decays(int panel) {
+    return matrices[(1 + NEEDS_QUERIES) * PANELS + panel * WRITER_PARTS];
+  }
+
+  DEVICE auto recallers(int panel) { return keys(panel).tile<Layouts::k::BY_TIME>(); }
+  DEVICE auto readers(int panel) { return queries(panel).tile<Layouts::q::BY_TIME>(); }
+
+  template <int PARTS = 1> DEVICE auto writers(int panel) {
+    if constexpr (!BY_CHANNEL) return recallers(panel);
+    else return Tile<Half, PARTS, Layouts::log_decay::BY_TIME>{decays(panel).tile().address};
+  }
+};
+
+// Both matrices are lower triangular, with a row for the later token of a pair.
+struct Solution {
+  // Of I + recalls, less I. recalls[t][s] is what token t recalls of token s's error.
+  TileBuffer<Half, PRECISE_PARTS> inverse;
+#if NEEDS_QUERIES
+  TileBuffer<Half, PRECISE_PARTS> reads;  // what token t's query reads of it
+#endif
+
+  // What multiplies each token's row of the stage's recallers, readers and writers.
+  alignas(8) float recall[TILE], read[TILE], write[TILE];
+  alignas(8) float undecayed_write[TILE];
+  alignas(4) bool alike[WARPGROUP / WARP];  // as each warp finds its rows
+  Barrier full, empty;
+
+  DEVICE bool is_precise() const { return *reinterpret_cast<const u32*>(alike); }
+};
+
+// The first PARTS parts of a matrix.
+template <int PARTS> DEVICE Tile<Half, PARTS> parts_of(const TileBuffer<Half, PRECISE_PARTS>& matrix) {
+  return {matrix.tile().address};
+}
+
+typedef Pipeline<Stage, Policy::STAGES> Stages;
+typedef Pipeline<Solution, Policy::SOLUTIONS, Policy::STAGES * sizeof(Stage)> Solutions;
+static_assert(Policy::STAGES * sizeof(Stage) + Policy::SOLUTIONS * sizeof(Solution) <=
+              Policy::SHARED_BYTES);
+
+// Each warpgroup has the hardware barrier after its own number.
+DEVICE void sync_warpgroup() { sync_threads(1 + threadIdx.x / WARPGROUP, WARPGROUP); }
