@@ -31,7 +31,8 @@ struct Block {
   template <class Wanted> DEVICE Block where(Wanted wanted) const {
     return of([&](int i) {
       const int row = block_row(i), column = block_column(i);
-      return Pair{wanted(row, column) ? get(i).first : 0, wanted(row, column + 1) ? get(i).second : 0};
+      const Pair pair = get(i);
+      return Pair{wanted(row, column) ? pair.first : 0, wanted(row, column + 1) ? pair.second : 0};
     });
   }
 };
@@ -40,6 +41,10 @@ DEVICE Block filled(float value) { return Block::of([&](int) { return both(value
 
 DEVICE Block operator+(const Block& a, const Block& b) {
   return Block::of([&](int i) { return a.get(i) + b.get(i); });
+}
+
+DEVICE Block operator-(const Block& a, const Block& b) {
+  return Block::of([&](int i) { return a.get(i) - b.get(i); });
 }
 
 // Entry by entry.

@@ -180,12 +180,14 @@ struct InterChunk {
     Fragment<Half> dy;
     values(stage).load(dy);
     if constexpr (RECORDS) sync_warpgroup();
+    const bool mild = BY_CHANNEL && stage.mild.all();
+    if (mild) decay_state(stage);
     Accumulator credits;
     read_state(stage, record.gradient, [&](int panel, const Fragment<Half>& rounded) {
       multiply(credits, rounded, stage.writers(panel), panel > 0);
     }, credits);
-    decay_state(stage);
-    const bool precise = uniform(solution.is_precise());
+    if (!mild) decay_state(stage);
+    const bool precise = solution.precise.any();
     await_products(credits);
     scale_columns(credits, solution.write);
     if (precise) finish<PRECISE_PARTS>(stage, solution, record, credits, dy);
@@ -260,8 +262,9 @@ struct InterChunk {
     };
     if constexpr (MAKES_Y) read_state(stage, nullptr, start, errors, y);
     else read_state(stage, record.state, start, errors);
-    decay_state(stage);
-    const bool precise = uniform(solution.is_precise());
+    const bool mild = BY_CHANNEL && stage.mild.all();
+    if (!mild) decay_state(stage);
+    const bool precise = solution.precise.any();
     if constexpr (MAKES_Y) await_products(errors, y);
     else await_products(errors);
     if constexpr (!RECORDS) values(stage).load(v);
@@ -270,6 +273,7 @@ struct InterChunk {
     });
     if (precise) finish<PRECISE_PARTS>(stage, solution, record, errors, y);
     else finish<1>(stage, solution, record, errors, y);
+    if (mild) decay_state(stage);
   }
 #endif
 

@@ -3,7 +3,7 @@
 // Once the two halves of a triangle are inverted, the rectangle between them is
 // later @ N @ earlier. Unlike a power series, that stays stable when the keys are alike.
 #pragma once
-#include "layers/delta_rule/chunked/stage.cuh"
+#include "layers/delta_rule/chunked/scores.cuh"
 
 // Whether tokens t and s < t lie in neighbouring runs of `size` that together are one of twice that.
 DEVICE bool are_split_at(int size, int t, int s) { return (t ^ s) / size == 1; }
@@ -32,11 +32,10 @@ template <int PARTS> DEVICE Block inverse_of_block(const Block& N) {
 template <int PARTS>
 DEVICE void invert(Tile<Half, PARTS> tile, const Accumulator& N, int warp) {
   typedef HalfBlock<Half, PARTS> Operand;
-  Block diagonal = block_of(N, 0);
 #pragma unroll
   for (int k = 0; k < SLICES - 1; ++k)
-    if (k < warp) Operand::of(block_of(N, k)).store(tile, k), diagonal = block_of(N, k + 1);
-  const Block own = inverse_of_block<PARTS>(diagonal);
+    if (k < warp) Operand::of(block_of(N, k)).store(tile, k);
+  const Block own = inverse_of_block<PARTS>(diagonal_block(N, warp));
   Operand row[SLICES];
 #pragma unroll
   for (Operand& block : row) block = Operand::of(own);

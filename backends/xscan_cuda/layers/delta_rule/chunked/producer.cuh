@@ -52,10 +52,13 @@ struct Producer {
     }
   }
 
-  // Two tokens' entries of a (batch, time, head) array, for each lane of one warp.
+  // Two tokens' entries of a (batch, time, head) array, for each lane of one warp. The producer
+  // waits for them, so it asks L2 for those of the next chunk.
   template <class T> DEVICE Pair entries(const Array<T>& array, int batch, Chunk chunk) const {
     const auto entry = [&](int t) {
-      return t < chunk.count ? array.template get<float>(batch, chunk.start + t, work.mine.head) : 0;
+      const int time = chunk.start + t, next = time + DIRECTION * TILE;
+      if (GIVEN<T> && u32(next) < layer.sequences.length) prefetch(array.at(batch, next, work.mine.head));
+      return t < chunk.count ? array.template get<float>(batch, time, work.mine.head) : 0;
     };
     return {entry(2 * lane_id()), entry(2 * lane_id() + 1)};
   }

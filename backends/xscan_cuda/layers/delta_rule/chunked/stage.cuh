@@ -8,6 +8,25 @@
 #include "include/pipeline.cuh"
 #include "layers/delta_rule/chunked/work.cuh"
 
+// Each warpgroup has the hardware barrier after its own number.
+DEVICE void sync_warpgroup() { sync_threads(1 + threadIdx.x / WARPGROUP, WARPGROUP); }
+
+// What the four warps of a warpgroup have found.
+struct alignas(4) Votes {
+  bool of_warp[WARPGROUP / WARP];
+
+  // Waits for the other warps.
+  DEVICE const Votes& vote(int warp, bool mine) {
+    if (lane_id() == 0) of_warp[warp] = mine;
+    sync_warpgroup();
+    return *this;
+  }
+
+  DEVICE int word() const { return uniform(*reinterpret_cast<const int*>(of_warp)); }
+  DEVICE bool any() const { return word() != 0; }
+  DEVICE bool all() const { return word() == 0x01010101; }
+};
+
 // Log2 decays by channel are held in float16, times this, so that slow ones are not subnormal.
 constexpr float DECAY_SCALE = 128;
 
@@ -21,12 +40,14 @@ constexpr int WRITER_PARTS = BY_CHANNEL && !REVERSE ? PRECISE_PARTS : 1;
 // Every matrix has a row for each token. Rows past the chunk's count, and spare columns, are zero.
 struct Stage {
   // If the decay is BY_CHANNEL, each of these three is replaced by what the state is multiplied by:
-  // q and k times the decay since the chunk's start, and k times the decay until its end.
+  // q and k times the decay since the chunk's start, and k times the decay until its end. In a
+  // mild chunk (by_channel.cuh) the last lacks the whole chunk's decay, which the state gets instead.
   Buffer matrices[(1 + NEEDS_QUERIES + BY_CHANNEL * WRITER_PARTS) * PANELS];
   Buffer values[Policy::UNITS];  // v, and y once it is made; or in reverse, dy
   alignas(8) float beta[TILE];
   alignas(8) float cumsum[TILE];                    // of the log2 decays, if the head has only one
   alignas(8) float decay[BY_CHANNEL ? COLUMNS : 1];  // over the whole chunk
+  Votes mild;
   struct { int batch; Chunk chunk; } origin[WARPGROUP / WARP];  // by each warp of the producer
   Barrier loaded;  // all but the values are in
   Barrier full;
@@ -59,10 +80,8 @@ struct Solution {
   // What multiplies each token's row of the stage's recallers, readers and writers.
   alignas(8) float recall[TILE], read[TILE], write[TILE];
   alignas(8) float undecayed_write[TILE];
-  alignas(4) bool alike[WARPGROUP / WARP];  // as each warp finds its rows
+  Votes precise;
   Barrier full, empty;
-
-  DEVICE bool is_precise() const { return *reinterpret_cast<const u32*>(alike); }
 };
 
 // The first PARTS parts of a matrix.
@@ -74,6 +93,3 @@ typedef Pipeline<Stage, Policy::STAGES> Stages;
 typedef Pipeline<Solution, Policy::SOLUTIONS, Policy::STAGES * sizeof(Stage)> Solutions;
 static_assert(Policy::STAGES * sizeof(Stage) + Policy::SOLUTIONS * sizeof(Solution) <=
               Policy::SHARED_BYTES);
-
-// Each warpgroup has the hardware barrier after its own number.
-DEVICE void sync_warpgroup() { sync_threads(1 + threadIdx.x / WARPGROUP, WARPGROUP); }
