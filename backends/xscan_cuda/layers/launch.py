@@ -1,7 +1,7 @@
 """A layer's arrays as its kernels take them, and the launch of those kernels."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -113,9 +113,21 @@ class LayerLaunch:
     """Passes that run in order. Each gets the address of every region of the scratch."""
 
     def __init__(
-        self, arrays: Arrays, passes: Sequence[Pass], schedule: str, regions: Sequence[int] = ()
+        self,
+        arrays: Arrays,
+        passes: Sequence[Pass],
+        schedule: str,
+        regions: Sequence[int] = (),
+        maps: Sequence[tuple[str | int, Callable[[int], bytes]]] = (),
     ) -> None:
-        """`regions` holds sizes in bytes."""
+        """`regions` holds sizes in bytes.
+
+        `maps` go before the arrays. Each is made from the address of an array, which is given by
+        its name, or of a region, which is given by its number.
+        """
+        places: dict[str | int, int] = {name: 1 + 2 * at for at, name in enumerate(arrays.specs)}
+        places |= {number: len(arrays.members) + number for number in range(len(regions))}
+        self._maps = [(places[source], make) for source, make in maps]
         self.passes = [each for each in passes if each.blocks]
         self.kernels = list(dict.fromkeys(each.kernel for each in self.passes))
         self.schedule, self._addresses = schedule, arrays.addresses
@@ -139,5 +151,7 @@ class LayerLaunch:
         for offset in self._offsets:
             members.append((scratch or 0) + offset)
         shared = self._pack(*members)
+        if self._maps:
+            shared = b"".join([make(members[place]) for place, make in self._maps]) + shared
         for kernel, blocks, own in self.passes:
             kernel.launch(blocks, stream, shared + own)

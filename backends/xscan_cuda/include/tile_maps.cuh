@@ -1,0 +1,50 @@
+// Moving a tile of halves between global and shared memory with the copy engine: see bulk.cuh.
+//
+// This does what `GlobalTile` does, in one instruction of one thread. tile_maps.py makes the maps.
+#pragma once
+#include "include/bulk.cuh"
+#include "include/copies.cuh"
+
+// Where a tile starts in an array of (batch, time, head, column).
+struct Place {
+  int batch;
+  Chunk chunk;
+  int head, column;
+};
+
+// A chunk of a plain array ends after 64 tokens or at the length. One of a RAGGED array, whose
+// batch is one, may end anywhere: that is mapped as the windows of 64 tokens that end at each time.
+template <bool BY_TIME = false, bool RAGGED = false> struct TileMap {
+  TensorMap map;
+
+  static DEVICE Corner corner(Place place) {
+    const auto [start, count] = place.chunk;
+    if constexpr (RAGGED) return {{place.column, TILE - count, place.head, start + count}};
+    if constexpr (BY_TIME) return {{start, place.column, place.head, place.batch}};
+    return {{place.column, start, place.head, place.batch}};
+  }
+
+  template <class Matrix> DEVICE void load(Matrix& matrix, Place place, Barrier& barrier) const {
+    load_box(shared_address(&matrix), map, corner(place), TILE_BYTES, barrier);
+  }
+
+  // Asks L2 for a tile.
+  DEVICE void prepare(Place place) const { prefetch_box(map, corner(place)); }
+
+  template <class Matrix> DEVICE void store(Matrix& matrix, Place place, bool adds = false) const {
+    if (adds) add_box(map, corner(place), shared_address(&matrix));
+    else store_box(map, corner(place), shared_address(&matrix));
+  }
+};
+
+// Copies a small struct.
+template <class T> DEVICE void load_struct(T& target, const T& source, Barrier& barrier) {
+  static_assert(alignof(T) % 16 == 0);
+  load_bytes(shared_address(&target), &source, sizeof(T), barrier);
+}
+
+// One arrival for all that a warp's lanes have done.
+DEVICE void arrive_as_warp(Barrier& barrier) {
+  __syncwarp();
+  if (lane_id() == 0) barrier.arrive();
+}
