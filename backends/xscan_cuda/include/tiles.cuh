@@ -22,7 +22,7 @@ template <class T> DEVICE T& shared_at(u32 address) {
   return *reinterpret_cast<T*>(shared_memory + (address - shared_address(shared_memory)));
 }
 
-DEVICE int thread_rank() { return threadIdx.x % WARPGROUP; }
+DEVICE int thread_rank() { return thread_id() % WARPGROUP; }
 DEVICE int warp_rank() { return thread_rank() / WARP; }
 
 // Matrices in registers. A thread holds pairs of neighbouring columns: pair `i` of slice `k` is in

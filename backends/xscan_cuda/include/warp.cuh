@@ -2,7 +2,17 @@
 #pragma once
 #include "include/common.cuh"
 
-DEVICE int lane_id() { return threadIdx.x % WARP; }
+// The compiler takes whatever depends on a thread's number alone out of loops, and spills it if
+// there is too much. A kernel that is short of registers defines RECOMPUTE_INDICES to prevent that.
+DEVICE u32 thread_id() {
+  u32 id = threadIdx.x;
+#ifdef RECOMPUTE_INDICES
+  asm volatile("" : "+r"(id));
+#endif
+  return id;
+}
+
+DEVICE int lane_id() { return thread_id() % WARP; }
 
 // Tells the compiler that all lanes hold the same value.
 DEVICE int uniform(int value) { return __shfl_sync(ALL_LANES, value, 0); }

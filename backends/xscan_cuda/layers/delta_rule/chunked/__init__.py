@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from xscan.contract.rounding import ceil_div
 from xscan.operators.dtypes import HALVES
+from xscan_cuda.layers import tile_maps
 from xscan_cuda.layers.delta_rule.chunked import spans
 from xscan_cuda.layers.delta_rule.layer import Layer
 from xscan_cuda.layers.launch import TILE, TILE_BYTES, WARPGROUP, LayerLaunch, Pass
@@ -56,7 +57,7 @@ class CarryPolicy(NamedTuple):
     units: int = 1
 
 
-def fits(layer: Layer, device: Device) -> bool:
+def fits(layer: Layer, device: Device, modes: tuple[Mode, ...] = (Mode(),)) -> bool:
     """Return whether a layer's types and sizes are for these kernels, on this GPU."""
     sizes = layer.sizes
     types = {layer.specs[name].dtype for name in ("q", "k", "v", "dy") if name in layer.specs}
@@ -67,7 +68,7 @@ def fits(layer: Layer, device: Device) -> bool:
         and min(sizes["K"], sizes["V"]) >= _SMALLEST_SIZE
         and sizes["K"] <= _LARGEST_KEY
         and all(0 < size < _LARGEST_COUNT for size in (*sizes.values(), layer.pieces(TILE)))
-        and _shared_bytes(layer, Mode(), 1, 1, 1) <= _room(device)
+        and all(_shared_bytes(layer, mode, 1, 1, 1) <= _room(device) for mode in modes)
     )
 
 
@@ -75,7 +76,7 @@ def launch(layer: Layer, device: Device) -> LayerLaunch:
     """Schedule the forward pass."""
     walk = Walk(layer, device, layer.sizes["G"])
     passes = walk.passes(Mode(), 0, layer.sizes["G"])
-    return LayerLaunch(layer, passes, walk.schedule, [0, walk.summary_bytes])
+    return LayerLaunch(layer, passes, walk.schedule, [0, walk.summary_bytes], walk.maps)
 
 
 class Walk:
@@ -92,6 +93,16 @@ class Walk:
         self._cuts = self.partition.cuts(layer)
         summary = 4 * TILE * TILE * layer.panels * (layer.units + layer.panels) + 16
         self.summary_bytes = self._cuts * self.partition.spans * heads * summary
+        names = [name for name in ("q", "k", "v", "dy", "y") if name in layer.specs]
+        self._mapped = tile_maps.can_map(layer, device, *names)
+        maps = {name: tile_maps.map_of(layer, name) for name in names if self._mapped}
+        self.maps = [(name, each.at) for name, each in maps.items()]
+        """For the `LayerLaunch`."""
+        self.head = (
+            f"#define RECOMPUTE_INDICES\n#define MAPPED {self._mapped:d}\n"
+            f"{tile_maps.declared(maps)}typedef {layer.specs['v'].dtype} Half;\n"
+        )
+        """What every kernel of that launch starts with."""
         self._kernels: dict[Mode, Kernel] = {}
 
     @property
@@ -103,6 +114,7 @@ class Walk:
             f"({'wgmma' if self.device.architecture == 90 else 'mma.sync'}), "
             f"{units} x {TILE} value channels a block, in {count:,} spans"
             + (" that may cut a sequence" if self._cuts else "")
+            + (", with the copy engine" if self._mapped else "")
         )
 
     def passes(self, mode: Mode, first_group: int, groups: int) -> list[Pass]:
@@ -119,7 +131,7 @@ class Walk:
         if not self._cuts:
             return [walk(mode)]
         summary, policy = Mode(reverse=mode.reverse, summary=True), CarryPolicy(layer.panels * TILE)
-        file, head = "delta_rule/chunked/carry.cu", _definitions(layer, summary)
+        file, head = "delta_rule/chunked/carry.cu", self.head + _definitions(summary)
         carry = layer.kernel("delta_rule_carry", file, self.device, policy, head)
         blocks = (count > 2) * heads * ceil_div(layer.sizes["V"], policy.rows)
         return [walk(summary), Pass(carry, blocks, members), walk(mode)]
@@ -134,15 +146,13 @@ class Walk:
             units, solvers, stages, solutions, size, threads, *_REGISTERS[units, solvers]
         )
         layouts = "".join(layer.describe(name) for name in ("q", "k", "v", "dy", "y", "log_decay"))
-        layouts += f"  typedef {'dy' if mode.reverse else 'v'} values;\n"
-        head = f"{_definitions(layer, mode)}struct Layouts {{\n{layouts}}};\n"
+        head = f"{self.head}{_definitions(mode)}struct Layouts {{\n{layouts}}};\n"
         file = "delta_rule/chunked/chunked.cu"
         return layer.kernel("delta_rule_chunked", file, self.device, policy, head)
 
 
-def _definitions(layer: Layer, mode: Mode) -> str:
-    flags = "".join(f"#define {name.upper()} {on:d}\n" for name, on in mode._asdict().items())
-    return f"{flags}typedef {layer.specs['v'].dtype} Half;\n"
+def _definitions(mode: Mode) -> str:
+    return "".join(f"#define {name.upper()} {on:d}\n" for name, on in mode._asdict().items())
 
 
 def _room(device: Device) -> int:

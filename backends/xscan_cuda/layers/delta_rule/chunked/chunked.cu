@@ -32,13 +32,14 @@ delta_rule_chunked(const __grid_constant__ Parameters parameters) {
   __syncthreads();
   Stages::start([&](Stage& stage) {
     for (auto& origin : stage.origin) origin = {};
-    stage.loaded.expect(2 * WARPGROUP);  // A thread of the producer arrives twice.
-    stage.full.expect(2 * WARPGROUP);
-    stage.empty.expect(work.units() * WARPGROUP);
+    stage.loaded.expect(Copies::ARRIVALS);
+    stage.full.expect(Copies::ARRIVALS);
+    stage.empty.expect(work.units() * WARPS);
+    publish_tiles();
   });
   Solutions::start([&](Solution& solution) {
-    solution.full.expect(WARPGROUP);
-    solution.empty.expect(work.units() * WARPGROUP);
+    solution.full.expect(WARPS);
+    solution.empty.expect(work.units() * WARPS);
   });
 
   const int warpgroup = warpgroup_id();

@@ -100,7 +100,7 @@ struct InterChunk {
   }
 
   DEVICE auto values(Stage& stage) const {
-    return stage.values[number].tile<Layouts::values::BY_TIME>().transposed();
+    return stage.values[number].tile<Layouts::VALUES::BY_TIME>().transposed();
   }
 
   // Writes a tile of a record. Each warp's rows pass through the place of the values.
@@ -167,11 +167,11 @@ struct InterChunk {
     begin_products(credits, dy);
     multiply(credits, dy, parts_of<PARTS>(solution.reads).transposed(), true);
     commit_products();
-    begin_update<1>(dy, solution.read, [&](int panel) { return stage.readers(panel); });
+    begin_update<1>(dy, solution.with_state.read, [&](int panel) { return stage.readers(panel); });
     await_products<PARTS == 1>(credits);
     begin_solving<PARTS>(credits, parts_of<PARTS>(solution.inverse).transposed());
     await_products(credits, state);
-    begin_update<PARTS>(credits, solution.recall, [&](int panel) { return stage.recallers(panel); });
+    begin_update<PARTS>(credits, solution.with_state.recall, [&](int panel) { return stage.recallers(panel); });
     if constexpr (RECORDS) keep_tokens(stage, credits, record.credits);
     await_products(state);
   }
@@ -189,13 +189,13 @@ struct InterChunk {
     if (!mild) decay_state(stage);
     const bool precise = solution.precise.any();
     await_products(credits);
-    scale_columns(credits, solution.write);
+    scale_columns(credits, solution.with_state.write);
     if (precise) finish<PRECISE_PARTS>(stage, solution, record, credits, dy);
     else finish<1>(stage, solution, record, credits, dy);
   }
 #else
   template <int PARTS> DEVICE void begin_writing(Stage& stage, Solution& solution, Accumulator& errors) {
-    begin_update<PARTS>(errors, solution.write, [&](int panel) {
+    begin_update<PARTS>(errors, solution.with_state.write, [&](int panel) {
       return stage.writers<PARTS>(panel);
     });
   }
@@ -211,7 +211,7 @@ struct InterChunk {
 
   // Leaves y in place of v. Only if tokens are its lines does a warp overwrite just what it has read.
   DEVICE void leave(Stage& stage, const Accumulator& y) const {
-    if constexpr (Layouts::values::BY_TIME) sync_warpgroup();
+    if constexpr (Layouts::VALUES::BY_TIME) sync_warpgroup();
     else __syncwarp();
     stage.values[number].set_result<true>(y);
   }
@@ -220,7 +220,7 @@ struct InterChunk {
   DEVICE void finish(Stage& stage, Solution& solution, Record&, Accumulator& errors, Accumulator& y) {
     if constexpr (PARTS == 1) {  // Each product runs while the next operand is made.
       begin_solving<1>(errors, parts_of<1>(solution.inverse));
-      scale_columns(y, solution.read);
+      scale_columns(y, solution.with_state.read);
       await_products(errors);
       begin_reading<1>(solution, errors, y);
       begin_writing<1>(stage, solution, errors);
@@ -228,7 +228,7 @@ struct InterChunk {
       leave(stage, y);
       await_products(state);
     } else {  // There are registers for one product at a time, while y waits in shared memory.
-      scale_columns(y, solution.read);
+      scale_columns(y, solution.with_state.read);
       leave(stage, y);
       begin_solving<PARTS>(errors, solution.inverse.tile());
       await_products(errors);
@@ -269,7 +269,7 @@ struct InterChunk {
     else await_products(errors);
     if constexpr (!RECORDS) values(stage).load(v);
     each_pair([&](int k, int i) {
-      errors.set(k, i, v.get(k, i) + errors.get(k, i) * pair_at(solution.recall, pair_column(k, i)));
+      errors.set(k, i, v.get(k, i) + errors.get(k, i) * pair_at(solution.with_state.recall, pair_column(k, i)));
     });
     if (precise) finish<PRECISE_PARTS>(stage, solution, record, errors, y);
     else finish<1>(stage, solution, record, errors, y);
@@ -290,8 +290,9 @@ struct InterChunk {
         Stage& stage = stages.await_full();
         Solution& solution = solutions.await_full();
         advance(stage, solution, parameters.records[record]);
-        solution.empty.arrive();
-        stage.empty.arrive();
+        if constexpr (MAPPED && !SUMMARY) publish_tiles();
+        arrive_as_warp(solution.empty);
+        arrive_as_warp(stage.empty);
       }
       close(run);
     });

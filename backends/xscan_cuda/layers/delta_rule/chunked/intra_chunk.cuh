@@ -14,63 +14,70 @@ struct IntraChunk {
   const int number;
   const int warp = uniform(warp_rank());
 
-  // What multiplies a thread's two rows of the scores, at pairs `i % 2`.
-  struct Weights { float recall[2], read[2]; };
-
-  DEVICE Weights weigh(Stage& stage, Solution& solution, Norms norms) const {
-    Weights weights;
+  // Writes the weights of this warp's tokens.
+  DEVICE void weigh_tokens(Stage& stage, Solution& solution, Norms norms) const {
+    const int i = lane_id() % 2, t = pair_row(i);
+    const float key = i ? norms.keys.second : norms.keys.first, with_beta = key * stage.beta[t];
+    const float query = float(work.layer.scale) * (i ? norms.queries.second : norms.queries.first);
+    const float write = REVERSE ? key : with_beta, recall = -(REVERSE ? with_beta : key);
+    const float cumsum = BY_CHANNEL ? 0 : stage.cumsum[t];
     const float whole = BY_CHANNEL ? 0 : stage.cumsum[TILE - 1];
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const int t = pair_row(i);
-      const float key = i ? norms.keys.second : norms.keys.first, with_beta = key * stage.beta[t];
-      const float write = REVERSE ? key : with_beta, cumsum = BY_CHANNEL ? 0 : stage.cumsum[t];
-      weights.recall[i] = -(REVERSE ? with_beta : key);
-      weights.read[i] = float(work.layer.scale) * (i ? norms.queries.second : norms.queries.first);
-      if (lane_id() % 4) continue;
-      solution.recall[t] = weights.recall[i] * fast_exp2(cumsum);
-      solution.read[t] = weights.read[i] * fast_exp2(cumsum);
-      solution.write[t] = write * fast_exp2(whole - cumsum);
-      solution.undecayed_write[t] = write;
-    }
-    if (!BY_CHANNEL && thread_rank() == 0) stage.decay[0] = fast_exp2(whole);
-    return weights;
+    if (lane_id() % 4 >= 2) return;
+    solution.in_scores.set(t, recall, query, write);
+    solution.with_state.set(t, recall * fast_exp2(cumsum), query * fast_exp2(cumsum),
+                            write * fast_exp2(whole - cumsum));
+    if (!BY_CHANNEL && t == 0) stage.decay[0] = fast_exp2(whole);
   }
 
-  // The decay between the tokens of a block, if the head has only one.
-  static DEVICE Block decay(Stage& stage, int k) {
-    if constexpr (BY_CHANNEL || !GIVEN<Types::log_decay>) return filled(1);
-    return fast_exp2(Block::of([&](int i) {
-      return both(stage.cumsum[pair_row(i)]) - pair_at(stage.cumsum, pair_column(k, i));
-    }));
+  // Returns block `k` of this warp's rows of some scores, with the weights of both tokens and any
+  // decay that is the same for all channels. It keeps the pairs that are at least `gap` apart.
+  template <bool TRANSPOSED>
+  DEVICE Block weighted(const Accumulator& scores, int k, Stage& stage, float* of_later,
+                        float* of_earlier, int gap) const {
+    const auto spread = [&](float* values, bool by_row) {
+      return Block::of([&](int i) {
+        return by_row ? both(values[pair_row(i)]) : pair_at(values, pair_column(k, i));
+      });
+    };
+    Block block = block_of(scores, k) * spread(of_later, !TRANSPOSED) * spread(of_earlier, TRANSPOSED);
+    if constexpr (!BY_CHANNEL && GIVEN<Types::log_decay>)
+      block = block * fast_exp2(spread(stage.cumsum, !TRANSPOSED) - spread(stage.cumsum, TRANSPOSED));
+    if (k != warp) return block;
+    return block.where([&](int row, int column) {
+      return (TRANSPOSED ? column - row : row - column) >= gap;
+    });
   }
 
-  // Applies the weights. Stores the reads, and returns whether this warp's keys are alike, going
-  // by the second of each thread's rows, which has the more entries.
-  DEVICE bool weigh_scores(Scores& scores, Stage& stage, Solution& solution, Weights weights) const {
-    float overlap = 0;
+  // Returns whether this warp's keys are alike, going by the later of each thread's two rows.
+  DEVICE bool weigh_recalls(Accumulator& recalls, Stage& stage, Weights& weights) const {
+    Pair overlap = {};
 #pragma unroll
     for (int k = 0; k < SLICES; ++k) {
       if (k > 0 && k > warp) break;
-      const Block columns = decay(stage, k) * Block::of([&](int i) {
-        return pair_at(solution.undecayed_write, pair_column(k, i));
-      });
-      const auto weighted = [&](const Accumulator& sums, const float(&rows)[2]) {
-        return Block::of([&](int i) { return rows[i % 2] * sums.get(k, i); }) * columns;
-      };
-      Block recalls = weighted(scores.recalls, weights.recall);
-      Block reads = weighted(scores.reads, weights.read);
-      if (k == warp) {
-        recalls = recalls.where([](int t, int s) { return s < t; });
-        reads = reads.where([](int t, int s) { return s <= t; });
-      }
-      overlap += total((recalls * recalls).get(1) + (recalls * recalls).get(3));
-      set_block(scores.recalls, k, recalls);
-#if NEEDS_QUERIES
-      HalfBlock<Half, PRECISE_PARTS>::of(reads).store(solution.reads.tile(), k);
-#endif
+      const Block block = weighted<false>(recalls, k, stage, weights.recall, weights.write, 1);
+      overlap = overlap + (block * block).get(1) + (block * block).get(3);
+      set_block(recalls, k, block);
     }
-    return __any_sync(ALL_LANES, sum_over_lanes<4>(overlap) > MOST_OVERLAP);
+    return __any_sync(ALL_LANES, sum_over_lanes<4>(total(overlap)) > MOST_OVERLAP);
+  }
+
+  template <int PARTS>
+  DEVICE void store_reads(const Accumulator& reads, Stage& stage, Solution& solution) const {
+#if NEEDS_QUERIES
+    Weights& weights = solution.in_scores;
+    const Tile<Half, PARTS, READS_TRANSPOSED> tile{solution.reads.tile().address};
+#pragma unroll
+    for (int k = 0; k < SLICES; ++k) {
+      if (READS_TRANSPOSED ? k < warp : k > warp) continue;
+      const Block block = weighted<READS_TRANSPOSED>(reads, k, stage, weights.read, weights.write, 0);
+      HalfBlock<Half, PARTS>::of(block).store(tile, k);
+    }
+#endif
+  }
+
+  template <int PARTS> DEVICE void finish(const Scores& scores, Stage& stage, Solution& solution) const {
+    invert(parts_of<PARTS>(solution.inverse), scores.recalls, warp,
+           [&] { store_reads<PARTS>(scores.reads, stage, solution); });
   }
 
   // Makes the scores, and returns whether the chunk is mild.
@@ -97,15 +104,15 @@ struct IntraChunk {
     else begin_reads(scores, stage);
 
     Solution& solution = solutions.await_empty();
-    const Weights weights = weigh(stage, solution, norms);
+    weigh_tokens(stage, solution, norms);
     sync_warpgroup();
     if constexpr (!BY_CHANNEL) await_scores(scores);
-    if (solution.precise.vote(warp, weigh_scores(scores, stage, solution, weights)).any())
-      invert(solution.inverse.tile(), scores.recalls, warp);
-    else invert(parts_of<1>(solution.inverse), scores.recalls, warp);
+    const bool alike = weigh_recalls(scores.recalls, stage, solution.in_scores);
+    if (solution.precise.vote(warp, alike).any()) finish<PRECISE_PARTS>(scores, stage, solution);
+    else finish<1>(scores, stage, solution);
     if (!mild) decay_operands<false>(stage, warp);
     publish_tiles();
-    solution.full.arrive();
+    arrive_as_warp(solution.full);
   }
 
   // Several of these warpgroups take the chunks in turn.
@@ -116,7 +123,7 @@ struct IntraChunk {
     work.each_chunk([&](int, Chunk) {
       if (turn++ % Policy::SOLVERS == number) {
         stages.stage().loaded.await(stages.phase);
-        publish_tiles();
+        if constexpr (!MAPPED) publish_tiles();
         solve(stages.stage(), solutions);
       }
       stages.advance(), solutions.advance();

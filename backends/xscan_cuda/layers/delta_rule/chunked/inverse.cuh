@@ -29,8 +29,9 @@ template <int PARTS> DEVICE Block inverse_of_block(const Block& N) {
 
 // Takes this warp's blocks of N, and leaves the inverse, less I, in the tile. The warps share N and
 // the diagonal inverses through it, and each then solves its own rows from right to left.
-template <int PARTS>
-DEVICE void invert(Tile<Half, PARTS> tile, const Accumulator& N, int warp) {
+// The first warps have least of that to do, and `meanwhile()` may give them something else.
+template <int PARTS, class Meanwhile>
+DEVICE void invert(Tile<Half, PARTS> tile, const Accumulator& N, int warp, Meanwhile meanwhile) {
   typedef HalfBlock<Half, PARTS> Operand;
 #pragma unroll
   for (int k = 0; k < SLICES - 1; ++k)
@@ -52,6 +53,7 @@ DEVICE void invert(Tile<Half, PARTS> tile, const Accumulator& N, int warp) {
       if (m <= warp) sum = product(row[m], columns(m, k), sum);
     row[k] = Operand::of(product(Operand::of(sum), columns(k, k)));
   }
+  meanwhile();
   sync_warpgroup();
 
 #pragma unroll

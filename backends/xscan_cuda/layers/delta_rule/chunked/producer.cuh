@@ -1,37 +1,25 @@
 // The producer: brings each chunk's operands into shared memory, and takes its y out.
 #pragma once
 #include "layers/activations.cuh"
-#include "layers/delta_rule/chunked/stage.cuh"
+#include "layers/delta_rule/chunked/copies.cuh"
 
 struct Producer {
   const Work& work;
   const Layer& layer = work.layer;
+  const Copies copies{work.parameters};
+  const int warp = uniform(warp_rank());
 
-  // The columns of an array that start at tile `number`, of `size` in all.
-  template <class Layout, class T>
-  static DEVICE auto tile(const Array<T>& array, int batch, Chunk chunk, int head, int number,
-                          int size) {
-    return GlobalTile<T, Layout>(array, batch, chunk, head, number * TILE,
-                                 lesser(size - number * TILE, TILE));
-  }
-
-  template <class Layout, class T>
-  DEVICE auto of_unit(const Array<T>& array, int batch, Chunk chunk, int number) const {
-    return tile<Layout>(array, batch, chunk, work.mine.head, work.mine.first_unit + number, VALUE_SIZE);
+  // Calls `visit(number, place)` for each of the block's units.
+  template <class Visit> DEVICE void each_unit(int batch, Chunk chunk, Visit visit) const {
+#pragma unroll
+    for (int number = 0; number < Policy::UNITS; ++number)
+      if (number < work.units())
+        visit(number, Place{batch, chunk, work.mine.head, (work.mine.first_unit + number) * TILE});
   }
 
   DEVICE auto decays(int batch, Chunk chunk, int panel) const {
-    return tile<Layouts::log_decay>(layer.log_decay, batch, chunk, work.mine.head, panel, KEY_SIZE);
-  }
-
-  DEVICE void load_keys(Stage& stage, int batch, Chunk chunk) const {
-#pragma unroll (Layouts::k::ALIGNED && Layouts::q::ALIGNED ? PANELS : 1)
-    for (int panel = 0; panel < PANELS; ++panel) {
-      tile<Layouts::k>(layer.k, batch, chunk, work.mine.group, panel, KEY_SIZE).copy_to(stage.keys(panel));
-      if constexpr (NEEDS_QUERIES)
-        tile<Layouts::q>(layer.q, batch, chunk, work.mine.group, panel, KEY_SIZE)
-            .copy_to(stage.queries(panel));
-    }
+    const Place place{batch, chunk, work.mine.head, panel * TILE};
+    return global_tile<Layouts::log_decay>(layer.log_decay, place, KEY_SIZE);
   }
 
   DEVICE void load_decays(Stage& stage, int batch, Chunk chunk) const {
@@ -69,33 +57,19 @@ struct Producer {
     return {first, first + own.second};
   }
 
-  DEVICE void load_values(Stage& stage, int batch, Chunk chunk) const {
-#pragma unroll
-    for (int number = 0; number < Policy::UNITS; ++number) {
-      if (number == work.units()) break;
-      Buffer& values = stage.values[number];
-      if constexpr (REVERSE) of_unit<Layouts::values>(layer.dy, batch, chunk, number).copy_to(values);
-      else of_unit<Layouts::values>(layer.v, batch, chunk, number).copy_to(values);
-    }
-  }
-
-  // Writes out the y that has been left in place of v. A thread drains the pieces that it fills.
-  DEVICE void drain(Stage& stage) const {
+  // Starts or ends the store of the y that has been left in a stage. At first its chunk is empty.
+  template <bool ENDS> DEVICE void store_y(Stage& stage) const {
 #if MAKES_Y
-    const auto origin = stage.origin[warp_rank()];
-#pragma unroll
-    for (int number = 0; number < Policy::UNITS; ++number) {
-      if (number == work.units()) break;
-      of_unit<Layouts::y>(layer.y, origin.batch, origin.chunk, number)
-          .copy_from(stage.values[number], false);
-    }
+    const auto origin = stage.origin[warp];
+    each_unit(origin.batch, origin.chunk, [&](int number, Place place) {
+      if constexpr (ENDS) copies.end_store(stage.values[number], place);
+      else copies.begin_store(stage.values[number], place);
+    });
     __syncwarp();
 #endif
   }
 
-  // At first each stage holds an empty chunk.
   DEVICE void run() const {
-    const int warp = uniform(warp_rank());
     Stages pipeline;
     work.each_chunk([&](int batch, Chunk chunk) {
       Pair mine;
@@ -104,19 +78,25 @@ struct Producer {
       if constexpr (BY_CHANNEL)
         for (int panel = 0; panel < PANELS; ++panel) decays(batch, chunk, panel).prepare_copy();
       Stage& stage = pipeline.await_empty();
-      load_keys(stage, batch, chunk);
+      store_y<false>(stage);
+#pragma unroll (Layouts::k::ALIGNED && Layouts::q::ALIGNED ? PANELS : 1)
+      for (int panel = 0; panel < PANELS; ++panel)
+        copies.load_panel(stage, panel, {batch, chunk, work.mine.group, panel * TILE});
       if (warp == 0) pair_at(stage.beta, 2 * lane_id()) = mine;
       if (warp == 1 && !BY_CHANNEL) pair_at(stage.cumsum, 2 * lane_id()) = cumsum(mine);
       if constexpr (BY_CHANNEL) load_decays(stage, batch, chunk);
-      arrive_with_copies(stage.loaded);
-      drain(stage);
-      load_values(stage, batch, chunk);
+      copies.arrive(stage.loaded);
+      store_y<true>(stage);
+      each_unit(batch, chunk, [&](int number, Place place) { copies.load_values(stage, number, place); });
       if (lane_id() == 0) stage.origin[warp] = {batch, chunk};
-      arrive_with_copies(stage.full);
+      copies.arrive(stage.full);
+      __syncwarp();
       pipeline.advance();
     });
 #pragma unroll 1
-    for (int left = Policy::STAGES; left > 0; --left, pipeline.advance())
-      drain(pipeline.await_empty());
+    for (int left = MAKES_Y * Policy::STAGES; left > 0; --left, pipeline.advance()) {
+      Stage& stage = pipeline.await_empty();
+      store_y<false>(stage), store_y<true>(stage);
+    }
   }
 };

@@ -2,7 +2,10 @@
 #pragma once
 #include "layers/delta_rule/chunked/stage.cuh"
 
-// Two lower triangular tiles. What lies above their diagonals means nothing.
+// In a lower triangle the last warp has the most, so where it can the second is made as an upper one.
+constexpr bool READS_TRANSPOSED = !BY_CHANNEL;
+
+// Two triangular tiles. What lies across their diagonals means nothing.
 struct Scores { Accumulator recalls, reads; };
 
 // What normalises each of a thread's two rows.
@@ -22,9 +25,10 @@ DEVICE void begin_recalls(Scores& scores, Stage& stage) {
 }
 
 DEVICE void begin_reads(Scores& scores, Stage& stage) {
-  if constexpr (NEEDS_QUERIES)
-    begin_scores(scores.reads, [&](int panel) { return stage.readers(panel); },
-                 [&](int panel) { return stage.writers(panel); });
+  const auto readers = [&](int panel) { return stage.readers(panel); };
+  const auto writers = [&](int panel) { return stage.writers(panel); };
+  if constexpr (NEEDS_QUERIES && READS_TRANSPOSED) begin_scores(scores.reads, writers, readers);
+  else if constexpr (NEEDS_QUERIES) begin_scores(scores.reads, readers, writers);
 }
 
 DEVICE void await_scores(Scores& scores) {

@@ -6,14 +6,17 @@
 #pragma once
 #include "include/blocks.cuh"
 #include "include/pipeline.cuh"
+#include "include/tile_maps.cuh"
 #include "layers/delta_rule/chunked/work.cuh"
+
+constexpr int WARPS = WARPGROUP / WARP;
 
 // Each warpgroup has the hardware barrier after its own number.
 DEVICE void sync_warpgroup() { sync_threads(1 + threadIdx.x / WARPGROUP, WARPGROUP); }
 
 // What the four warps of a warpgroup have found.
 struct alignas(4) Votes {
-  bool of_warp[WARPGROUP / WARP];
+  bool of_warp[WARPS];
 
   // Waits for the other warps.
   DEVICE const Votes& vote(int warp, bool mine) {
@@ -48,7 +51,7 @@ struct Stage {
   alignas(8) float cumsum[TILE];                    // of the log2 decays, if the head has only one
   alignas(8) float decay[BY_CHANNEL ? COLUMNS : 1];  // over the whole chunk
   Votes mild;
-  struct { int batch; Chunk chunk; } origin[WARPGROUP / WARP];  // by each warp of the producer
+  struct { int batch; Chunk chunk; } origin[WARPS];  // by each warp of the producer
   Barrier loaded;  // all but the values are in
   Barrier full;
   Barrier empty;
@@ -69,6 +72,15 @@ struct Stage {
   }
 };
 
+// What multiplies each token's row of the stage's recallers, readers and writers.
+struct alignas(8) Weights {
+  float recall[TILE], read[TILE], write[TILE];
+
+  DEVICE void set(int t, float recalling, float reading, float writing) {
+    recall[t] = recalling, read[t] = reading, write[t] = writing;
+  }
+};
+
 // Both matrices are lower triangular, with a row for the later token of a pair.
 struct Solution {
   // Of I + recalls, less I. recalls[t][s] is what token t recalls of token s's error.
@@ -77,9 +89,7 @@ struct Solution {
   TileBuffer<Half, PRECISE_PARTS> reads;  // what token t's query reads of it
 #endif
 
-  // What multiplies each token's row of the stage's recallers, readers and writers.
-  alignas(8) float recall[TILE], read[TILE], write[TILE];
-  alignas(8) float undecayed_write[TILE];
+  Weights in_scores, with_state;
   Votes precise;
   Barrier full, empty;
 };

@@ -16,6 +16,13 @@
 #define MAKES_Y (!SUMMARY && !RECORDS)
 #define NEEDS_QUERIES (MAKES_Y || REVERSE)
 
+// The array that comes into the place of a stage's values.
+#if REVERSE
+#define VALUES dy
+#else
+#define VALUES v
+#endif
+
 constexpr int COLUMNS = PANELS * TILE;
 
 // The units of a summary go on with the rows of the identity matrix.
@@ -30,7 +37,7 @@ struct alignas(16) Summary {
   bool continues;  // whether a sequence enters the span and leaves it again
 };
 
-struct Parameters {
+struct Parameters : Maps {
   Layer layer;
   Record* records;
   Summary* summaries;
