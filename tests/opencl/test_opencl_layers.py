@@ -33,8 +33,8 @@ def test_states_fit_the_device(planner):
 
 
 def test_convolutions_fit_the_device():
-    for limits, itemsize, length in itertools.product(CONFORMING, (4, 8), (1, 99)):
-        tiling = causal_conv.fit(Shape(length, 2, 1, 100, 3), itemsize, limits)
+    for limits, itemsize, length, by_time in itertools.product(CONFORMING, (4, 8), (1, 99), (0, 1)):
+        tiling = causal_conv.fit(Shape(length, 2, 1, 100, 3), itemsize, limits, by_time=by_time)
         assert 0 < tiling.items(limits) <= limits.group_size
         assert causal_conv.local_bytes(tiling, itemsize) <= limits.local_bytes
         assert tiling.tokens == tiling.splits * tiling.rows > 0

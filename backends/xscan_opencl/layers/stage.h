@@ -34,6 +34,21 @@ INLINE void write_quad(Slice to, int row, int q, quad value) {
   store_quad(to.array, line_of(to, row), 4 * q, to.columns, value);
 }
 
+// Whether an item can move its own bands of an array, which then need not pass through a tile.
+#define IS_DIRECT(array) (!CPU && WIDTH == 4 && (array).dense)
+
+typedef union { quad as_quad; band as_band; } DirectBand;
+
+INLINE band read_band(Slice from, int row, Coords at) {
+  const DirectBand found = {read_quad(from, row, at.band)};
+  return found.as_band;
+}
+
+INLINE void write_band(Slice to, int row, Coords at, band value) {
+  const DirectBand made = {.as_band = value};
+  write_quad(to, row, at.band, made.as_quad);
+}
+
 // The row and the quad of a job. Neighbours follow the array's contiguous axis.
 INLINE int2 place_of(uint job, Rows rows, Array array) {
   const bool downwards = !array.dense && (array.s1 == 1 || array.s1 == -1);

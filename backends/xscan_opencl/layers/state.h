@@ -34,8 +34,17 @@ INLINE band total(local const Parts* parts, int slot, Coords at) {
   return sum;
 }
 
+// Which row of the state an item's row r is.
+INLINE int state_row(Coords at, int r) { return (r / 4 * SPLITS + at.split) * 4 + r % 4; }
+
 // Reads array[row], or zeros if `row` is negative.
 INLINE void load_state(Held S, Array array, long row, local Parts* parts, Coords at) {
+  if (IS_DIRECT(array)) {
+    const Slice all = own(array, at, row, 0, row < 0 || 4 * at.band >= at.channels ? 0 : at.size);
+    IN_REGISTERS for (int r = 0; r < ROWS; r++)
+      HELD(S)[r] = state_row(at, r) < all.rows ? read_band(all, state_row(at, r), at) : 0;
+    return;
+  }
   EACH_QUAD(r) {
     const int first = r * SPLITS, rows = row < 0 ? 0 : at.size - first;
     if (rows > 0) STAGE(parts->rows, own(array, at, row, first, rows));
@@ -47,6 +56,12 @@ INLINE void load_state(Held S, Array array, long row, local Parts* parts, Coords
 }
 
 INLINE void store_state(Held S, Array array, long row, local Parts* parts, Coords at) {
+  if (IS_DIRECT(array)) {
+    const Slice all = own(array, at, row, 0, row < 0 ? 0 : at.size);
+    IN_REGISTERS for (int r = 0; r < ROWS; r++)
+      if (state_row(at, r) < all.rows) write_band(all, state_row(at, r), at, HELD(S)[r]);
+    return;
+  }
   EACH_QUAD(r) {
     const int first = r * SPLITS, rows = row < 0 ? 0 : at.size - first;
     EACH_BAND UNROLLED for (int k = 0; k < 4; k++)

@@ -66,6 +66,7 @@ def plan_tiles(
     *,
     tiles: int | None = None,
     whole_quads: bool = True,
+    file: str = "",
 ) -> Plan:
     """Plan a layer's one kernel, whose `OPTIONS` are `integers` and `reals`.
 
@@ -84,7 +85,7 @@ def plan_tiles(
     groups = tiling.blocks(shape) * (shape.sequences if tiles is None else tiles)
     constants = {name.upper(): value for name, value in tiling._asdict().items()}
     return layer.plan(
-        f"{name}/{name}.cl",
+        file or f"{name}/{name}.cl",
         {**constants, "ITEMS": tiling.items(limits), "SIZE": 0 if limits.cpu else shape.size},
         {name: groups},
         f"{groups} work-groups of {tiling.items(limits)}, each with {tiling.channels} channels "

@@ -47,14 +47,18 @@ KERNEL causal_conv(PARAMETERS) {
 
   Held sums;
   EACH_BAND IN_REGISTERS for (int r = 0; r < ROWS; r++) HELD(sums)[r] = 0;
-  STAGE(tile.bias, own(l.bias, at, 0, 0, 1));
 
   for (long tap = 0; tap < width; tap += TAPS) {
     const long start = first - history + tap;
     const int taps = MIN(width - tap, TAPS), rows = count + taps - 1;
-    STAGE(tile.weights, own(l.weight, at, 0, tap, taps));
-    if (start >= 0) {
-      STAGE(tile.x, own(l.x, at, s.batch, s.begin + start, rows));
+    const Slice window = own(l.x, at, s.batch, s.begin + start, rows);
+    const bool direct = IS_DIRECT(l.x) && start >= 0;
+    band mine[ROWS + TAPS - 1];
+    if (direct) {
+      IN_REGISTERS for (int r = 0; r < ROWS + TAPS - 1; r++)
+        mine[r] = read_band(window, MIN(at.split * ROWS + r, rows - 1), at);
+    } else if (start >= 0) {
+      STAGE(tile.x, window);
     } else {
       EACH_JOB(job, WINDOW * CHANNELS / 4) {
         const int2 place = place_of(job, ROWS_OF(tile.x), l.x);
@@ -62,24 +66,32 @@ KERNEL causal_conv(PARAMETERS) {
         if (row < rows) tile.x[row].quads[q] = input(&l, s, at, start + row, q);
       }
     }
+    STAGE(tile.weights, own(l.weight, at, 0, tap, taps));
+    if (tap == 0) STAGE(tile.bias, own(l.bias, at, 0, 0, 1));
     SYNC(LOCAL);
 
     local const Channels* x = tile.x + at.split * ROWS;
     EACH_BAND UNROLLED for (int k = 0; k < TAPS; k++) {
       if (k >= taps) continue;
       const band weight = tile.weights[k].bands[at.band];
-      IN_REGISTERS for (int r = 0; r < ROWS; r++) HELD(sums)[r] += weight * x[r + k].bands[at.band];
+      IN_REGISTERS for (int r = 0; r < ROWS; r++)
+        HELD(sums)[r] += weight * (direct ? mine[r + k] : x[r + k].bands[at.band]);
     }
     SYNC(LOCAL | GLOBAL);  // Another item may write what one read.
   }
 
+  const Slice outputs = own(l.y, at, s.batch, s.begin + first, count);
   EACH_BAND IN_REGISTERS for (int r = 0, t = at.split * ROWS; r < ROWS; r++, t++) {
     if (t >= count) continue;
-    const band y = width ? HELD(sums)[r] + tile.bias->bands[at.band] : 0;
-    tile.x[t].bands[at.band] = problem.silu ? SILU(y) : y;
+    const band sum = width ? HELD(sums)[r] + tile.bias->bands[at.band] : 0;
+    const band y = problem.silu ? SILU(sum) : sum;
+    if (IS_DIRECT(l.y)) write_band(outputs, t, at, y);
+    else tile.x[t].bands[at.band] = y;
   }
-  SYNC(LOCAL);
-  UNSTAGE(tile.x, own(l.y, at, s.batch, s.begin + first, count));
+  if (!IS_DIRECT(l.y)) {
+    SYNC(LOCAL);
+    UNSTAGE(tile.x, outputs);
+  }
 
   // An item moves whole channels, oldest first, so in place it overwrites only what it has read.
   if (first != 0 || s.row < 0) return;
