@@ -45,6 +45,7 @@ PEERS = {
     "numbagg": Peer("numbagg", ("numpy",), "native", "compiles"),
     "jax": Peer("jax", ("numpy", "cuda"), "jax", "compiles"),
     "transformers": Peer("transformers", ("numpy",), "torch", "compiles"),
+    "unswitched": Peer("transformers", ("numpy", "cuda"), "torch", "ready"),  # Its whole models.
     "mamba-ssm": Peer("mamba_ssm", ("cuda",), "torch", "tunes"),
     "fla-core": Peer("fla", ("cuda",), "torch", "tunes"),
     "accelerated-scan": Peer("accelerated_scan", ("cuda",), "torch", "tunes"),
