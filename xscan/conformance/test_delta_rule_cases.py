@@ -23,8 +23,9 @@ def one_key(length, size, beta, **changes):
 
 @pytest.mark.parametrize("dtype", ALIKE)
 @pytest.mark.parametrize("noise", [0.01, 0])
-def test_keys_that_are_alike(target, dtype, noise):
-    arguments = DELTA_RULE.sample(1, 1000, dtype=dtype, extras="log_decay", **DELTA_RULE.real_heads)
+@EITHER_DECAY
+def test_keys_that_are_alike(target, dtype, noise, decay):
+    arguments = DELTA_RULE.sample(1, 1000, dtype=dtype, extras=decay, **DELTA_RULE.real_heads)
     keys = arguments["k"].astype("d")
     arguments["k"] = unit(0.99 * keys[:, :1] + noise * keys).astype(dtype)
     if not noise:

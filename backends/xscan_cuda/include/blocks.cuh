@@ -52,6 +52,12 @@ DEVICE Block operator*(const Block& a, const Block& b) {
   return Block::of([&](int i) { return a.get(i) * b.get(i); });
 }
 
+DEVICE Block choose(bool first, const Block& a, const Block& b) {
+  return Block::of([&](int i) {
+    return Pair{first ? a.get(i).first : b.get(i).first, first ? a.get(i).second : b.get(i).second};
+  });
+}
+
 DEVICE Block fast_exp2(const Block& x) { return Block::of([&](int i) { return fast_exp2(x.get(i)); }); }
 
 DEVICE Block block_of(const Accumulator& sums, int k) {
@@ -90,7 +96,7 @@ template <class Half, int PARTS = 1> struct HalfBlock {
 
   // Stores it as the block at (16 * row, 16 * k).
   template <bool TRANSPOSED>
-  DEVICE void store(Tile<Half, PARTS, TRANSPOSED> tile, int k, int row = warp_rank()) const {
+  DEVICE void store(Tile<Half, PARTS, TRANSPOSED> tile, int k, int row) const {
 #pragma unroll
     for (int part = 0; part < PARTS; ++part) tile.store(part, row, k, word[part]);
   }

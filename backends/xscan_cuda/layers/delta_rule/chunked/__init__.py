@@ -16,7 +16,7 @@ _LARGEST_COUNT = 1 << 30
 _PRECISE_PARTS = 2
 _DEPTHS = (4, 3), (3, 3), (4, 2), (3, 2), (2, 2), (2, 1), (1, 1)
 """Stages and solutions, the best first."""
-_REGISTERS = {(2, 1): (176, 112, 48), (1, 2): (192, 128, 64), (1, 1): (248, 160, 96)}
+_REGISTERS = {(2, 1): (176, 120, 40), (1, 2): (192, 128, 64), (1, 1): (256, 160, 88)}
 """By units and solvers."""
 
 
@@ -47,6 +47,7 @@ class Policy(NamedTuple):
     solver_registers: int
     producer_registers: int
     most_overlap: int = 70
+    unrolls: int = 0
 
 
 class CarryPolicy(NamedTuple):

@@ -7,6 +7,7 @@
 // The log of a factor is a sum over some tokens, which the tensor cores take as a product with a mask.
 #pragma once
 #include "layers/delta_rule/chunked/inverse.cuh"
+#include "layers/delta_rule/chunked/scores.cuh"
 
 // The most that the sizes of a channel's log2 decays add up to in a mild chunk.
 constexpr float MILD_DECAY = SAME<Half, float16> ? 4 : 80;
@@ -57,6 +58,9 @@ struct Slice {
 
 DEVICE Halves times(const Halves& x, const Block& decay) { return Halves::of(x.widened() * decay); }
 
+// Tells the compiler that all of a block's rows are the same, which halves its registers.
+DEVICE Block same_rows(const Block& x) { return Block::of([&](int i) { return x.get(i / 2 * 2); }); }
+
 // Returns whether this warp's slices are mild. Each warp has one slice of each panel.
 DEVICE bool is_mild(Stage& stage, int warp) {
   bool mild = true;
@@ -77,83 +81,104 @@ DEVICE bool is_mild(Stage& stage, int warp) {
 }
 
 // Replaces this warp's slices of the stage's matrices, as `Stage` says.
-template <bool MILD> DEVICE void decay_operands(Stage& stage, int warp) {
+DEVICE void decay_operands(Stage& stage, int warp, bool mild) {
+  constexpr int AT_ONCE = PANELS % 2 ? 1 : 2;
 #pragma unroll 1
-  for (int panel = 0; panel < PANELS; ++panel) {
-    const Slice slice{stage, panel, warp};
-    Block cumsum[SLICES], whole = {};
+  for (int first = 0; first < PANELS; first += AT_ONCE) {
+    Block before[AT_ONCE] = {}, end[AT_ONCE] = {};
+#pragma unroll 1
+    for (int rows = mild ? SLICES : 0; rows < SLICES; ++rows)
 #pragma unroll
+      for (int p = 0; p < AT_ONCE; ++p) end[p] = Slice{stage, first + p, warp}.decays(rows).whole(end[p]);
+#pragma unroll 1
     for (int rows = 0; rows < SLICES; ++rows) {
-      const Decays decays = slice.decays(rows);
-      cumsum[rows] = decays.since_start(whole), whole = decays.whole(whole);
-    }
-    Halves keys = slice.keys(0), queries = slice.queries(0);
+      Block cumsum[AT_ONCE];
+      Halves keys[AT_ONCE], queries[AT_ONCE];
 #pragma unroll
-    for (int rows = 0; rows < SLICES; ++rows) {
-      const Block k = keys.widened(), q = queries.widened(), decay = fast_exp2(cumsum[rows]);
-      const Block later = fast_exp2((MILD ? filled(0) : whole) - cumsum[rows]);
-      if (rows + 1 < SLICES) keys = slice.keys(rows + 1), queries = slice.queries(rows + 1);
-      Halves::of(k * decay).store(stage.recallers(panel), warp, rows);
-      if constexpr (NEEDS_QUERIES) Halves::of(q * decay).store(stage.readers(panel), warp, rows);
-      HalfBlock<Half, WRITER_PARTS>::of(k * later).store(stage.writers<WRITER_PARTS>(panel), warp, rows);
+      for (int p = 0; p < AT_ONCE; ++p) {
+        const Slice slice{stage, first + p, warp};
+        const Decays decays = slice.decays(rows);
+        keys[p] = slice.keys(rows), queries[p] = slice.queries(rows);
+        cumsum[p] = decays.since_start(before[p]), before[p] = same_rows(decays.whole(before[p]));
+      }
+#pragma unroll
+      for (int p = 0; p < AT_ONCE; ++p) {
+        const Block decay = fast_exp2(cumsum[p]);
+        const Block writers = keys[p].widened() * fast_exp2(same_rows(end[p]) - cumsum[p]);
+        times(keys[p], decay).store(stage.recallers(first + p), warp, rows);
+        if constexpr (NEEDS_QUERIES) times(queries[p], decay).store(stage.readers(first + p), warp, rows);
+        HalfBlock<Half, WRITER_PARTS>::of(writers).store(stage.writers<WRITER_PARTS>(first + p), warp, rows);
+      }
     }
 #pragma unroll
-    for (int i = 0; i < 4; i += 2)
-      if (block_row(i) == 0)
-        pair_at(stage.decay, panel * TILE + pair_column(warp, i)) = fast_exp2(whole.get(i));
+    for (int j = 0; j < 2 * AT_ONCE; ++j) {
+      const int i = j % 2 * 2, column = (first + j / 2) * TILE + pair_column(warp, i);
+      if (block_row(i) == 0) pair_at(stage.decay, column) = fast_exp2(before[j / 2].get(i));
+    }
   }
 }
 
 // Adds the pairs within a warp's own tokens.
-DEVICE void add_diagonal(Slice slice, int warp, Block& recalls, Block& reads) {
+DEVICE void add_diagonal(Slice slice, int warp, Scores& scores) {
   const Halves keys = slice.keys(warp), queries = slice.queries(warp);
   const Decays decays = slice.decays(warp);
   if constexpr (NEEDS_QUERIES)
-    reads = reads + product(queries, keys).where([](int t, int s) { return t == s; });
+    scores.reads = scores.reads + product(keys, queries).where([](int s, int t) { return s == t; });
 #pragma unroll
   for (int size = 1; size < 16; size *= 2) {
-    const auto split = [&](int t, int s) { return s < t && are_split_at(size, t, s); };
+    const auto split = [&](int t, int s) { return are_split_at(size, t, s); };
     const Block decay = fast_exp2(decays.to_boundary(size));
     const Halves decayed = times(keys, decay);
-    recalls = recalls + product(decayed, decayed).where(split);
-    if constexpr (NEEDS_QUERIES) reads = reads + product(times(queries, decay), decayed).where(split);
+    scores.recalls = scores.recalls + product(decayed, decayed).where(split);
+    if constexpr (NEEDS_QUERIES)
+      scores.reads = scores.reads + product(decayed, times(queries, decay)).where(split);
   }
 }
 
-// Adds the pairs with the earlier warps' tokens, whose boundary is the start of this warp's.
-template <int WARP_RANK> DEVICE void add_left(Slice slice, Scores& scores) {
-  const Block decay = fast_exp2(slice.decays(WARP_RANK).since_start());
-  const Halves keys = times(slice.keys(WARP_RANK), decay);
-  const Halves queries = times(slice.queries(WARP_RANK), decay);
+// Adds the pairs with the other warps' tokens, whose boundary is the nearer end of this warp's.
+DEVICE void add_beside(Slice slice, int warp, Scores& scores) {
+  const Halves keys = slice.keys(warp);
+  const Decays own = slice.decays(warp);
+  const Halves recallers = times(keys, fast_exp2(own.since_start()));
   Block between = {};
 #pragma unroll
-  for (int k = WARP_RANK - 1; k >= 0; --k) {
-    const Decays decays = slice.decays(k);
-    const Halves writers = times(slice.keys(k), fast_exp2(decays.until_end(between)));
-    set_block(scores.recalls, k, product(keys, writers, block_of(scores.recalls, k)));
-    if constexpr (NEEDS_QUERIES)
-      set_block(scores.reads, k, product(queries, writers, block_of(scores.reads, k)));
+  for (int j = SLICES - 2; j >= 0; --j) {
+    if (j >= warp) continue;
+    const Decays decays = slice.decays(j);
+    const Halves writers = times(slice.keys(j), fast_exp2(decays.until_end(between)));
+    scores.beside[j] = product(recallers, writers, scores.beside[j]);
+    between = decays.whole(between);
+  }
+  if constexpr (!NEEDS_QUERIES) return;
+  between = {};
+  const Halves writers = times(keys, fast_exp2(own.until_end(between)));
+#pragma unroll
+  for (int j = 0; j < SLICES - 1; ++j) {
+    if (j < warp) continue;
+    const Decays decays = slice.decays(j + 1);
+    const Halves readers = times(slice.queries(j + 1), fast_exp2(decays.since_start(between)));
+    scores.beside[j] = product(writers, readers, scores.beside[j]);
     between = decays.whole(between);
   }
 }
 
-template <class Visit> DEVICE void each_slice(Stage& stage, Visit visit) {
-#pragma unroll 1
-  for (int number = 0; 16 * number < KEY_SIZE; ++number)
-    visit(Slice{stage, number / SLICES, number % SLICES});
-}
-
-// The scores of a chunk that is not mild, from its operands as they were given.
-DEVICE Scores scores_by_boundaries(Stage& stage, int warp) {
-  Block recalls = {}, reads = {};
-  each_slice(stage, [&](Slice slice) { add_diagonal(slice, warp, recalls, reads); });
+// Returns the scores, and replaces the stage's matrices.
+DEVICE Scores scores_by_channel(Stage& stage, int warp) {
+  const bool mild = stage.mild.vote(warp, is_mild(stage, warp)).all();
   Scores scores = {};
-  if (warp == 1) each_slice(stage, [&](Slice slice) { add_left<1>(slice, scores); });
-  if (warp == 2) each_slice(stage, [&](Slice slice) { add_left<2>(slice, scores); });
-  if (warp == 3) each_slice(stage, [&](Slice slice) { add_left<3>(slice, scores); });
-#pragma unroll
-  for (int k = 0; k < SLICES; ++k)
-    if (k == SLICES - 1 || k == warp)
-      set_block(scores.recalls, k, recalls), set_block(scores.reads, k, reads);
-  return scores;
+  if (!mild) {
+#pragma unroll 1
+    for (int number = 0; 16 * number < KEY_SIZE; ++number) {
+      const Slice slice{stage, number / SLICES, number % SLICES};
+      add_diagonal(slice, warp, scores), add_beside(slice, warp, scores);
+    }
+    sync_warpgroup();
+  }
+  decay_operands(stage, warp, mild);
+  if (!mild) return scores;
+  publish_tiles();
+  sync_warpgroup();
+  Products products{stage};
+  products.begin_recalls(), products.begin_reads();
+  return products.scores(warp);
 }

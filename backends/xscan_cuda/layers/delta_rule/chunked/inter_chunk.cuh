@@ -165,11 +165,11 @@ struct InterChunk {
   DEVICE void finish(Stage& stage, Solution& solution, Record& record, Accumulator& credits,
                      Fragment<Half>& dy) {
     begin_products(credits, dy);
-    multiply(credits, dy, parts_of<PARTS>(solution.reads).transposed(), true);
+    multiply(credits, dy, solution.reads<PARTS>().transposed(), true);
     commit_products();
     begin_update<1>(dy, solution.with_state.read, [&](int panel) { return stage.readers(panel); });
     await_products<PARTS == 1>(credits);
-    begin_solving<PARTS>(credits, parts_of<PARTS>(solution.inverse).transposed());
+    begin_solving<PARTS>(credits, solution.inverse<PARTS>().transposed());
     await_products(credits, state);
     begin_update<PARTS>(credits, solution.with_state.recall, [&](int panel) { return stage.recallers(panel); });
     if constexpr (RECORDS) keep_tokens(stage, credits, record.credits);
@@ -205,7 +205,7 @@ struct InterChunk {
     Fragment<Half, PARTS> rounded;
     rounded.set(errors);
     begin_products(y, rounded);
-    multiply(y, rounded, parts_of<PARTS>(solution.reads), true);
+    multiply(y, rounded, solution.reads<PARTS>(), true);
     commit_products();
   }
 
@@ -219,10 +219,11 @@ struct InterChunk {
   template <int PARTS>
   DEVICE void finish(Stage& stage, Solution& solution, Record&, Accumulator& errors, Accumulator& y) {
     if constexpr (PARTS == 1) {  // Each product runs while the next operand is made.
-      begin_solving<1>(errors, parts_of<1>(solution.inverse));
+      begin_solving<1>(errors, solution.inverse<1>());
       scale_columns(y, solution.with_state.read);
       await_products(errors);
       begin_reading<1>(solution, errors, y);
+      if constexpr (PANELS > 2) await_products(y);  // That frees its operand's registers.
       begin_writing<1>(stage, solution, errors);
       await_products<1>(y);
       leave(stage, y);
@@ -230,7 +231,7 @@ struct InterChunk {
     } else {  // There are registers for one product at a time, while y waits in shared memory.
       scale_columns(y, solution.with_state.read);
       leave(stage, y);
-      begin_solving<PARTS>(errors, solution.inverse.tile());
+      begin_solving<PARTS>(errors, solution.inverse<PARTS>());
       await_products(errors);
       begin_writing<PARTS>(stage, solution, errors);
       await_products(state);
@@ -244,7 +245,7 @@ struct InterChunk {
 #else
   template <int PARTS>
   DEVICE void finish(Stage& stage, Solution& solution, Record& record, Accumulator& errors, Accumulator&) {
-    begin_solving<PARTS>(errors, parts_of<PARTS>(solution.inverse));
+    begin_solving<PARTS>(errors, solution.inverse<PARTS>());
     await_products(errors);
     begin_writing<PARTS>(stage, solution, errors);
     if constexpr (RECORDS) keep_tokens(stage, errors, record.errors);

@@ -29,88 +29,67 @@ struct IntraChunk {
     if (!BY_CHANNEL && t == 0) stage.decay[0] = fast_exp2(whole);
   }
 
-  // Returns block `k` of this warp's rows of some scores, with the weights of both tokens and any
-  // decay that is the same for all channels. It keeps the pairs that are at least `gap` apart.
-  template <bool TRANSPOSED>
-  DEVICE Block weighted(const Accumulator& scores, int k, Stage& stage, float* of_later,
-                        float* of_earlier, int gap) const {
-    const auto spread = [&](float* values, bool by_row) {
-      return Block::of([&](int i) {
-        return by_row ? both(values[pair_row(i)]) : pair_at(values, pair_column(k, i));
-      });
+  // Gives a block the weights of both its tokens, and any decay that all channels share. If its
+  // rows are the `later` tokens, it holds recalls, and otherwise reads.
+  DEVICE Block weighted(const Block& block, int k, bool later, Stage& stage, Weights& weights) const {
+    const auto rows = [&](float* values) {
+      return Block::of([&](int i) { return both(values[pair_row(i)]); });
     };
-    Block block = block_of(scores, k) * spread(of_later, !TRANSPOSED) * spread(of_earlier, TRANSPOSED);
-    if constexpr (!BY_CHANNEL && GIVEN<Types::log_decay>)
-      block = block * fast_exp2(spread(stage.cumsum, !TRANSPOSED) - spread(stage.cumsum, TRANSPOSED));
-    if (k != warp) return block;
-    return block.where([&](int row, int column) {
-      return (TRANSPOSED ? column - row : row - column) >= gap;
-    });
+    const auto columns = [&](float* values) {
+      return Block::of([&](int i) { return pair_at(values, pair_column(k, i)); });
+    };
+    const Block result = block * rows(later ? weights.recall : weights.write) *
+                         columns(later ? weights.write : weights.read);
+    if constexpr (BY_CHANNEL || !GIVEN<Types::log_decay>) return result;
+    const float sign = later ? 1 : -1;
+    return result * fast_exp2(filled(sign) * rows(stage.cumsum) - filled(sign) * columns(stage.cumsum));
   }
 
   // Returns whether this warp's keys are alike, going by the later of each thread's two rows.
-  DEVICE bool weigh_recalls(Accumulator& recalls, Stage& stage, Weights& weights) const {
-    Pair overlap = {};
+  DEVICE bool weigh_scores(Scores& scores, Stage& stage, Weights& weights) const {
+    const auto squares = [](const Block& x) { return total((x * x).get(1) + (x * x).get(3)); };
+    scores.recalls = weighted(scores.recalls, warp, true, stage, weights)
+                         .where([](int t, int s) { return s < t; });
+    scores.reads = weighted(scores.reads, warp, false, stage, weights)
+                       .where([](int s, int t) { return s <= t; });
+    scores.recalls.set(2, {}), scores.reads.set(1, {});
+    float overlap = squares(scores.recalls);
 #pragma unroll
-    for (int k = 0; k < SLICES; ++k) {
-      if (k > 0 && k > warp) break;
-      const Block block = weighted<false>(recalls, k, stage, weights.recall, weights.write, 1);
-      overlap = overlap + (block * block).get(1) + (block * block).get(3);
-      set_block(recalls, k, block);
+    for (int j = 0; j < SLICES - 1; ++j) {
+      scores.beside[j] = weighted(scores.beside[j], column_of(j, warp), j < warp, stage, weights);
+      if (j < warp) overlap += squares(scores.beside[j]);
     }
-    return __any_sync(ALL_LANES, sum_over_lanes<4>(total(overlap)) > MOST_OVERLAP);
+    return __any_sync(ALL_LANES, sum_over_lanes<4>(overlap) > MOST_OVERLAP);
   }
 
-  template <int PARTS>
-  DEVICE void store_reads(const Accumulator& reads, Stage& stage, Solution& solution) const {
-#if NEEDS_QUERIES
-    Weights& weights = solution.in_scores;
-    const Tile<Half, PARTS, READS_TRANSPOSED> tile{solution.reads.tile().address};
+  template <int PARTS> DEVICE void finish(const Scores& scores, Solution& solution) const {
+    const auto inverse = solution.inverse<PARTS>();
+    const auto reads = solution.reads<PARTS>().transposed();
 #pragma unroll
-    for (int k = 0; k < SLICES; ++k) {
-      if (READS_TRANSPOSED ? k < warp : k > warp) continue;
-      const Block block = weighted<READS_TRANSPOSED>(reads, k, stage, weights.read, weights.write, 0);
-      HalfBlock<Half, PARTS>::of(block).store(tile, k);
-    }
-#endif
-  }
-
-  template <int PARTS> DEVICE void finish(const Scores& scores, Stage& stage, Solution& solution) const {
-    invert(parts_of<PARTS>(solution.inverse), scores.recalls, warp,
-           [&] { store_reads<PARTS>(scores.reads, stage, solution); });
-  }
-
-  // Makes the scores, and returns whether the chunk is mild.
-  DEVICE bool score_by_channel(Scores& scores, Stage& stage) const {
-    const bool mild = stage.mild.vote(warp, is_mild(stage, warp)).all();
-    if (mild) {
-      decay_operands<true>(stage, warp);
-      publish_tiles();
-      sync_warpgroup();
-      begin_recalls(scores, stage), begin_reads(scores, stage), await_scores(scores);
-    } else {
-      scores = scores_by_boundaries(stage, warp);
-    }
-    return mild;
+    for (int j = 0; j < SLICES - 1; ++j)
+      if (NEEDS_QUERIES || j < warp)
+        HalfBlock<Half, PARTS>::of(scores.beside[j])
+            .store(j < warp ? inverse : reads, column_of(j, warp), warp);
+    if constexpr (NEEDS_QUERIES) HalfBlock<Half, PARTS>::of(scores.reads).store(reads, warp, warp);
+    invert(inverse, scores.recalls, warp);
   }
 
   DEVICE void solve(Stage& stage, const Solutions& solutions) const {
-    Scores scores;
+    Products products{stage};
     Norms norms;
-    bool mild = true;
-    if constexpr (NORMALIZE) norms = find_norms(scores, stage, warp, work.layer.norm_floor);
-    else if constexpr (!BY_CHANNEL) begin_recalls(scores, stage);
-    if constexpr (BY_CHANNEL) mild = score_by_channel(scores, stage);
-    else begin_reads(scores, stage);
+    Scores scores;
+    if constexpr (NORMALIZE) norms = products.norms(warp, work.layer.norm_floor);
+    else if constexpr (!BY_CHANNEL) products.begin_recalls();
+    if constexpr (BY_CHANNEL) scores = scores_by_channel(stage, warp);
+    else products.begin_reads();
 
     Solution& solution = solutions.await_empty();
     weigh_tokens(stage, solution, norms);
     sync_warpgroup();
-    if constexpr (!BY_CHANNEL) await_scores(scores);
-    const bool alike = weigh_recalls(scores.recalls, stage, solution.in_scores);
-    if (solution.precise.vote(warp, alike).any()) finish<PRECISE_PARTS>(scores, stage, solution);
-    else finish<1>(scores, stage, solution);
-    if (!mild) decay_operands<false>(stage, warp);
+    if constexpr (!BY_CHANNEL) scores = products.scores(warp);
+    const bool alike = weigh_scores(scores, stage, solution.in_scores);
+    if (solution.precise.vote(warp, alike).any()) finish<PRECISE_PARTS>(scores, solution);
+    else finish<1>(scores, solution);
     publish_tiles();
     arrive_as_warp(solution.full);
   }

@@ -3,10 +3,10 @@
 // Once the two halves of a triangle are inverted, the rectangle between them is
 // later @ N @ earlier. Unlike a power series, that stays stable when the keys are alike.
 #pragma once
-#include "layers/delta_rule/chunked/scores.cuh"
+#include "layers/delta_rule/chunked/stage.cuh"
 
 // Whether tokens t and s < t lie in neighbouring runs of `size` that together are one of twice that.
-DEVICE bool are_split_at(int size, int t, int s) { return (t ^ s) / size == 1; }
+DEVICE bool are_split_at(int size, int t, int s) { return ((t ^ s) & -size) == size; }
 
 DEVICE Block identity(float by = 1) { return filled(by).where([](int t, int s) { return t == s; }); }
 
@@ -15,7 +15,7 @@ template <int PARTS> DEVICE Block inverse_of_block(const Block& N) {
   typedef HalfBlock<Half, PARTS> Operand;
   const Operand columns = Operand::of(N).transposed();
   Block inverse = identity() + N.where([](int t, int s) { return are_split_at(1, t, s); });
-#pragma unroll
+#pragma unroll (Policy::UNROLLS ? 3 : 1)
   for (int size = 2; size < 16; size *= 2) {
     Operand between = columns;
 #pragma unroll
@@ -27,20 +27,15 @@ template <int PARTS> DEVICE Block inverse_of_block(const Block& N) {
   return inverse;
 }
 
-// Takes this warp's blocks of N, and leaves the inverse, less I, in the tile. The warps share N and
-// the diagonal inverses through it, and each then solves its own rows from right to left.
-// The first warps have least of that to do, and `meanwhile()` may give them something else.
-template <int PARTS, class Meanwhile>
-DEVICE void invert(Tile<Half, PARTS> tile, const Accumulator& N, int warp, Meanwhile meanwhile) {
+// Leaves the inverse, less I, in a tile that each warp has filled with its blocks of N left of the
+// diagonal. The diagonal inverses join them there, and each warp solves its rows from right to left.
+template <int PARTS> DEVICE void invert(Tile<Half, PARTS> tile, const Block& diagonal, int warp) {
   typedef HalfBlock<Half, PARTS> Operand;
-#pragma unroll
-  for (int k = 0; k < SLICES - 1; ++k)
-    if (k < warp) Operand::of(block_of(N, k)).store(tile, k);
-  const Block own = inverse_of_block<PARTS>(diagonal_block(N, warp));
+  const Block own = inverse_of_block<PARTS>(diagonal);
   Operand row[SLICES];
 #pragma unroll
   for (Operand& block : row) block = Operand::of(own);
-  row[0].store(tile, warp);
+  row[0].store(tile, warp, warp);
   sync_warpgroup();
 
   const auto columns = [&](int m, int k) { return Operand::of(tile.transposed(), k, m); };
@@ -53,11 +48,10 @@ DEVICE void invert(Tile<Half, PARTS> tile, const Accumulator& N, int warp, Meanw
       if (m <= warp) sum = product(row[m], columns(m, k), sum);
     row[k] = Operand::of(product(Operand::of(sum), columns(k, k)));
   }
-  meanwhile();
   sync_warpgroup();
 
 #pragma unroll
   for (int k = 0; k < SLICES - 1; ++k)
-    if (k < warp) row[k].store(tile, k);
-  Operand::of(own + identity(-1)).store(tile, warp);
+    if (k < warp) row[k].store(tile, k, warp);
+  Operand::of(own + identity(-1)).store(tile, warp, warp);
 }

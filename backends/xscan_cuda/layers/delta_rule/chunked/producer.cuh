@@ -43,12 +43,15 @@ struct Producer {
   // Two tokens' entries of a (batch, time, head) array, for each lane of one warp. The producer
   // waits for them, so it asks L2 for those of the next chunk.
   template <class T> DEVICE Pair entries(const Array<T>& array, int batch, Chunk chunk) const {
-    const auto entry = [&](int t) {
-      const int time = chunk.start + t, next = time + DIRECTION * TILE;
-      if (GIVEN<T> && u32(next) < layer.sequences.length) prefetch(array.at(batch, next, work.mine.head));
-      return t < chunk.count ? array.template get<float>(batch, time, work.mine.head) : 0;
+    const int t = 2 * lane_id();
+    const T* const first = array.at(batch, chunk.start + t, work.mine.head);
+    const auto entry = [&](int i) {
+      const int ahead = i + DIRECTION * TILE;
+      if (GIVEN<T> && u32(chunk.start + t + ahead) < u32(layer.sequences.length))
+        prefetch(first + ahead * array.stride[1]);
+      return GIVEN<T> && t + i < chunk.count ? cast<float>(first[i * array.stride[1]]) : 0;
     };
-    return {entry(2 * lane_id()), entry(2 * lane_id() + 1)};
+    return {entry(0), entry(1)};
   }
 
   static DEVICE Pair cumsum(Pair log_decay) {

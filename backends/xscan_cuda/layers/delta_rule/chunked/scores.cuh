@@ -1,49 +1,27 @@
-// The products of a chunk's queries and keys with its earlier keys.
+// The products of a chunk's keys and queries with its earlier keys: the recalls, and the reads.
 #pragma once
 #include "layers/delta_rule/chunked/stage.cuh"
 
-// In a lower triangle the last warp has the most, so where it can the second is made as an upper one.
-constexpr bool READS_TRANSPOSED = !BY_CHANNEL;
+// Both are triangles. With the reads transposed they make one square, of which each warp has 16 rows
+// and as much work as any other.
+struct Scores {
+  Block beside[SLICES - 1];  // recalls up to the diagonal, and transposed reads after it
+  Block recalls, reads;      // on the diagonal. What lies across it means nothing.
+};
 
-// Two triangular tiles. What lies across their diagonals means nothing.
-struct Scores { Accumulator recalls, reads; };
-
-// What normalises each of a thread's two rows.
-struct Norms { Pair keys = both(1), queries = both(1); };
-
-// Starts sums = left(panel) * transpose(right(panel)), over all the channels.
-template <class Left, class Right> DEVICE void begin_scores(Accumulator& sums, Left left, Right right) {
-  begin_products();
-#pragma unroll
-  for (int panel = 0; panel < PANELS; ++panel) multiply(sums, left(panel), right(panel), panel > 0);
-  commit_products();
-}
-
-DEVICE void begin_recalls(Scores& scores, Stage& stage) {
-  begin_scores(scores.recalls, [&](int panel) { return stage.recallers(panel); },
-               [&](int panel) { return stage.writers(panel); });
-}
-
-DEVICE void begin_reads(Scores& scores, Stage& stage) {
-  const auto readers = [&](int panel) { return stage.readers(panel); };
-  const auto writers = [&](int panel) { return stage.writers(panel); };
-  if constexpr (NEEDS_QUERIES && READS_TRANSPOSED) begin_scores(scores.reads, writers, readers);
-  else if constexpr (NEEDS_QUERIES) begin_scores(scores.reads, readers, writers);
-}
-
-DEVICE void await_scores(Scores& scores) {
-  if constexpr (NEEDS_QUERIES) await_products(scores.recalls, scores.reads);
-  else await_products(scores.recalls);
-}
+// Where the `j`th block beside the diagonal is.
+DEVICE int column_of(int j, int warp) { return j + (j >= warp); }
 
 // Returns the block of a warp's rows that the diagonal runs through.
 DEVICE Block diagonal_block(const Accumulator& sums, int warp) {
   Block block = block_of(sums, 0);
 #pragma unroll
-  for (int k = 1; k < SLICES; ++k)
-    if (k == warp) block = block_of(sums, k);
+  for (int k = 1; k < SLICES; ++k) block = choose(k == warp, block_of(sums, k), block);
   return block;
 }
+
+// What normalises each of a thread's two rows.
+struct Norms { Pair keys = both(1), queries = both(1); };
 
 // From the products of some rows with each other. A row of zeros needs no scaling up.
 DEVICE Pair inverse_norms(const Accumulator& products, int warp, float floor) {
@@ -55,15 +33,52 @@ DEVICE Pair inverse_norms(const Accumulator& products, int warp, float floor) {
   return {of(block.get(0)), of(block.get(3))};
 }
 
-// Leaves the keys' products with each other in `scores.recalls`.
-DEVICE Norms find_norms(Scores& scores, Stage& stage, int warp, float floor) {
-  const auto keys = [&](int panel) { return stage.recallers(panel); };
-  const auto queries = [&](int panel) { return stage.readers(panel); };
-  Norms norms;
-  if constexpr (NEEDS_QUERIES) begin_scores(scores.reads, queries, queries);
-  begin_scores(scores.recalls, keys, keys);
-  await_scores(scores);
-  if constexpr (NEEDS_QUERIES) norms.queries = inverse_norms(scores.reads, warp, floor);
-  norms.keys = inverse_norms(scores.recalls, warp, floor);
-  return norms;
-}
+// The scores as whole tiles, in the making.
+struct Products {
+  Stage& stage;
+  Accumulator recalls, reads;
+
+  DEVICE explicit Products(Stage& stage) : stage(stage) {}
+
+  // Starts sums = left(panel) * transpose(right(panel)), over all the channels.
+  template <class Left, class Right> static DEVICE void begin(Accumulator& sums, Left left, Right right) {
+    begin_products();
+#pragma unroll
+    for (int panel = 0; panel < PANELS; ++panel) multiply(sums, left(panel), right(panel), panel > 0);
+    commit_products();
+  }
+
+  DEVICE auto recallers() { return [&](int panel) { return stage.recallers(panel); }; }
+  DEVICE auto readers() { return [&](int panel) { return stage.readers(panel); }; }
+  DEVICE auto writers() { return [&](int panel) { return stage.writers(panel); }; }
+
+  DEVICE void begin_recalls() { begin(recalls, recallers(), writers()); }
+
+  DEVICE void begin_reads() {
+    if constexpr (NEEDS_QUERIES) begin(reads, writers(), readers());
+  }
+
+  DEVICE void await() {
+    if constexpr (NEEDS_QUERIES) await_products(recalls, reads);
+    else await_products(recalls);
+  }
+
+  // Leaves the keys' products with each other in `recalls`.
+  DEVICE Norms norms(int warp, float floor) {
+    if constexpr (NEEDS_QUERIES) begin(reads, readers(), readers());
+    begin(recalls, recallers(), recallers());
+    await();
+    return {inverse_norms(recalls, warp, floor),
+            NEEDS_QUERIES ? inverse_norms(reads, warp, floor) : both(1)};
+  }
+
+  DEVICE Scores scores(int warp) {
+    await();
+    const Accumulator& upper = NEEDS_QUERIES ? reads : recalls;
+    Scores scores{{}, diagonal_block(recalls, warp), diagonal_block(upper, warp)};
+#pragma unroll
+    for (int j = 0; j < SLICES - 1; ++j)
+      scores.beside[j] = choose(j < warp, block_of(recalls, j), block_of(upper, j + 1));
+    return scores;
+  }
+};

@@ -81,23 +81,22 @@ struct alignas(8) Weights {
   }
 };
 
-// Both matrices are lower triangular, with a row for the later token of a pair.
 struct Solution {
-  // Of I + recalls, less I. recalls[t][s] is what token t recalls of token s's error.
-  TileBuffer<Half, PRECISE_PARTS> inverse;
-#if NEEDS_QUERIES
-  TileBuffer<Half, PRECISE_PARTS> reads;  // what token t's query reads of it
-#endif
-
+  TileBuffer<Half, PRECISE_PARTS> matrices[1 + NEEDS_QUERIES];
   Weights in_scores, with_state;
   Votes precise;
   Barrier full, empty;
-};
 
-// The first PARTS parts of a matrix.
-template <int PARTS> DEVICE Tile<Half, PARTS> parts_of(const TileBuffer<Half, PRECISE_PARTS>& matrix) {
-  return {matrix.tile().address};
-}
+  // Both are lower triangular, with a row for the later token of a pair. recalls[t][s] is what token
+  // t's key recalls of token s's error, and reads[t][s] what its query reads of that.
+
+  // Of I + recalls, less I.
+  template <int PARTS> DEVICE Tile<Half, PARTS> inverse() const { return {shared_address(matrices)}; }
+
+  template <int PARTS> DEVICE Tile<Half, PARTS, true> reads() const {
+    return {shared_address(matrices + NEEDS_QUERIES)};
+  }
+};
 
 typedef Pipeline<Stage, Policy::STAGES> Stages;
 typedef Pipeline<Solution, Policy::SOLUTIONS, Policy::STAGES * sizeof(Stage)> Solutions;
