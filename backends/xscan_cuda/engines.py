@@ -6,7 +6,7 @@ from typing import Any
 from xscan.contract import Geometry, Launch, ReduceGeometry, ScanGeometry
 from xscan.contract.groups import ByLabels, ByOffsets, ByWindow
 from xscan_cuda import groups, map, reduce, runtime, scan
-from xscan_cuda.layers import causal_conv, delta_rule, ssd
+from xscan_cuda.layers import causal_conv, delta_rule, selective_scan, ssd
 
 
 class CudaKernels:
@@ -41,6 +41,9 @@ class CudaKernels:
             "gated_delta_rule": delta_rule.plan,
             "gated_delta_rule_step": delta_rule.plan_step,
             "gated_delta_rule_backward": delta_rule.plan_backward,
+            "selective_scan": selective_scan.plan,
+            "selective_scan_step": selective_scan.plan_step,
+            "selective_scan_backward": selective_scan.plan_backward,
             "causal_conv": causal_conv.plan,
             "causal_conv_step": causal_conv.plan_step,
             "causal_conv_backward": causal_conv.plan_backward,

@@ -8,7 +8,7 @@ from xscan_opencl.layers.state import Policy, fit
 from xscan_opencl.layers.tile import Shape, plan_tiles
 
 POLICIES = {  # By (on a CPU, bytes of a real).
-    (False, 4): Policy(width=4, bands=16, splits=16, tokens=8, rows=4, held=32, busy=256),
+    (False, 4): Policy(width=2, bands=16, splits=16, tokens=16, rows=4, held=32, busy=256),
     (False, 8): Policy(width=2, bands=16, splits=16, tokens=8, rows=4, held=16, busy=256),
     (True, 4): Policy(width=16, bands=8, splits=1, tokens=16, rows=64, held=8192),
     (True, 8): Policy(width=8, bands=8, splits=1, tokens=16, rows=64, held=4096),
