@@ -14,6 +14,7 @@ class Layer(Operands):
         heads = sizes["H"], sizes["G"], sizes["H"] // max(sizes["G"], 1)
         super().__init__(problem, per_token, heads, (problem.scale, NORM_FLOOR))
         self.panels, self.units = (ceil_div(sizes[axis], TILE) for axis in "KV")
+        self.normalizes = problem.normalize
         decay = self.specs.get("log_decay")
         self.by_channel = decay is not None and len(decay.shape) == 4
         self.types += (

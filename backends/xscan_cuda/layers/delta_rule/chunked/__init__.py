@@ -14,10 +14,16 @@ from xscan_cuda.runtime import Device, Kernel
 _SMALLEST_SIZE, _LARGEST_KEY = 16, 256
 _LARGEST_COUNT = 1 << 30
 _PRECISE_PARTS = 2
-_DEPTHS = (4, 3), (3, 3), (4, 2), (3, 2), (2, 2), (2, 1), (1, 1)
+_DEPTHS = (5, 4), (4, 3), (3, 3), (4, 2), (3, 2), (2, 2), (2, 1), (1, 1)
 """Stages and solutions, the best first."""
-_REGISTERS = {(2, 1): (176, 120, 40), (1, 2): (192, 128, 64), (1, 1): (256, 160, 88)}
-"""By units and solvers."""
+_REGISTERS = {
+    (1, 1): (256, 160, 88),
+    (1, 2): (192, 128, 64),
+    (1, 3): (160, 96, 32),
+    (2, 1): (176, 120, 40),
+}
+"""Of a state's warpgroup, a solver and the producer, by the number of the first two."""
+_SUMMARY_SOLVERS = 3
 
 
 class Mode(NamedTuple):
@@ -47,7 +53,7 @@ class Policy(NamedTuple):
     solver_registers: int
     producer_registers: int
     most_overlap: int = 70
-    unrolls: int = 0
+    looks_ahead: int = 1
 
 
 class CarryPolicy(NamedTuple):
@@ -100,7 +106,7 @@ class Walk:
         self.maps = [(name, each.at) for name, each in maps.items()]
         """For the `LayerLaunch`."""
         self.head = (
-            f"#define RECOMPUTE_INDICES\n#define MAPPED {self._mapped:d}\n"
+            f"#define MAPPED {self._mapped:d}\n"
             f"{tile_maps.declared(maps)}typedef {layer.specs['v'].dtype} Half;\n"
         )
         """What every kernel of that launch starts with."""
@@ -141,13 +147,18 @@ class Walk:
         layer, units = self.layer, self.partition.units
         sized = ((*depth, _shared_bytes(layer, mode, units, *depth)) for depth in _DEPTHS)
         stages, solutions, size = next(x for x in sized if x[2] <= _room(self.device))
-        solvers = 2 if self._roomy and units == 1 and stages > 2 else 1
+        # A state that only sums its span up leaves registers for one more.
+        light = mode.summary and self._mapped and not (mode.reverse or layer.by_channel)
+        most = (_SUMMARY_SOLVERS if light else 2) if self._roomy and units == 1 else 1
+        solvers = max(min(most, stages - 1, solutions), 1)
         threads = (units + solvers + 1) * WARPGROUP
         policy = Policy(
             units, solvers, stages, solutions, size, threads, *_REGISTERS[units, solvers]
         )
         layouts = "".join(layer.describe(name) for name in ("q", "k", "v", "dy", "y", "log_decay"))
-        head = f"{self.head}{_definitions(mode)}struct Layouts {{\n{layouts}}};\n"
+        short = layer.by_channel or layer.normalizes or not self._mapped
+        head = "#define RECOMPUTE_INDICES\n" * short
+        head += f"{self.head}{_definitions(mode)}struct Layouts {{\n{layouts}}};\n"
         file = "delta_rule/chunked/chunked.cu"
         return layer.kernel("delta_rule_chunked", file, self.device, policy, head)
 

@@ -9,7 +9,7 @@
 #include "layers/delta_rule/chunked/inverse.cuh"
 #include "layers/delta_rule/chunked/scores.cuh"
 
-// The most that the sizes of a channel's log2 decays add up to in a mild chunk.
+// The largest size of a running sum of log2 decays that counts as mild.
 constexpr float MILD_DECAY = SAME<Half, float16> ? 4 : 80;
 
 typedef HalfBlock<Half> Halves;
@@ -61,7 +61,14 @@ DEVICE Halves times(const Halves& x, const Block& decay) { return Halves::of(x.w
 // Tells the compiler that all of a block's rows are the same, which halves its registers.
 DEVICE Block same_rows(const Block& x) { return Block::of([&](int i) { return x.get(i / 2 * 2); }); }
 
-// Returns whether this warp's slices are mild. Each warp has one slice of each panel.
+DEVICE bool is_mild(const Block& cumsum) {
+  float most = 0;
+#pragma unroll
+  for (int j = 0; j < 8; ++j) most = fmaxf(most, fabsf(cumsum.value[j / 4][j % 4]));
+  return __all_sync(ALL_LANES, most <= MILD_DECAY);
+}
+
+// Each warp looks at one slice of each panel, and adds up the sizes of its decays.
 DEVICE bool is_mild(Stage& stage, int warp) {
   bool mild = true;
 #pragma unroll
@@ -73,11 +80,9 @@ DEVICE bool is_mild(Stage& stage, int warp) {
       for (u32& word : sizes.scaled.word[0]) word &= 0x7fff7fff;
       sum = sizes.whole(sum);
     }
-#pragma unroll
-    for (int i = 0; i < 4; i += 2)
-      mild &= sum.get(i).first <= MILD_DECAY && sum.get(i).second <= MILD_DECAY;
+    mild &= is_mild(same_rows(sum));
   }
-  return __all_sync(ALL_LANES, mild);
+  return stage.mild.vote(warp, mild).all();
 }
 
 // Replaces this warp's slices of the stage's matrices, as `Stage` says.
@@ -118,10 +123,8 @@ DEVICE void decay_operands(Stage& stage, int warp, bool mild) {
   }
 }
 
-// Adds the pairs within a warp's own tokens.
-DEVICE void add_diagonal(Slice slice, int warp, Scores& scores) {
-  const Halves keys = slice.keys(warp), queries = slice.queries(warp);
-  const Decays decays = slice.decays(warp);
+// Adds the pairs within a warp's own tokens, each with the boundary that lies between them.
+DEVICE void add_diagonal(Halves keys, Halves queries, Decays decays, Scores& scores) {
   if constexpr (NEEDS_QUERIES)
     scores.reads = scores.reads + product(keys, queries).where([](int s, int t) { return s == t; });
 #pragma unroll
@@ -135,11 +138,21 @@ DEVICE void add_diagonal(Slice slice, int warp, Scores& scores) {
   }
 }
 
-// Adds the pairs with the other warps' tokens, whose boundary is the nearer end of this warp's.
-DEVICE void add_beside(Slice slice, int warp, Scores& scores) {
-  const Halves keys = slice.keys(warp);
+// Adds a slice's part of the scores. A pair with another warp's token has its boundary at the nearer
+// end of this warp's. So have this warp's own pairs, if these 16 tokens and channels are mild.
+DEVICE void add_slice(Slice slice, int warp, Scores& scores) {
+  const Halves keys = slice.keys(warp), queries = slice.queries(warp);
   const Decays own = slice.decays(warp);
-  const Halves recallers = times(keys, fast_exp2(own.since_start()));
+  const Block cumsum = own.since_start(), decay = fast_exp2(cumsum);
+  const Halves recallers = times(keys, decay);
+  if (is_mild(cumsum)) {
+    const Halves writers = times(keys, fast_exp2(filled(0) - cumsum));
+    scores.recalls = product(recallers, writers, scores.recalls);
+    if constexpr (NEEDS_QUERIES) scores.reads = product(writers, times(queries, decay), scores.reads);
+  } else {
+    add_diagonal(keys, queries, own, scores);
+  }
+
   Block between = {};
 #pragma unroll
   for (int j = SLICES - 2; j >= 0; --j) {
@@ -164,14 +177,12 @@ DEVICE void add_beside(Slice slice, int warp, Scores& scores) {
 
 // Returns the scores, and replaces the stage's matrices.
 DEVICE Scores scores_by_channel(Stage& stage, int warp) {
-  const bool mild = stage.mild.vote(warp, is_mild(stage, warp)).all();
+  const bool mild = is_mild(stage, warp);
   Scores scores = {};
   if (!mild) {
 #pragma unroll 1
-    for (int number = 0; 16 * number < KEY_SIZE; ++number) {
-      const Slice slice{stage, number / SLICES, number % SLICES};
-      add_diagonal(slice, warp, scores), add_beside(slice, warp, scores);
-    }
+    for (int number = 0; 16 * number < KEY_SIZE; ++number)
+      add_slice({stage, number / SLICES, number % SLICES}, warp, scores);
     sync_warpgroup();
   }
   decay_operands(stage, warp, mild);

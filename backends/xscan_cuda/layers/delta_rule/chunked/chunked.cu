@@ -28,8 +28,9 @@ delta_rule_chunked(const __grid_constant__ Parameters parameters) {
     if (SUMMARY && assignment.first_unit == 0)
       parameters.summary(assignment.span, assignment.head).continues = work.continues();
   }
-  clear_solutions();
   __syncthreads();
+  if (SUMMARY && !work.has_summary()) return;
+  clear_solutions();
   Stages::start([&](Stage& stage) {
     for (auto& origin : stage.origin) origin = {};
     stage.loaded.expect(Copies::ARRIVALS);

@@ -101,6 +101,8 @@ struct IntraChunk {
     int turn = 0;
     work.each_chunk([&](int, Chunk) {
       if (turn++ % Policy::SOLVERS == number) {
+        // Until the stage's last use is known to be over, its barrier may be a whole phase behind.
+        if constexpr (Policy::SOLVERS > 1) solutions.await_empty();
         stages.stage().loaded.await(stages.phase);
         if constexpr (!MAPPED) publish_tiles();
         solve(stages.stage(), solutions);

@@ -15,7 +15,7 @@ template <int PARTS> DEVICE Block inverse_of_block(const Block& N) {
   typedef HalfBlock<Half, PARTS> Operand;
   const Operand columns = Operand::of(N).transposed();
   Block inverse = identity() + N.where([](int t, int s) { return are_split_at(1, t, s); });
-#pragma unroll (Policy::UNROLLS ? 3 : 1)
+#pragma unroll 1
   for (int size = 2; size < 16; size *= 2) {
     Operand between = columns;
 #pragma unroll

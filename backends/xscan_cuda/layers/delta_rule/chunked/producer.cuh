@@ -93,6 +93,9 @@ struct Producer {
       each_unit(batch, chunk, [&](int number, Place place) { copies.load_values(stage, number, place); });
       if (lane_id() == 0) stage.origin[warp] = {batch, chunk};
       copies.arrive(stage.full);
+#pragma unroll
+      for (int panel = 0; panel < PANELS; ++panel)
+        copies.look_ahead({batch, chunk, work.mine.group, panel * TILE});
       __syncwarp();
       pipeline.advance();
     });

@@ -119,10 +119,15 @@ struct Work {
   DEVICE bool continues() const { return from.sequence == to.sequence && from.offset && to.offset; }
 
   // A summary takes only the run that the next span goes on with.
+  DEVICE const Cut& exit() const { return REVERSE ? from : to; }
+
+  DEVICE bool has_summary() const {
+    return exit().offset && (mine.first_unit < UNITS_PER_HEAD || continues());
+  }
+
   template <class Visit> DEVICE void each_run(Visit visit) const {
     if constexpr (SUMMARY) {
-      const Cut exit = REVERSE ? from : to;
-      if (exit.offset && (mine.first_unit < UNITS_PER_HEAD || continues())) visit(run(exit.sequence));
+      visit(run(exit().sequence));
     } else {
 #pragma unroll 1
       for (int sequence = from.sequence; sequence < to.sequence + (to.offset > 0); ++sequence)
