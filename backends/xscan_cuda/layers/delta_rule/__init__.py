@@ -3,7 +3,7 @@
 from xscan.contract import Launch
 from xscan.layers.delta_rule.problem import DeltaRuleProblem
 from xscan_cuda import runtime
-from xscan_cuda.layers.delta_rule import chunked, recurrent
+from xscan_cuda.layers.delta_rule import backward, chunked, recurrent
 from xscan_cuda.layers.delta_rule.layer import Layer
 
 
@@ -19,5 +19,6 @@ def plan_step(problem: DeltaRuleProblem, device: runtime.Device | None = None) -
 
 
 def plan_backward(problem: DeltaRuleProblem, device: runtime.Device | None = None) -> Launch:
-    """Schedule the backward pass."""
-    return recurrent.backward(Layer(problem), device or runtime.device(problem.device))
+    """Schedule the backward pass, likewise on tensor cores or as the recurrence."""
+    layer, device = Layer(problem), device or runtime.device(problem.device)
+    return (backward.launch if backward.fits(layer, device) else recurrent.backward)(layer, device)

@@ -14,13 +14,25 @@ constexpr int UNITS_PER_HEAD = (VALUE_SIZE + TILE - 1) / TILE;
 
 typedef TileBuffer<Half, 1> Buffer;
 
-// One unit in one chunk, as tiles lie in shared memory. Each has a row for each value channel, and
-// zeros in the place of channels and tokens that do not exist.
+// A tile, byte for byte as it lies in shared memory.
+struct alignas(16) SavedTile { u8 bytes[TILE_BYTES]; };
+
+// What multiplies each token's q and k. Where either is all zeros, its norm may be zero too.
+struct alignas(16) TokenFactors {
+  float beta[TILE];
+  float key[TILE];    // its norm
+  float query[TILE];  // its norm, times the scale
+};
+
+// One unit in one chunk. Each tile has a row for each value channel, and zeros in the place of
+// channels and tokens that do not exist.
 struct Record {
-  Buffer state[PANELS];     // as it enters the chunk
-  Buffer errors;            // a column for each token
-  Buffer gradient[PANELS];  // of the state that leaves the chunk
-  Buffer credits;
+  SavedTile state[PANELS];     // as it enters the chunk
+  SavedTile errors;            // a column for each token
+  SavedTile gradient[PANELS];  // of the state that leaves the chunk
+  SavedTile credits;
+  TokenFactors factors;        // these two only in a head's first unit
+  float cumsum[TILE];          // of the log2 decays, if the head has only one
 };
 
 // The scratch holds the records of some of the groups, so a call may take several rounds.

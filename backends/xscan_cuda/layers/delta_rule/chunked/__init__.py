@@ -125,14 +125,15 @@ class Walk:
         )
 
     def passes(self, mode: Mode, first_group: int, groups: int) -> list[Pass]:
-        """Return the launches of one pass for one round."""
+        """Return the launches of one pass for one round. One in reverse must follow one forward."""
         layer, (units, count, *shares) = self.layer, self.partition
         members, heads = pack("5q", first_group, groups, count, *shares), groups * self._per_group
 
         def walk(mode: Mode) -> Pass:
             if mode not in self._kernels:
                 self._kernels[mode] = self._kernel(mode)
-            blocks = count * heads * spans.blocks_per_head(layer, units, summary=mode.summary)
+            transitions = mode.summary and not mode.reverse
+            blocks = count * heads * spans.blocks_per_head(layer, units, summary=transitions)
             return Pass(self._kernels[mode], blocks, members)
 
         if not self._cuts:

@@ -23,11 +23,16 @@ delta_rule_carry(const __grid_constant__ Parameters parameters) {
       sums[r] = summary.gain[first_row + r][column];
     }
     __syncthreads();
-#pragma unroll 64
-    for (int channel = 0; channel < COLUMNS; ++channel) {
-      const float weight = summary.transition[channel][column];
+#pragma unroll 16
+    for (int first = 0; first < COLUMNS; first += 4) {
+      Vector<float, 4> weights;
+      if constexpr (REVERSE) weights = vector_at<4>(summary.transition[column] + first);
 #pragma unroll
-      for (int r = 0; r < ROWS; ++r) sums[r] = fma(entering[channel].item[r], weight, sums[r]);
+      for (int j = 0; j < 4; ++j) {
+        const float weight = REVERSE ? weights.item[j] : summary.transition[first + j][column];
+#pragma unroll
+        for (int r = 0; r < ROWS; ++r) sums[r] = fma(entering[first + j].item[r], weight, sums[r]);
+      }
     }
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) summary.gain[first_row + r][column] = sums[r];

@@ -25,6 +25,9 @@ DEVICE void scale_columns(Accumulator& x, float* weights) {
   each_pair([&](int k, int i) { x.set(k, i, x.get(k, i) * pair_at(weights, pair_column(k, i))); });
 }
 
+// The gradient of a mild chunk's state decays before it is read, but its record must not.
+constexpr bool KEEPS_FIRST = RECORDS && REVERSE && BY_CHANNEL;
+
 struct InterChunk {
   const Work& work;
   const int number;
@@ -104,7 +107,7 @@ struct InterChunk {
   }
 
   // Writes a tile of a record. Each warp's rows pass through the place of the values.
-  DEVICE void keep(Stage& stage, const Fragment<Half>& matrix, Buffer& target) const {
+  DEVICE void keep(Stage& stage, const Fragment<Half>& matrix, SavedTile& target) const {
     Buffer& passage = stage.values[number];
 #pragma unroll
     for (int k = 0; k < SLICES; ++k) passage.tile().store(k, matrix);
@@ -120,7 +123,7 @@ struct InterChunk {
   // Calls `start(panel, rounded)` to start products with the rounded state, and keeps it if there
   // is a record. It waits on the way only as often as it must to free registers.
   template <class Start, class... Sums>
-  DEVICE void read_state(Stage& stage, Buffer* kept, Start start, Sums&... sums) {
+  DEVICE void read_state(Stage& stage, SavedTile* kept, Start start, Sums&... sums) {
     constexpr int AT_ONCE = Policy::STATE_REGISTERS >= 32 * PANELS + 128 && PANELS <= 2 ? 2 : 1;
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel) {
@@ -130,7 +133,7 @@ struct InterChunk {
       begin_products(rounded);
       start(panel, rounded);
       commit_products();
-      if constexpr (RECORDS) keep(stage, rounded, kept[panel]);
+      if constexpr (RECORDS && !KEEPS_FIRST) keep(stage, rounded, kept[panel]);
     }
   }
 
@@ -154,7 +157,7 @@ struct InterChunk {
     commit_products();
   }
 
-  DEVICE void keep_tokens(Stage& stage, const Accumulator& x, Buffer& target) const {
+  DEVICE void keep_rounded(Stage& stage, const Accumulator& x, SavedTile& target) const {
     Fragment<Half> rounded;
     rounded.set(x);
     keep(stage, rounded, target);
@@ -172,15 +175,28 @@ struct InterChunk {
     begin_solving<PARTS>(credits, solution.inverse<PARTS>().transposed());
     await_products(credits, state);
     begin_update<PARTS>(credits, solution.with_state.recall, [&](int panel) { return stage.recallers(panel); });
-    if constexpr (RECORDS) keep_tokens(stage, credits, record.credits);
+    if constexpr (RECORDS) keep_rounded(stage, credits, record.credits);
     await_products(state);
   }
 
+  // Each warp copies one array.
+  static DEVICE void keep_factors(Stage& stage, Solution& solution, Record& record) {
+    const int warp = warp_rank(), t = 2 * lane_id();
+    if (warp == 0) pair_at(record.factors.beta, t) = pair_at(stage.beta, t);
+    if (warp == 1) pair_at(record.factors.key, t) = pair_at(solution.in_scores.write, t);
+    if (warp == 2) pair_at(record.factors.query, t) = pair_at(solution.in_scores.read, t);
+    if (warp == 3 && !BY_CHANNEL) pair_at(record.cumsum, t) = pair_at(stage.cumsum, t);
+  }
+
   DEVICE void advance(Stage& stage, Solution& solution, Record& record) {
+    if (RECORDS && unit() == 0) keep_factors(stage, solution, record);
     Fragment<Half> dy;
     values(stage).load(dy);
     if constexpr (RECORDS) sync_warpgroup();
     const bool mild = BY_CHANNEL && stage.mild.all();
+#pragma unroll
+    for (int panel = 0; panel < KEEPS_FIRST * PANELS; ++panel)
+      keep_rounded(stage, state[panel], record.gradient[panel]);
     if (mild) decay_state(stage);
     Accumulator credits;
     read_state(stage, record.gradient, [&](int panel, const Fragment<Half>& rounded) {
@@ -248,7 +264,7 @@ struct InterChunk {
     begin_solving<PARTS>(errors, solution.inverse<PARTS>());
     await_products(errors);
     begin_writing<PARTS>(stage, solution, errors);
-    if constexpr (RECORDS) keep_tokens(stage, errors, record.errors);
+    if constexpr (RECORDS) keep_rounded(stage, errors, record.errors);
     await_products(state);
   }
 #endif

@@ -25,8 +25,9 @@
 
 constexpr int COLUMNS = PANELS * TILE;
 
-// The units of a summary go on with the rows of the identity matrix.
-constexpr int UNITS = UNITS_PER_HEAD + (SUMMARY ? PANELS : 0);
+// The units of a summary go on with the rows of the identity matrix. In reverse there is no need:
+// the transitions are the transposes of those that the forward pass has left.
+constexpr int UNITS = UNITS_PER_HEAD + (SUMMARY && !REVERSE ? PANELS : 0);
 constexpr int BLOCKS_PER_HEAD = (UNITS + Policy::UNITS - 1) / Policy::UNITS;
 
 // What one span does to one head's transposed state: it becomes state @ transition + gain. If the
