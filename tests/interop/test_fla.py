@@ -7,6 +7,7 @@ torch = pytest.importorskip("torch")
 from torch.nn.functional import softplus  # noqa: E402
 
 from xscan.compat import fla  # noqa: E402
+from xscan.conformance.layers import DELTA_RULE  # noqa: E402
 
 PER_HEAD = fla.chunk_gated_delta_rule, fla.fused_recurrent_gated_delta_rule
 PER_CHANNEL = fla.chunk_kda, fla.fused_recurrent_kda
@@ -119,3 +120,22 @@ def test_half_precision_keeps_a_float32_state(device, function):
 def test_what_cannot_be_computed_is_refused(function, options, error, message):
     with pytest.raises(error, match=message):
         function(**operands("cpu", function) | options)
+
+
+@pytest.mark.exhaustive
+@every
+def test_fla_itself_agrees(function):
+    """It first tunes its kernels, for a minute or so."""
+    if not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    original = getattr(pytest.importorskip("fla.ops"), function.__name__)
+    arguments = DELTA_RULE.full(1, 500, H=4, G=2, K=128, V=128)
+    arguments["initial_state"] = DELTA_RULE.states(arguments, 2)
+    given = {name: torch.tensor(arguments[name]).cuda() for name in ("beta", "initial_state")}
+    given |= {name: torch.tensor(arguments[name]).cuda().bfloat16() for name in "qkv"}
+    shape = given["v"].shape[: 3 if function in PER_HEAD else 4]
+    given["g"] = -torch.rand(shape, device="cuda") / 4
+    given["cu_seqlens"] = torch.tensor([0, 130, 500], device="cuda")
+    for found, theirs in zip(function(**given, **FULL), original(**given, **FULL), strict=True):
+        assert (found.shape, found.dtype) == (theirs.shape, theirs.dtype)
+        assert (found - theirs).float().norm() <= 1e-2 * theirs.float().norm()

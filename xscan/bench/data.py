@@ -39,6 +39,7 @@ _DISTRIBUTIONS: dict[str, Callable[[np.random.Generator], NDArray[Any]]] = {
     "keys": lambda rng: _normal(rng) / np.sqrt(128),  # About a unit long, at the usual size.
     "sigmoids": lambda rng: 1 / (1 + np.exp(_normal(rng))),
     "log decays": lambda rng: -np.exp(rng.uniform(np.log(1e-4), np.log(0.1), _PERIOD)),
+    "strong log decays": lambda rng: -np.exp(rng.uniform(np.log(1e-2), np.log(10), _PERIOD)),
 }
 
 

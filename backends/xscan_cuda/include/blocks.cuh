@@ -58,7 +58,9 @@ DEVICE Block choose(bool first, const Block& a, const Block& b) {
   });
 }
 
-DEVICE Block fast_exp2(const Block& x) { return Block::of([&](int i) { return fast_exp2(x.get(i)); }); }
+DEVICE Block fast_exp2(const Block& x) {
+  return Block::of([&](int i) { return fast_exp2(x.get(i)); });
+}
 
 DEVICE Block block_of(const Accumulator& sums, int k) {
   return Block::of([&](int i) { return sums.get(k, i); });

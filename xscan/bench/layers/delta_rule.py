@@ -6,6 +6,7 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
+from xscan.bench import startup
 from xscan.bench.cases import Binder, Call, Case
 from xscan.bench.devices import Device
 from xscan.bench.layers.work import Operand, Work, in_model, usual_dtype
@@ -45,6 +46,7 @@ _PER_HEAD = Work(
     advance=_advance,
 )
 _PER_CHANNEL = _PER_HEAD.plus(log_decay=Operand("log decays", "b L H K"))
+_STRONG = _PER_HEAD.plus(log_decay=Operand("strong log decays", "b L H K"))
 _NORMALIZING = replace(_PER_HEAD, options={"normalize_qk": True}, advance=_normalized)
 
 _PER_HEAD_PEERS = {
@@ -68,10 +70,25 @@ def cases(device: Device, full: bool) -> Iterator[Case]:
             del others["transformers"]  # Its backward pass would hold several gigabytes.
         for name in names if device.name != "opencl" else ():
             yield work.case(device, name, SIZES[name], dtype, f"{kind}/backward".strip("/"), others)
-    name = "D2" if device.is_gpu else "D1"
-    yield _NORMALIZING.case(device, name, SIZES[name], dtype, "normalize_qk")
-    yield _PER_HEAD.case(device, name, SIZES[name], dtype, "packed")
+    for name in names[1:3] or names:
+        yield _NORMALIZING.case(device, name, SIZES[name], dtype, "normalize_qk")
+        yield _PER_HEAD.case(device, name, SIZES[name], dtype, "packed")
+        yield _STRONG.case(device, name, SIZES[name], dtype, "per channel/strong decays")
+    if dtype != "float32":
+        yield _PER_HEAD.case(device, "D2", SIZES["D2"], "float32")
     yield from _PER_HEAD.step(device, SIZES["D2"])
+    if full and device.name == "cuda":
+        yield from (startup.first_call(device, make) for make in (first_forward, first_training))
+
+
+def first_forward(device: Device) -> Case:
+    """Return the case whose first call is timed."""
+    return _PER_HEAD.case(device, "D2", SIZES["D2"], usual_dtype(device))
+
+
+def first_training(device: Device) -> Case:
+    """Return the same with its backward pass."""
+    return _PER_HEAD.case(device, "D2", SIZES["D2"], usual_dtype(device), "backward")
 
 
 def _like_fla(function: str) -> Binder:

@@ -52,7 +52,6 @@ class Policy(NamedTuple):
     state_registers: int
     solver_registers: int
     producer_registers: int
-    most_overlap: int = 70
     looks_ahead: int = 1
 
 

@@ -4,7 +4,7 @@
 // start, and the earlier one grows back to it. That would overflow in any other chunk. There each
 // pair has a boundary between its tokens, so that both factors are real decays.
 //
-// The log of a factor is a sum over some tokens, which the tensor cores take as a product with a mask.
+// A factor's log is a sum over some tokens, which tensor cores take as a product with a mask.
 #pragma once
 #include "layers/delta_rule/chunked/inverse.cuh"
 #include "layers/delta_rule/chunked/scores.cuh"
@@ -23,7 +23,9 @@ struct Decays {
     return product(HalfBlock<float16>::of(filled(1 / DECAY_SCALE).where(counts)), scaled, sums);
   }
 
-  DEVICE Block whole(const Block& sums) const { return summed([](int, int) { return true; }, sums); }
+  DEVICE Block whole(const Block& sums) const {
+    return summed([](int, int) { return true; }, sums);
+  }
 
   DEVICE Block since_start(const Block& sums = {}) const {
     return summed([](int t, int s) { return s <= t; }, sums);
@@ -59,7 +61,9 @@ struct Slice {
 DEVICE Halves times(const Halves& x, const Block& decay) { return Halves::of(x.widened() * decay); }
 
 // Tells the compiler that all of a block's rows are the same, which halves its registers.
-DEVICE Block same_rows(const Block& x) { return Block::of([&](int i) { return x.get(i / 2 * 2); }); }
+DEVICE Block same_rows(const Block& x) {
+  return Block::of([&](int i) { return x.get(i / 2 * 2); });
+}
 
 DEVICE bool is_mild(const Block& cumsum) {
   float most = 0;
@@ -94,7 +98,8 @@ DEVICE void decay_operands(Stage& stage, int warp, bool mild) {
 #pragma unroll 1
     for (int rows = mild ? SLICES : 0; rows < SLICES; ++rows)
 #pragma unroll
-      for (int p = 0; p < AT_ONCE; ++p) end[p] = Slice{stage, first + p, warp}.decays(rows).whole(end[p]);
+      for (int p = 0; p < AT_ONCE; ++p)
+        end[p] = Slice{stage, first + p, warp}.decays(rows).whole(end[p]);
 #pragma unroll 1
     for (int rows = 0; rows < SLICES; ++rows) {
       Block cumsum[AT_ONCE];
@@ -111,8 +116,10 @@ DEVICE void decay_operands(Stage& stage, int warp, bool mild) {
         const Block decay = fast_exp2(cumsum[p]);
         const Block writers = keys[p].widened() * fast_exp2(same_rows(end[p]) - cumsum[p]);
         times(keys[p], decay).store(stage.recallers(first + p), warp, rows);
-        if constexpr (NEEDS_QUERIES) times(queries[p], decay).store(stage.readers(first + p), warp, rows);
-        HalfBlock<Half, WRITER_PARTS>::of(writers).store(stage.writers<WRITER_PARTS>(first + p), warp, rows);
+        if constexpr (NEEDS_QUERIES)
+          times(queries[p], decay).store(stage.readers(first + p), warp, rows);
+        HalfBlock<Half, WRITER_PARTS>::of(writers)
+            .store(stage.writers<WRITER_PARTS>(first + p), warp, rows);
       }
     }
 #pragma unroll
@@ -138,8 +145,8 @@ DEVICE void add_diagonal(Halves keys, Halves queries, Decays decays, Scores& sco
   }
 }
 
-// Adds a slice's part of the scores. A pair with another warp's token has its boundary at the nearer
-// end of this warp's. So have this warp's own pairs, if these 16 tokens and channels are mild.
+// Adds a slice's part of the scores. A pair with another warp's token has its boundary at the
+// nearer end of this warp's tokens. So have this warp's own pairs, if their decays are mild.
 DEVICE void add_slice(Slice slice, int warp, Scores& scores) {
   const Halves keys = slice.keys(warp), queries = slice.queries(warp);
   const Decays own = slice.decays(warp);
@@ -148,7 +155,8 @@ DEVICE void add_slice(Slice slice, int warp, Scores& scores) {
   if (is_mild(cumsum)) {
     const Halves writers = times(keys, fast_exp2(filled(0) - cumsum));
     scores.recalls = product(recallers, writers, scores.recalls);
-    if constexpr (NEEDS_QUERIES) scores.reads = product(writers, times(queries, decay), scores.reads);
+    if constexpr (NEEDS_QUERIES)
+      scores.reads = product(writers, times(queries, decay), scores.reads);
   } else {
     add_diagonal(keys, queries, own, scores);
   }

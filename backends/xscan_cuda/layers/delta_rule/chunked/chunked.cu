@@ -1,4 +1,4 @@
-// The delta rule in chunks, on tensor cores: see work.cuh, stage.cuh and docs/delta-rule-algorithm.md.
+// The delta rule on tensor cores: see work.cuh, stage.cuh and docs/delta-rule-algorithm.md.
 #include "layers/delta_rule/chunked/inter_chunk.cuh"
 #include "layers/delta_rule/chunked/intra_chunk.cuh"
 #include "layers/delta_rule/chunked/producer.cuh"

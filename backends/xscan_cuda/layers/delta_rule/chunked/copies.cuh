@@ -4,7 +4,8 @@
 
 template <class Layout, class T>
 DEVICE GlobalTile<T, Layout> global_tile(const Array<T>& array, Place place, int size) {
-  return {array, place.batch, place.chunk, place.head, place.column, lesser(size - place.column, TILE)};
+  const int columns = lesser(size - place.column, TILE);
+  return {array, place.batch, place.chunk, place.head, place.column, columns};
 }
 
 #if MAPPED

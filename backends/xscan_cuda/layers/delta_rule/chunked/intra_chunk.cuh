@@ -7,7 +7,7 @@
 #include "layers/delta_rule/chunked/by_channel.cuh"
 
 // The keys count as alike if the squares of a token's recalls sum to more than this.
-constexpr float MOST_OVERLAP = Policy::MOST_OVERLAP / 100.0f;
+constexpr float MOST_OVERLAP = 0.7f;
 
 struct IntraChunk {
   const Work& work;
@@ -31,7 +31,8 @@ struct IntraChunk {
 
   // Gives a block the weights of both its tokens, and any decay that all channels share. If its
   // rows are the `later` tokens, it holds recalls, and otherwise reads.
-  DEVICE Block weighted(const Block& block, int k, bool later, Stage& stage, Weights& weights) const {
+  static DEVICE Block weighted(const Block& block, int k, bool later, Stage& stage,
+                               Weights& weights) {
     const auto rows = [&](float* values) {
       return Block::of([&](int i) { return both(values[pair_row(i)]); });
     };
@@ -41,8 +42,8 @@ struct IntraChunk {
     const Block result = block * rows(later ? weights.recall : weights.write) *
                          columns(later ? weights.write : weights.read);
     if constexpr (BY_CHANNEL || !GIVEN<Types::log_decay>) return result;
-    const float sign = later ? 1 : -1;
-    return result * fast_exp2(filled(sign) * rows(stage.cumsum) - filled(sign) * columns(stage.cumsum));
+    const Block sign = filled(later ? 1 : -1);
+    return result * fast_exp2(sign * rows(stage.cumsum) - sign * columns(stage.cumsum));
   }
 
   // Returns whether this warp's keys are alike, going by the later of each thread's two rows.

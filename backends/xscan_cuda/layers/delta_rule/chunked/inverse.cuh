@@ -5,10 +5,12 @@
 #pragma once
 #include "layers/delta_rule/chunked/stage.cuh"
 
-// Whether tokens t and s < t lie in neighbouring runs of `size` that together are one of twice that.
+// Whether two tokens lie in different halves of one run of twice this size.
 DEVICE bool are_split_at(int size, int t, int s) { return ((t ^ s) & -size) == size; }
 
-DEVICE Block identity(float by = 1) { return filled(by).where([](int t, int s) { return t == s; }); }
+DEVICE Block identity(float by = 1) {
+  return filled(by).where([](int t, int s) { return t == s; });
+}
 
 // Joins runs of one token, then of two, and so on, in every place of a diagonal block at once.
 template <int PARTS> DEVICE Block inverse_of_block(const Block& N) {
@@ -20,7 +22,8 @@ template <int PARTS> DEVICE Block inverse_of_block(const Block& N) {
     Operand between = columns;
 #pragma unroll
     for (int j = 0; j < 4 * PARTS; ++j)
-      if (!are_split_at(size, block_row(j % 4), block_column(j % 4))) between.word[j / 4][j % 4] = 0;
+      if (!are_split_at(size, block_row(j % 4), block_column(j % 4)))
+        between.word[j / 4][j % 4] = 0;
     const Operand halves = Operand::of(inverse);
     inverse = product(Operand::of(product(halves, between)), halves.transposed(), inverse);
   }
@@ -28,7 +31,7 @@ template <int PARTS> DEVICE Block inverse_of_block(const Block& N) {
 }
 
 // Leaves the inverse, less I, in a tile that each warp has filled with its blocks of N left of the
-// diagonal. The diagonal inverses join them there, and each warp solves its rows from right to left.
+// diagonal. The diagonal inverses join them there, and each warp solves its rows from the right.
 template <int PARTS> DEVICE void invert(Tile<Half, PARTS> tile, const Block& diagonal, int warp) {
   typedef HalfBlock<Half, PARTS> Operand;
   const Block own = inverse_of_block<PARTS>(diagonal);

@@ -90,7 +90,9 @@ struct Producer {
       if constexpr (BY_CHANNEL) load_decays(stage, batch, chunk);
       copies.arrive(stage.loaded);
       store_y<true>(stage);
-      each_unit(batch, chunk, [&](int number, Place place) { copies.load_values(stage, number, place); });
+      each_unit(batch, chunk, [&](int number, Place place) {
+        copies.load_values(stage, number, place);
+      });
       if (lane_id() == 0) stage.origin[warp] = {batch, chunk};
       copies.arrive(stage.full);
 #pragma unroll

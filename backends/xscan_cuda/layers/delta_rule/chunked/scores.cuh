@@ -2,8 +2,8 @@
 #pragma once
 #include "layers/delta_rule/chunked/stage.cuh"
 
-// Both are triangles. With the reads transposed they make one square, of which each warp has 16 rows
-// and as much work as any other.
+// Both are triangles. With the reads transposed they make one square, of which each warp has 16
+// rows, and so as much work as any other.
 struct Scores {
   Block beside[SLICES - 1];  // recalls up to the diagonal, and transposed reads after it
   Block recalls, reads;      // on the diagonal. What lies across it means nothing.
@@ -41,10 +41,12 @@ struct Products {
   DEVICE explicit Products(Stage& stage) : stage(stage) {}
 
   // Starts sums = left(panel) * transpose(right(panel)), over all the channels.
-  template <class Left, class Right> static DEVICE void begin(Accumulator& sums, Left left, Right right) {
+  template <class Left, class Right>
+  static DEVICE void begin(Accumulator& sums, Left left, Right right) {
     begin_products();
 #pragma unroll
-    for (int panel = 0; panel < PANELS; ++panel) multiply(sums, left(panel), right(panel), panel > 0);
+    for (int panel = 0; panel < PANELS; ++panel)
+      multiply(sums, left(panel), right(panel), panel > 0);
     commit_products();
   }
 

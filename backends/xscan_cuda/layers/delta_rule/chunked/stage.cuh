@@ -42,9 +42,9 @@ constexpr int WRITER_PARTS = BY_CHANNEL && !REVERSE ? PRECISE_PARTS : 1;
 
 // Every matrix has a row for each token. Rows past the chunk's count, and spare columns, are zero.
 struct Stage {
-  // If the decay is BY_CHANNEL, each of these three is replaced by what the state is multiplied by:
-  // q and k times the decay since the chunk's start, and k times the decay until its end. In a
-  // mild chunk (by_channel.cuh) the last lacks the whole chunk's decay, which the state gets instead.
+  // The keys, the queries, and any decays by channel. Those then go into all three: the first two
+  // get the decay since the chunk's start, and the last become the keys times the decay until its
+  // end. If the chunk is mild (by_channel.cuh), they lack its whole decay, and the state gets that.
   Buffer matrices[(1 + NEEDS_QUERIES + BY_CHANNEL * WRITER_PARTS) * PANELS];
   Buffer values[Policy::UNITS];  // v, and y once it is made; or in reverse, dy
   alignas(8) float beta[TILE];
@@ -87,11 +87,13 @@ struct Solution {
   Votes precise;
   Barrier full, empty;
 
-  // Both are lower triangular, with a row for the later token of a pair. recalls[t][s] is what token
-  // t's key recalls of token s's error, and reads[t][s] what its query reads of that.
+  // Both are lower triangular, with a row for the later token of a pair. recalls[t][s] is what
+  // token t's key recalls of token s's error, and reads[t][s] what its query reads of that.
 
   // Of I + recalls, less I.
-  template <int PARTS> DEVICE Tile<Half, PARTS> inverse() const { return {shared_address(matrices)}; }
+  template <int PARTS> DEVICE Tile<Half, PARTS> inverse() const {
+    return {shared_address(matrices)};
+  }
 
   template <int PARTS> DEVICE Tile<Half, PARTS, true> reads() const {
     return {shared_address(matrices + NEEDS_QUERIES)};
