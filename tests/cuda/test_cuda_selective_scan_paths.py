@@ -3,15 +3,12 @@
 import numpy as np
 import pytest
 
-from tests.cpu.test_cpu_layer_gradients import cotangents, gradients, widened
-from xscan.conformance.checks import assert_equal, relative_error
-from xscan.conformance.layers import HALF_AND_FULL, SELECTIVE_SCAN
-from xscan.conformance.layouts import LAYOUTS, Layout, Placed, on_host
+from tests.cuda.declared_layers import check_gradients
+from xscan.conformance.checks import assert_equal
+from xscan.conformance.layers import BOUNDS, HALF_AND_FULL, SELECTIVE_SCAN
+from xscan.conformance.layouts import LAYOUTS, Layout, Placed
 from xscan.conformance.target import same_bits
 from xscan.frontend.function import REGISTRY
-
-BOUNDS = {"float64": 1e-10, "float32": 1e-4, "float16": 3e-3, "bfloat16": 1.5e-2}
-BACKWARD = REGISTRY["selective_scan_backward"]
 
 
 def check_forward(cuda, arguments, *words):
@@ -23,22 +20,10 @@ def check_forward(cuda, arguments, *words):
     assert all(map(same_bits, first, SELECTIVE_SCAN.run(cuda, arguments)))
 
 
-def backward(cuda, given):
-    operands = tuple(map(cuda.put(given).get, BACKWARD.operands))
-    return cuda.get(tuple(BACKWARD.run(operands, ("dt_softplus" in given,))))
-
-
 def check(cuda, arguments, *words):
     """Require that too of the gradients."""
     check_forward(cuda, arguments, *words)
-    host = {name: on_host(x) for name, x in arguments.items()}
-    given = cotangents(SELECTIVE_SCAN, host)
-    offsets = {name: x for name, x in host.items() if name == "cu_seqlens"}
-    expected = gradients(SELECTIVE_SCAN, widened(host) | offsets, **widened(given))
-    found, again = (backward(cuda, arguments | given) for _ in range(2))
-    assert all(map(same_bits, found, again))
-    for gradient, (name, right) in zip(found, expected.items(), strict=True):
-        assert relative_error(gradient, right) <= BOUNDS[gradient.dtype.name], name
+    check_gradients(cuda, SELECTIVE_SCAN, arguments, ("dt_softplus" in arguments,))
 
 
 def with_time_last(arguments, names=SELECTIVE_SCAN.per_token):
@@ -111,5 +96,9 @@ def test_one_token_of_infinite_growth_leaves_zero(cuda, rate, step):
 @pytest.mark.parametrize("offsets", [[0, 150, 20, 200], [-9, 2**31 - 1, -5, 10**6]], ids=str)
 def test_bad_offsets_cannot_harm_a_backward_pass(cuda, offsets):
     arguments = SELECTIVE_SCAN.sample(1, 200) | {"cu_seqlens": np.int32(offsets)}
-    backward(cuda, arguments | cotangents(SELECTIVE_SCAN, arguments))
+    given, backward = (
+        cuda.put(arguments | {"dy": arguments["x"]}),
+        REGISTRY["selective_scan_backward"],
+    )
+    cuda.get(tuple(backward.run(tuple(map(given.get, backward.operands)), (False,))))
     check(cuda, arguments | {"cu_seqlens": np.int32([0, 20, 150, 200])})

@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.cuda.declared_layers import array, problem
 from tests.cuda.devices import ADA, AMPERE, HOPPER, TURING
-from tests.cuda.selective_scan_problems import problem
 from xscan.contract import UnsupportedError
 from xscan_cuda import compiler
 from xscan_cuda.engines import kernels
@@ -11,8 +11,32 @@ from xscan_cuda.engines import kernels
 PASSES = pytest.mark.parametrize("kind", ["", "_backward"], ids=["forward", "backward"])
 
 
-def plan(kind, device=HOPPER, **sizes):
-    return kernels.layers[f"selective_scan{kind}"](problem(kind, **sizes), device)
+def plan(kind, device=HOPPER, b=8, L=2048, E=5120, N=16, dtype="bfloat16", by_time=False, packed=0):
+    """Plan a sequence, a `_step` or a `_backward` pass, with every option."""
+    wide, length = "float64" if dtype == "float64" else "float32", [L] * (kind != "_step")
+
+    def tokens(*last):
+        order = (0, *range(2, 2 + len(last)), 1) if by_time else ()
+        return array(dtype, b, *length, *last, order=order)
+
+    x, B, D, state = tokens(E), tokens(1, N), array(wide, E), array(wide, packed or b, E, N)
+    operands = {
+        "x": x,
+        "dt": x,
+        "A": array(wide, E, N),
+        "B": B,
+        "C": B,
+        "D": D,
+        "z": x,
+        "dt_bias": D,
+    }
+    operands["state" if kind == "_step" else "initial_state"] = state
+    if packed:
+        operands["cu_seqlens"] = array("int32", packed + 1)
+    if kind == "_backward":
+        operands |= {"dy": x, "dstate": state}
+    name = f"selective_scan{kind}"
+    return kernels.layers[name](problem(name, (True,), **operands), device)
 
 
 @PASSES
