@@ -11,7 +11,7 @@ from xscan.conformance.layouts import DENSE, LAYOUTS, Layout, Placed
 
 class Grouped(NamedTuple):
     kind: str
-    """`offsets`, `crowded` (offsets of mostly empty groups), `labels` or `window`."""
+    """`labels`, `window` or `offsets`; `crowded` offsets are mostly equal, and `late` half zero."""
     size: int
     """The number of groups, or of elements in a window."""
     shape: tuple[int, ...]
@@ -32,6 +32,8 @@ class Grouped(NamedTuple):
         offsets = random.integers(3, length - 3, self.size + 1)
         if self.kind == "crowded":
             offsets[::2], offsets[1::4] = length // 2, offsets[1::4] // 1024 * 1024
+        if self.kind == "late":
+            offsets[::2] = 0
         return x, np.sort(offsets)
 
     def call(self, target):
@@ -92,6 +94,7 @@ GROUP_CASES = {
     "short groups": Grouped("offsets", 9000, (70_001,), 0, "4096 steps x 1"),
     "long groups": Grouped("offsets", 3, (70_001,), 0, "4096 steps x 1"),
     "empty groups": Grouped("crowded", 20_000, (70_001,), 0, "4096 steps x 1"),
+    "empty groups in front": Grouped("late", 40, (70_001,), 0, "4096 steps x 1"),
     "groups down columns": Grouped("offsets", 40, (3000, 24), 0, "512 steps x 8"),
     "groups of short rows": Grouped("offsets", 5, (3000, 30), 1, "256 x 32 steps", side=1),
     "heavy groups": Grouped("offsets", 30, (2, 500), 1, "serial", side=6),
@@ -99,9 +102,13 @@ GROUP_CASES = {
     "sorted values": Grouped("labels", 700, (20_000,), 0, "2 x 5 bits", 1, REVERSED),
     "sorted positions": Grouped("labels", 70_000, (9000, 2), 0, "3 x 6 bits"),
     "a scan by labels": Grouped("labels", 5, (2, 9000), 1, "1 x 3 bits", scans=True),
-    "short windows": Grouped("window", 37, (70_001,), 0, "windows in"),
-    "windows of a tile and more": Grouped("window", 5000, (70_001,), 0, "totals in"),
-    "windows of many tiles": Grouped("window", 8 * 4096, (70_001,), 0, "totals in"),
-    "windows down columns": Grouped("window", 100, (3000, 24), 0, "128 steps x 16", side=1),
-    "long windows down columns": Grouped("window", 1111, (3000, 24), 0, "totals in", side=1),
+    "short windows": Grouped("window", 37, (70_001,), 0, "2048 steps x 1"),
+    "windows of a tile and more": Grouped("window", 5000, (70_001,), 0, "long_windows in"),
+    "windows of a tree of tiles": Grouped(
+        "window", 73 * 2048 + 1, (200_001,), 0, "long_windows in"
+    ),
+    "windows down columns": Grouped("window", 100, (3000, 24), 0, "128 steps x 32", side=1),
+    "windows down narrowed tiles": Grouped("window", 200, (3000, 24), 0, "256 steps x 16", side=1),
+    "long windows down columns": Grouped("window", 1111, (3000, 24), 0, "long_windows in", side=1),
+    "a tree down columns": Grouped("window", 11_111, (14_000, 9), 0, "256 steps x 8"),
 }

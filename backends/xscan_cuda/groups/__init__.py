@@ -19,7 +19,7 @@ def plan(geometry: GroupGeometry, device: Hashable) -> Launch:
     pipeline, work = Pipeline(geometry, runtime.device(device)), Work.of(geometry)
     by, index = geometry.by, geometry.index
     if isinstance(by, ByWindow):
-        windows.reduce(pipeline, work, by.behind, by.behind + by.ahead + 1, work.length)
+        windows.reduce(pipeline, work, by)
         return pipeline
     assert index is not None
     entries = Entries(by.slot, index.dtype, geometry.index_stride, by.groups)

@@ -2,7 +2,7 @@
 #include "groups/entries.cuh"
 
 struct Arguments {
-  u8 *entries, *written[3], *scratch;
+  u8 *entries, *written[4], *scratch;
   u64 parameters;
   Extent extent;
   i64 threads, option;
@@ -52,7 +52,8 @@ extern "C" __global__ void find_offsets(Arguments args) {
 }
 
 // For each tile of `option` steps: the first offset that lies past its start; the group that ends
-// in it but began earlier, or -1; and whether a group begins in it.
+// in it but began earlier, or -1; and whether a group begins in it. Last, whether empty groups
+// come before all tiles.
 extern "C" __global__ void bound_tiles(Arguments args) {
   each(args, [&](const Entries& offsets, i64 tile) {
     const i64 start = tile * args.option, end = start + args.option, count = offsets.groups + 1;
@@ -62,5 +63,6 @@ extern "C" __global__ void bound_tiles(Arguments args) {
     reinterpret_cast<i64*>(args.written[0])[tile] = next;
     reinterpret_cast<i64*>(args.written[1])[tile] = before < start && after <= end ? next - 1 : -1;
     args.written[2][tile] = before == start || after < end;
+    if (!tile) *args.written[3] = next > 1;
   });
 }

@@ -61,6 +61,8 @@ class MovePolicy(NamedTuple):
     axis: int
     """Which of the loops it is."""
     route: Route
+    optional: bool
+    """Whether the last operand but one says if there is anything to do."""
 
 
 def plain(
@@ -87,16 +89,27 @@ def derive(
     threads: int,
     option: int = 0,
 ) -> None:
-    """Append a kernel of `index.cu`, which writes up to three arrays."""
-    slots = entries.slot, *(list(written) * 3)[:3]
+    """Append a kernel of `index.cu`, which writes up to four arrays."""
+    slots = entries.slot, *(list(written) * 4)[:4]
     shape = entries.shape(length) + struct.pack("2q", threads, option)
     text = source("groups/index.cu", entries.preamble, IndexPolicy())
     plain(pipeline, text, name, slots, ceil_div(threads, THREADS), shape)
 
 
-def move(pipeline: Pipeline, work: Work, route: Route, entries: Entries, count: int) -> None:
-    """Append a map between positions, with a route for each of `count` entries."""
-    arrays = [*work.inputs, *work.outputs, pipeline.line(entries.slot, entries.dtype, 0)]
+def move(
+    pipeline: Pipeline,
+    work: Work,
+    route: Route,
+    entries: Entries,
+    count: int,
+    wanted: int | None = None,
+) -> None:
+    """Append a map between positions, with a route for each of `count` entries.
+
+    It does nothing if there is a flag in the slot `wanted`, and that is not set.
+    """
+    flag = [] if wanted is None else [pipeline.line(wanted, "bool", 0)]
+    arrays = [*work.inputs, *work.outputs, *flag, pipeline.line(entries.slot, entries.dtype, 0)]
     accessors, unordered = tuple(each.accessor for each in arrays), pipeline.loops(arrays, count)
     loops = [unordered[at] for at in pipeline.order]
     operands, axis = join(work.operator, accessors, loops), pipeline.order.index(0)
@@ -107,7 +120,7 @@ def move(pipeline: Pipeline, work: Work, route: Route, entries: Entries, count: 
         work.operator, operands, loops, pipeline.device, wide=wide
     )
     items, threads = 4 if len(arrays) <= _LIGHT else 1, prod(loop.size for loop in loops)
-    policy = MovePolicy(THREADS, items, len(loops), layouts, wide, axis, route)
+    policy = MovePolicy(THREADS, items, len(loops), layouts, wide, axis, route, bool(flag))
     shape = grid + entries.shape(work.length) + struct.pack("q", threads)
     program = program._replace(preamble=entries.preamble)
     kernel = program.kernel("groups/move.cu", "move", policy, len(shape))

@@ -39,6 +39,7 @@ DEVICE Outputs outputs_from(const Grid& grid, const Index& index, bool wanted) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) move(Arguments args) {
+  if (Policy::OPTIONAL && !*args.grid.buffers[OPERANDS - 2]) return;
   const Entries entries(args.grid.buffers[OPERANDS - 1], args.extent);
   Index indices[ITEMS];
   Route routes[ITEMS];

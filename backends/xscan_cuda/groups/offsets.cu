@@ -3,16 +3,29 @@
 // The block marks their last elements. Each thread folds its run, and leaves each result in shared
 // memory in the place of that element, from where the block writes them in order. Two states are
 // left for the groups that cross a tile's edge: the head of each line, up to its first mark, and
-// the tail after its last.
+// the tail after its last. Empty groups are written too, unless a tile has too many: it then sets
+// a flag that they are LEFT.
 #include "groups/entries.cuh"
 #include "groups/segments.cuh"
 
-enum { HEADS, TAILS, OFFSETS, BOUNDS };
+// The operands after the outputs. The first two have a state for each line of each tile.
+#define COUNT(...) +1
+constexpr int OWN_OPERANDS = 0 EACH_INPUT_OPERAND(COUNT) EACH_OUTPUT_OPERAND(COUNT);
+#undef COUNT
+enum { HEADS = OWN_OPERANDS, TAILS, OFFSETS, BOUNDS, LEFT };
 
 struct OffsetArguments {
-  Segmented common;
+  Arguments tiles;
+  i64 capacity;  // of the arrays of states
   Extent extent;
 };
+
+DEVICE void leave_state(const OffsetArguments& args, const Tile& tile, int array, State state) {
+  const Coord line = {own_coord().outer, 0, own_coord().inner}, extent = tile.extent(0);
+  if (!(Policy::SPLIT && line < Coord{extent.outer, 1, extent.inner})) return;
+  const States states = {args.tiles.buffers[array], args.capacity};
+  states.store(tile.origin(array, 1) + tile.offset(array, line), state);
+}
 
 // The offsets that lie past a tile's start, and not past its end.
 struct Ends {
@@ -20,15 +33,16 @@ struct Ends {
   i64 start, first, count;
 
   DEVICE Ends(const OffsetArguments& args, const Tile& tile)
-      : offsets(tile.args.buffers[FIRST_STATES + OFFSETS], args.extent), start(tile.first_step()) {
-    const i64* bounds = reinterpret_cast<i64*>(tile.args.buffers[FIRST_STATES + BOUNDS]);
+      : offsets(tile.args.buffers[OFFSETS], args.extent), start(tile.first_step()) {
+    const i64* bounds = reinterpret_cast<i64*>(tile.args.buffers[BOUNDS]);
     first = bounds[tile.along], count = bounds[tile.along + 1] - first;
   }
 
   // More than the tile has steps are mostly those of empty groups, and are searched, not listed.
   DEVICE int candidates() const { return min(count, i64(STEPS)); }
 
-  // Calls `visit(group, its last step)` if a candidate ends one. Before the first is group -1.
+  // Calls `visit(group, its last step)` if a candidate ends one. Before the first is group -1, and
+  // the last step of an empty one is -1.
   template <typename Visit>
   DEVICE void at(int candidate, Visit visit) const {
     i64 number = first + candidate;
@@ -38,15 +52,17 @@ struct Ends {
     }
     const i64 end = offsets.offset(number), step = end - 1 - start;
     const bool has_elements = !number || offsets.offset(number - 1) < end;
-    if (has_elements && 0 <= step && step < STEPS && (count <= STEPS || step == candidate))
-      visit(number - 1, int(step));
+    if (0 <= step && step < STEPS && (count <= STEPS || step == candidate))
+      visit(number - 1, has_elements ? int(step) : -1);
   }
 };
 
+// An empty group keeps the `element` that is given.
 template <int OPERAND, typename T, int NUMBERS>
-DEVICE void write_group_result(const Tile& tile, i64 group, int step, Coord line) {
+DEVICE void write_group_result(const Tile& tile, i64 group, int step, Coord line,
+                               Pack<T, NUMBERS> element) {
   const u32 slot = (line.outer * STEPS + step) * LANES + line.inner;
-  const auto element = *SharedTile<OPERAND, T, NUMBERS>::at(slot);
+  if (step >= 0) element = *SharedTile<OPERAND, T, NUMBERS>::at(slot);
   T* global = reinterpret_cast<T*>(tile.args.buffers[OPERAND]) + tile.origin(OPERAND, 0) +
               tile.offset(OPERAND, line) + group * tile.args.strides[OPERAND].step;
 #pragma unroll
@@ -58,14 +74,19 @@ DEVICE void write_results(const Tile& tile, const Ends& ends) {
   const int candidates = ends.candidates();
   const Coord extent = tile.extent(0);
   if (own_lane() >= extent.inner) return;
+#if HAS_EMPTY
+  const Outputs none = empty(tile.args.parameters);
+#else
+  const Outputs none = {};
+#endif
   const int jobs = candidates * (OUTER > 1 ? extent.outer : 1);
 #pragma unroll 2
   for (int job = own_run(); job < jobs; job += THREADS / LANES) {
     const Coord line = {OUTER > 1 ? job / candidates : 0, 0, own_lane()};
     ends.at(job - line.outer * candidates, [&](i64 group, int step) {
 #define WRITE(n, member, T, NUMBERS) \
-  if (group >= 0) write_group_result<n, T, NUMBERS>(tile, group, step, line);
-      EACH_OUTPUT_OPERAND(WRITE)
+  write_group_result<n>(tile, group, step, line, gather<NUMBERS>(none.member));
+      if (group >= 0) { EACH_OUTPUT_OPERAND(WRITE) }
 #undef WRITE
     });
   }
@@ -75,15 +96,18 @@ extern "C" __global__ void __launch_bounds__(THREADS, Policy::MIN_BLOCKS)
     offsets(OffsetArguments args) {
   constexpr int WORDS = (STEPS + 31) / 32;
   __shared__ u32 marks[WORDS];
-  const Parameters& parameters = args.common.tiles.parameters;
-  const Tile tile(args.common.tiles, blockIdx.x);
+  const Parameters& parameters = args.tiles.parameters;
+  const Tile tile(args.tiles, blockIdx.x);
   const Ends ends(args, tile);
   request_inputs(tile);
   for (int word = threadIdx.x; word < WORDS; word += THREADS) marks[word] = 0;
   __syncthreads();
 #pragma unroll 2
   for (int candidate = threadIdx.x; candidate < ends.candidates(); candidate += THREADS)
-    ends.at(candidate, [&](i64, int step) { atomicOr(&marks[step / 32], 1u << step % 32); });
+    ends.at(candidate, [&](i64, int step) {
+      if (step >= 0) atomicOr(&marks[step / 32], 1u << step % 32);
+    });
+  if (ends.count > STEPS && threadIdx.x == 0) *args.tiles.buffers[LEFT] = true;
   await_inputs();
 
   const u32 step = own_coord().step;
@@ -101,17 +125,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, Policy::MIN_BLOCKS)
 
   const Segment own = {total, starts_group || own_marks & (1u << ITEMS - 1) - 1};
   const Segment passed = walk.earlier_runs(own);
-  const bool leaves_states = Policy::SPLIT && has_line(tile);
   if (own_marks && !starts_group) {
     head = walk.step(passed.fold, !step, head);
     write_result(first_mark, finish(head.state, parameters));
-    if (leaves_states && !(step && passed.cut))
-      LineState(args.common, tile, HEADS).store(head.state);
+    if (!(step && passed.cut)) leave_state(args, tile, HEADS, head.state);
   }
-  if (leaves_states && step + ITEMS == STEPS) {
-    const Maybe tail = walk.step(passed.fold, own.cut || !step, total);
-    LineState(args.common, tile, TAILS).store(tail.state);
-  }
+  if (step + ITEMS == STEPS)
+    leave_state(args, tile, TAILS, walk.step(passed.fold, own.cut || !step, total).state);
   __syncthreads();
   write_results(tile, ends);
 }

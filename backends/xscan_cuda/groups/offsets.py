@@ -1,5 +1,6 @@
 """Groups that are runs of the axis."""
 
+import struct
 from dataclasses import replace
 
 from xscan.contract.rounding import ceil_div
@@ -8,9 +9,6 @@ from xscan_cuda.fold.tiling import UNALIGNED_COLUMN_BYTES, Tiling
 from xscan_cuda.groups import index, operators, tiles
 from xscan_cuda.groups.index import Entries, Route
 from xscan_cuda.groups.pipeline import Pipeline, Work
-
-_ITEMS = 32
-"""A run's ends are the bits of a word."""
 
 
 def scan(pipeline: Pipeline, work: Work, offsets: Entries) -> None:
@@ -33,13 +31,11 @@ def scan_marked(pipeline: Pipeline, work: Work, marks: int, schedule: str | None
 def reduce(pipeline: Pipeline, work: Work, offsets: Entries) -> None:
     """Reduce in tiles if they suit the work. Otherwise scan, and keep the last of each group."""
     operator = work.operator
-    tiling = work.length and tiles.choose(
-        pipeline, work, work.length, _ITEMS, UNALIGNED_COLUMN_BYTES
-    )
-    if tiling or not work.length:
+    if not work.length:
         index.move(pipeline, work, Route.EMPTY_GROUPS, offsets, offsets.groups)
-        if tiling:
-            _reduce_tiles(pipeline, work, offsets, tiling)
+        return
+    if tiling := tiles.choose(pipeline, work, work.length, tiles.ITEMS, UNALIGNED_COLUMN_BYTES):
+        _reduce_tiles(pipeline, work, offsets, tiling)
         return
     scanned = pipeline.stored(operator.outputs, work.length).members
     scan(pipeline, work._replace(outputs=scanned), offsets)
@@ -51,21 +47,21 @@ def _reduce_tiles(pipeline: Pipeline, work: Work, offsets: Entries, tiling: Tili
     """Finish the groups that lie within a tile. Then scan the tiles' tails, to finish the rest."""
     operator, steps, count = work.operator, tiling.steps.size, tiling.steps.tiles
     bounds, targets, marks = (pipeline.allocate(size * (count + 1)) for size in (8, 8, 1))
-    written = bounds, targets, marks
+    left = pipeline.allocate(1)
+    written = bounds, targets, marks, left
     index.derive(pipeline, "bound_tiles", offsets, work.length, written, count + 1, steps)
     heads, tails = (pipeline.stored(operator.state, count * (count > 1)) for _ in range(2))
+    tables = (offsets.slot, offsets.dtype), (bounds, "int64"), (left, "bool")
+    others = heads.whole, tails.whole, *(pipeline.line(*each, 0) for each in tables)
     tiles.launch(
         pipeline,
-        work,
-        tiling,
+        tiles.lay(pipeline, work, tiling, count, others),
         "offsets",
-        tiles=count,
-        states=(heads, tails),
-        others=(pipeline.line(offsets.slot, offsets.dtype, 0), pipeline.line(bounds, "int64", 0)),
-        shape=offsets.shape(work.length),
+        shape=struct.pack("q", heads.capacity) + offsets.shape(work.length),
         registers=32 + 8 * cost.state_words(operator),
         preamble=offsets.preamble,
     )
+    index.move(pipeline, work, Route.EMPTY_GROUPS, offsets, offsets.groups, wanted=left)
     if count > 1:
         states = operator.resumed().unfinished()
         scan_marked(pipeline, Work(states, tails.members, tails.members, count), marks, "")

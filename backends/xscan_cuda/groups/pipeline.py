@@ -128,6 +128,7 @@ class Pipeline:
 
     def add(self, launch: Pass, schedule: str = "", *, parameters: bool = True) -> None:
         """Append one launch."""
+        self.scratch_bytes = max(self.scratch_bytes, self._used + launch.zeroed)
         self._folds.append(Fold([launch], schedule, self._parameters if parameters else ()))
 
     def scan(self, work: Work, *, batched: bool = True, schedule: str | None = None) -> None:

@@ -4,35 +4,8 @@
 
 static_assert(SPAN == ITEMS && LANES == INNER && ITEMS <= 32, "a run's flags fit a word");
 
-// The start of a kernel's arguments. The operands after the outputs are two arrays of states, with
-// one state for each line of each tile.
-struct Segmented {
-  Arguments tiles;
-  i64 capacities[2];
-};
-
-#define COUNT(...) +1
-constexpr int FIRST_STATES = 0 EACH_INPUT_OPERAND(COUNT) EACH_OUTPUT_OPERAND(COUNT);
-#undef COUNT
-
-// The state of this thread's line, in one of those arrays.
-struct LineState {
-  States states;
-  i64 index;
-
-  DEVICE LineState(const Segmented& args, const Tile& tile, int array)
-      : states{args.tiles.buffers[FIRST_STATES + array], args.capacities[array]} {
-    const Coord line = {own_coord().outer, 0, own_coord().inner};
-    index = tile.origin(FIRST_STATES + array, 1) + tile.offset(FIRST_STATES + array, line);
-  }
-
-  DEVICE State load() const { return states.load(index); }
-  DEVICE void store(const State& state) const { states.store(index, state); }
-};
-
-DEVICE bool has_line(const Tile& tile) {
-  const Coord extent = tile.extent(0);
-  return Coord{own_coord().outer, 0, own_coord().inner} < Coord{extent.outer, 1, extent.inner};
+DEVICE bool meets_array(const Tile& tile) {
+  return -STEPS < tile.first_step() && tile.first_step() < tile.args.readable;
 }
 
 // A bit for each item of this thread's run that lies in the array.
@@ -73,7 +46,7 @@ struct Segment {
   u32 cut;
 };
 
-template <bool BACKWARD, int COUNT>
+template <bool BACKWARD, int TURN, int COUNT>
 DEVICE auto& warp_totals() {
   __shared__ Segment totals[COUNT][LANES];
   return totals;
@@ -94,7 +67,8 @@ struct Walk {
   }
 
   // Given the segment of this thread's run, returns that of the runs of its line that come before
-  // it on the walk: anything for the first. The whole block calls this, once.
+  // it on the walk: anything for the first. The whole block calls this, once for each TURN.
+  template <int TURN = 0>
   DEVICE Segment earlier_runs(Segment so_far) const {
     constexpr int IN_WARP = RUNS < PEERS ? RUNS : PEERS, LINE_WARPS = RUNS / IN_WARP;
     const u32 run = BACKWARD ? own_run() ^ (RUNS - 1) : own_run();
@@ -106,7 +80,7 @@ struct Walk {
     }
     Segment passed = IN_WARP > 1 ? from_peer(so_far, 1) : so_far;
     if constexpr (LINE_WARPS > 1) {
-      auto& totals = warp_totals<BACKWARD, THREADS / LANES / IN_WARP>();
+      auto& totals = warp_totals<BACKWARD, TURN, THREADS / LANES / IN_WARP>();
       if (peer == IN_WARP - 1) totals[warp][own_lane()] = so_far;
       __syncthreads();
       Segment warps = totals[first][own_lane()];

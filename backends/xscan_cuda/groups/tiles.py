@@ -1,15 +1,16 @@
 """The launch of a tile kernel whose lines are cut into segments: see `segments.cuh`."""
 
-import struct
 from collections.abc import Sequence
 
 from xscan_cuda.fold import cost, tiling
 from xscan_cuda.fold.launch import Pass, Program
 from xscan_cuda.fold.tiled import Tiled
 from xscan_cuda.fold.tiling import Lines, Side, Tiling
-from xscan_cuda.groups.pipeline import Array, Pipeline, Stored, Work
+from xscan_cuda.groups.pipeline import Array, Pipeline, Work
 
 MOST_STATE_WORDS = 16
+ITEMS = 32
+"""The most in a run, whose flags are the bits of a word."""
 _REGISTERS = 65536
 
 
@@ -32,43 +33,44 @@ def choose(
     return chosen if suits else None
 
 
-def launch(
+def lay(
     pipeline: Pipeline,
     work: Work,
     chosen: Tiling,
+    count: int,
+    others: Sequence[Array] = (),
+    *,
+    moves: bool = False,
+) -> Tiled:
+    """Lay `count` tiles along each line. The operands end with the `others`."""
+    lines = _lines(pipeline, work, others, count * chosen.steps.size, moves=moves)
+    sized = _resized(chosen, _lines(pipeline, work, (), 1, moves=moves), lines)
+    return Tiled(lines, sized, pipeline.device)
+
+
+def launch(
+    pipeline: Pipeline,
+    tiled: Tiled,
     name: str,
     *,
-    tiles: int,
-    states: Sequence[Stored],
-    others: Sequence[Array] = (),
     shape: bytes,
     registers: int,
-    preamble: str = "",
-    moves: bool = False,
-    buffers: int = 1,
+    preamble: str,
+    more_bytes: int = 0,
+    prefetches: bool = True,
+    zeroed: int = 0,
 ) -> None:
-    """Append the kernel of `groups/<name>.cu`, with `tiles` tiles along each line.
-
-    Its operands end with two arrays of states, and then the `others`.
-    """
-    extra, steps = [*(each.whole for each in states), *others], chosen.steps.size
-    lines = _lines(pipeline, work, extra, tiles * steps, moves=moves)
-    sized = _resized(chosen, _lines(pipeline, work, (), 1, moves=moves), lines)
-    tiled = Tiled(lines, sized, pipeline.device)
-    inputs, stagings = len(lines.operands.inputs), tiled.stagings
-    last_input = max((each.offset for each in stagings[:inputs]), default=-1)
-    own = (each.offset for each in stagings[inputs:] if each.offset > last_input)
-    shared_bytes = tiled.shared_bytes + (buffers - 1) * min(own, default=tiled.shared_bytes)
+    """Append the kernel of `groups/<name>.cu`. In shared memory, `more_bytes` follow its tile."""
+    lines, shared_bytes = tiled.lines, tiled.shared_bytes + more_bytes
     by_memory = pipeline.device.shared_bytes // (shared_bytes + 2048)
-    min_blocks = max(min(_REGISTERS // (registers * sized.threads), by_memory, 6), 1)
+    min_blocks = max(min(_REGISTERS // (registers * tiled.tiling.threads), by_memory, 6), 1)
     policy = tiled.policy()._replace(min_blocks=min_blocks, exclusive=False, chained=False)
-    policy = policy._replace(lookahead=0 if moves else policy.lookahead, radix_bits=0)
-    shape = tiled.shape() + struct.pack("2q", *(each.capacity for each in states)) + shape
-    if buffers > 1:
-        preamble += f"constexpr int TILE_BYTES = {tiled.shared_bytes};"
-    program = Program(work.operator, lines.operands, stagings, pipeline.device, preamble)
+    policy = policy._replace(lookahead=policy.lookahead * prefetches)
+    shape = tiled.shape() + shape
+    program = Program(lines.operator, lines.operands, tiled.stagings, pipeline.device, preamble)
     kernel = program.kernel(f"groups/{name}.cu", name, policy, len(shape), shared_bytes)
-    pipeline.add(Pass(kernel, program.slots, sized.blocks, shape), f"{name} in {tiled}")
+    blocks = tiled.tiling.blocks
+    pipeline.add(Pass(kernel, program.slots, blocks, shape, zeroed), f"{name} in {tiled}")
 
 
 def _lines(
