@@ -176,6 +176,8 @@ def _reductions():
             yield Case(f"{name}-keepdims", reduce(axis=1, keepdims=True), x, {})
     skipping = _gappy(_on_x(xscan.mean, axis=1, skipna=True, min_count=1))
     yield Case("mean-skipna", skipping, x, {})
+    skipping = _gappy(_on_x(xscan.std, axis=1, skipna=True, correction=1))
+    yield Case("std-skipna", skipping, x, {})
     for correction in (1, 0.5):
         yield Case(f"std-less-{correction}", _on_x(xscan.std, axis=1, correction=correction), x, {})
     yield Case("max-all", _on_x(xscan.max), x, {})

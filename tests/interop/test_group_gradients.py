@@ -122,6 +122,8 @@ def slope(function, x):
         (partial(xscan.mean, skipna=True), [1, nan, 3], [0.5, 0, 0.5]),
         (partial(xscan.max, skipna=True), [nan, 2, 2], [0, 1, 0]),
         (partial(xscan.var, skipna=True), [1, nan, 3], [-1, 0, 1]),
+        (partial(xscan.std, skipna=True, correction=1), [1, nan], [0, 0]),
+        (partial(xscan.var, skipna=True), [nan, nan], [0, 0]),
         (partial(xscan.cumulative_prod, skipna=True), [2, nan, 3], [5, 0, 2]),
         (xscan.std, [2, 2], [0, 0]),
         (partial(xscan.fill_forward, limit=1), [1, nan, nan, 4], [2, 0, 0, 1]),

@@ -146,6 +146,8 @@ def test_the_variance_at_its_edges(target):
     x = np.float32([[1, 3], [inf, 1], [nan, 1]])
     assert_equal(target.run("var", x, axis=1, correction=1.5), [4, nan, nan], "float32")
     assert np.isnan(target.run("var", x[0], correction=2))
+    gaps = np.float32([[nan, inf, nan], [1, nan, -inf], [0.1, nan, 0.1], [nan, nan, 7]])
+    assert_equal(target.run("var", gaps, axis=1, skipna=True), [nan, nan, 0, 0], "float32")
     assert np.isnan(target.run("var", x[0, :0]))
     y = target.run("std", np.int8([[1, 3], [1, 3]]), axis=(0, 1), keepdims=True)
     assert_equal(y, [[1]], target.traits.default_float)

@@ -9,7 +9,7 @@ import numpy as np
 
 from xscan.contract import Array, Described, Problem, Shape, Traits
 from xscan.frontend.annotations import ArrayT, Axes, Plain
-from xscan.frontend.arguments import plain_axis, reduced_axes
+from xscan.frontend.arguments import given, plain_axis, reduced_axes
 from xscan.frontend.function import Arrays, Call, Point
 from xscan.frontend.groups import By
 from xscan.frontend.options import ReduceOptions, reduced_shape
@@ -17,7 +17,8 @@ from xscan.functions import refined
 from xscan.functions.backward import spread
 from xscan.functions.families import Reduction, inexact
 from xscan.functions.mean import MEAN
-from xscan.operators import DType, dtypes
+from xscan.functions.truth import COUNT_NONZERO
+from xscan.operators import DType, dtypes, missing
 from xscan.operators.recipe import Feed, Recipe, Values, constant
 from xscan.operators.tracer import Traced, apply, primitive, where
 
@@ -25,16 +26,19 @@ from xscan.operators.tracer import Traced, apply, primitive, where
 def _merge(earlier: Values, later: Values) -> Values:
     """Join two states of (mean, sum of squared deviations, count), as Chan, Golub and LeVeque do.
 
-    Every term is a square, and equal means add exactly nothing. Either count may be zero.
+    Every term is a square, and equal means add exactly nothing. Either count may be zero, but no
+    zero is divided: GPUs take a slow path for that. One element's `weight` is a constant.
     """
     (a, *a_lost, a_squares, a_count), (b, *b_lost, b_squares, b_count) = earlier, later
-    count, gap = a_count + b_count, (b - a) + (b_lost[0] - a_lost[0]) if a_lost else b - a
-    share = b_count / where(count > 0, count, 1)
+    counts = b_count > 0
+    weight = where(counts, b_count, 1)
+    count, gap = a_count + weight, (b - a) + (b_lost[0] - a_lost[0]) if a_lost else b - a
+    share = weight / count
     squares = primitive("fma", gap * (share * a_count), gap, a_squares + b_squares)
-    if not a_lost:
-        return primitive("fma", gap, share, a), squares, count
-    step = primitive("fma", gap, share, a_lost[0])
-    return a + step, step - ((a + step) - a), squares, count
+    step = primitive("fma", gap, share, a_lost[0] if a_lost else a)
+    mean = (a + step, step - ((a + step) - a)) if a_lost else (step,)
+    merged = *mean, squares, count
+    return tuple(where(counts, *pair) for pair in zip(merged, earlier, strict=True))
 
 
 @lru_cache(maxsize=64)
@@ -46,10 +50,11 @@ def _spread(root: bool, correction: Feed, _: bool) -> Recipe:
     lost = correction.dtype == "float64"
 
     def lift(x: Traced) -> Values:
-        return x, *[constant(0, x)] * lost, x - x, constant(1, x)  # An infinity has no variance.
+        return x, *[constant(0, x)] * lost, constant(-0.0, x), constant(1, x)  # -0 is free to add.
 
     def finish(*state: Traced) -> Values:
-        *_, squares, count = state
+        mean, *_, squares, count = state
+        squares += mean - mean  # An infinity has no variance.
         freedom = count - correction.value(count.trace)
         variance = where((freedom > 0) & (count > 0), squares / freedom, nan)
         # The root has no slope at zero, where the gradient is left 0.
@@ -60,7 +65,7 @@ def _spread(root: bool, correction: Feed, _: bool) -> Recipe:
         lift,
         finish,
         identity=lambda _: nan,
-        neutral=(0, 0, 0, 0),
+        neutral=(0, *[0] * lost, -0.0, 0),
         counts=True,
         commutes=True,
         widens=True,
@@ -72,17 +77,23 @@ class _Options(NamedTuple):
     dtype: Any
     keepdims: bool
     correction: int
+    skipna: bool
 
 
 class _Spread(Reduction):
-    """A plain call with a correction of 0 or 1, which is compiled in. Any other is `refined`."""
+    """A call over whole axes with a correction of 0 or 1, which is compiled in.
+
+    Any other is `refined`.
+    """
 
     def state(self, traits: Traits, operands: tuple[Described, ...], options: Any) -> Problem:
-        axis, dtype, keepdims, correction = options
+        axis, dtype, keepdims, correction, skipna = options
         fold, dtype = self.start(traits, operands, dtype)
         settled = ReduceOptions(reduced_axes(axis, fold.shape), dtype, bool(keepdims))
         recipe = _spread(self is STD, _fixed(correction, dtypes.computed_as(dtype)), False)
-        call = Call(self, _Options(*settled, correction), len(fold.shape))
+        skipna = skipna and given(operands[0], "x").dtype in dtypes.INEXACT
+        recipe = missing.skipping(recipe) if skipna else recipe
+        call = Call(self, _Options(*settled, correction, skipna), len(fold.shape))
         return fold.reduce(recipe, (dtype,), settled).changed(call=call)
 
     def shapes(self, call: Call, operands: Sequence[Any]) -> Sequence[Shape]:
@@ -93,8 +104,8 @@ class _Spread(Reduction):
     ) -> Any:
         """Run. The `rest` are `by`, `skipna` and `min_count`."""
         options, (by, skipna, min_count) = (plain_axis(axis), None, keepdims), rest
-        if by is None and not skipna and min_count == 0 and correction in (0, 1):
-            return self.result((x,), (*options, int(correction)), out)
+        if by is None and min_count == 0 and correction in (0, 1):
+            return self.result((x,), (*options, int(correction), bool(skipna)), out)
         return refined.reduce(self, x, options, out, by, skipna, min_count, float(correction))
 
 
@@ -106,15 +117,27 @@ def _slope(x: Traced, _: Traced, mean: Traced, scale: Traced) -> Traced:
     return (x.astype(mean.dtype) - mean) * scale
 
 
+def _slope_or_zero(x: Traced, position: Traced, mean: Traced, scale: Traced) -> Traced:
+    return where(apply("isnan", x), 0, _slope(x, position, mean, scale))
+
+
 def _gradient(point: Point, g: Array) -> Arrays:
     """An element's slope is in proportion to its deviation: a map, where the recipe's is a scan."""
-    on, (x,), (axes, dtype, keepdims, correction) = point.on, point.operands, point.call.options
-    (mean,) = MEAN.run((x,), (axes, dtypes.computed_as(dtype), keepdims))
-    scale = on.widen(g) / (prod(x.shape[axis] for axis in axes) - correction)
+    on, (x,), options = point.on, point.operands, point.call.options
+    axes, dtype, keepdims, correction, skipna = options
+    averaged = axes, dtypes.computed_as(dtype), keepdims
+    mean: Array = refined.reduce(MEAN, x, averaged, None, None, skipna)
+    xp, scale, freedom = on.xp, on.widen(g), prod(x.shape[axis] for axis in axes) - correction
     if point.call.function is VAR:
-        return spread(point, _slope, mean, 2 * scale)
-    root = on.widen(point.results[0])
-    return spread(point, _slope, mean, scale / on.xp.where(root == 0, inf, root))
+        scale = 2 * scale
+    else:
+        root = on.widen(point.results[0])
+        scale = scale / xp.where(root == 0, inf, root)
+    if not skipna:
+        return spread(point, _slope, mean, scale / freedom)
+    left = freedom - COUNT_NONZERO.run((xp.isnan(x),), (axes, None, keepdims))[0]
+    scale = xp.where(left > 0, scale, 0) / xp.where(left > 0, left, 1)
+    return spread(point, _slope_or_zero, mean, scale)
 
 
 VAR, STD = (
