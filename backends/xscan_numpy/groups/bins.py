@@ -3,6 +3,7 @@
 One more bin takes the elements that are in no group.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
@@ -15,7 +16,9 @@ from xscan_numpy.fold.tiles import Tile
 from xscan_numpy.groups.states import States, state_bytes
 from xscan_numpy.ir import BYTE, FLAG, WORD, Type, Value, Variable, access
 
-_COUNT = Type("uint16")
+_COUNT, _DOUBLE = Type("uint16"), Type("float64")
+_MARK = -sys.float_info.max
+"""No total of single-precision numbers comes near it."""
 _SPREAD = 0x9E3779B97F4A7C15
 """The golden ratio's bits, which scatter evenly spaced labels."""
 
@@ -29,6 +32,8 @@ class Policy(NamedTuple):
     """After this many elements a state is added to a total, and begun again. Zero for never."""
     distant: bool = False
     """Whether they are too many for the core's own cache."""
+    marked: bool = False
+    """Whether they have no count, and an empty one starts with `_MARK`."""
 
     def size(self, operator: Operator, lanes: int, lines: int, slots: int) -> int:
         """Return the bytes of all the bins."""
@@ -38,6 +43,8 @@ class Policy(NamedTuple):
 
     def header(self, lanes: int) -> int:
         """Return the bytes that a count takes. Only distant states are worth misaligning."""
+        if self.marked:
+            return 0
         return 4 * lanes if lanes > 1 else 2 if self.distant else 8
 
 
@@ -56,7 +63,11 @@ class Bins:
         self._states = States(self._counts.offset(header, BYTE), pitch, narrow, lanes)
         end = self._counts.offset((self.slots + 1) * pitch, BYTE)
         self._totals = States(end, padded * state_bytes(wide), wide, lanes)
-        access.clear(self._counts, (self.slots + 1) * pitch)
+        if policy.marked:
+            with f.loop(0, self.slots + 1) as slot:
+                self._empty(slot)
+        else:
+            access.clear(self._counts, (self.slots + 1) * pitch)
 
     @contextmanager
     def vectors(self) -> Iterator[Value]:
@@ -67,7 +78,7 @@ class Bins:
 
     def prefetch(self, label: Value) -> None:
         """Ask for the bin that a later element will want."""
-        access.prefetch(self._count(label))
+        access.prefetch(self._count(label), 2)
 
     def find(self, label: Value) -> Value:
         """Return the slot of a label's bin."""
@@ -90,15 +101,32 @@ class Bins:
 
     def is_filled(self, slot: Value) -> Value:
         """Return whether a bin has had an element."""
+        if self._policy.marked:
+            return self._count(slot).load(_DOUBLE).differs(_MARK)
         return self._count(slot).load(_COUNT).differs(0)
 
     def forget_strays(self) -> None:
         """Empty the bin of the elements that are in no group."""
-        self._count(self.slots).store(self._fold.f.constant(_COUNT, 0))
+        self._empty(self.slots)
 
     def add(self, slot: Value, own: Callable[[Value], State]) -> None:
         """Put an element at the end of a bin, given its states for a vector of lines."""
-        fold, (_, chain, distant), states = self._fold, self._policy, self._states
+        (self._add_to_marked if self._policy.marked else self._add_to_counted)(slot, own)
+
+    def state(self, slot: Value, line: Value) -> State:
+        """Return the state of all that a bin has had."""
+        if self._policy.chain:
+            return self._fold.narrowed(self._total(slot, line))
+        return self._states.get(slot, line)
+
+    def _add_to_marked(self, slot: Value, own: Callable[[Value], State]) -> None:
+        fold, states, filled = self._fold, self._states, self.is_filled(slot)
+        with self.vectors() as line:
+            joined = fold.combine(states.get(slot, line), later := own(line))
+            states.put(slot, line, choose(filled, joined, later))
+
+    def _add_to_counted(self, slot: Value, own: Callable[[Value], State]) -> None:
+        fold, (_, chain, distant, _), states = self._fold, self._policy, self._states
         count = self._count(slot).load(_COUNT)
 
         def extend() -> None:
@@ -121,11 +149,9 @@ class Bins:
         tested = count.at_least(1) if distant else count
         fold.f.either((tested & chain - 1).differs(0), extend, begin)
 
-    def state(self, slot: Value, line: Value) -> State:
-        """Return the state of all that a bin has had."""
-        if self._policy.chain:
-            return self._fold.narrowed(self._total(slot, line))
-        return self._states.get(slot, line)
+    def _empty(self, slot: Value) -> None:
+        blank = (_DOUBLE, _MARK) if self._policy.marked else (_COUNT, 0)
+        self._count(slot).store(self._fold.f.constant(*blank))
 
     def _total(self, slot: Value, line: Value) -> State:
         fold, recent = self._fold, self._states.get(slot, line)

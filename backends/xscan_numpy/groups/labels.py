@@ -15,6 +15,7 @@ from xscan.contract.groups import ByLabels, GroupGeometry
 from xscan.contract.rounding import ceil_div, power_above, round_up
 from xscan.operators import Operator
 from xscan.operators.dtypes import ITEMSIZE
+from xscan.operators.lowering import real_parts
 from xscan_numpy import pool, reduce, runs
 from xscan_numpy.fold.schedule import with_a_batch
 from xscan_numpy.fold.states import Fold, choose
@@ -33,9 +34,7 @@ _ELEMENTS_FOR_A_BIN = 8
 """What a piece must have on average, if it is to be worth a set of bins."""
 _SPARSE = 4
 """With more groups than this for an element, the bins are a hash table."""
-_NARROW_CHAIN = 16
-"""Roundings in a row that single precision can afford."""
-_AHEAD = 48
+_AHEAD = 256
 """Elements whose bins are on their way."""
 _TASKS, _LONGEST_TASK = 64, 1 << 24
 
@@ -56,13 +55,14 @@ def schedule(geometry: GroupGeometry, vector_bytes: int) -> Schedule:
     groups, length, operator = geometry.by.groups, geometry.axis.size, geometry.operator
     geometry = with_a_batch(_flipped(geometry) if geometry.reverse else geometry)
     tiling = tiles.tiling_of(geometry, vector_bytes, along=False)
-    policy = Policy(groups > _SPARSE * (length + 16), LONGEST_CHAIN * rounds(operator))
+    marked = operator.wide is not None and real_parts(operator.state)[0] == "float32"
+    policy = Policy(
+        groups > _SPARSE * (length + 16), LONGEST_CHAIN * rounds(operator), False, marked
+    )
     slots = power_above(2 * length) if policy.hashed else groups
     fitting = _CACHED_BYTES // policy.size(operator, tiling.lanes, tiling.lanes, slots)
     policy = policy._replace(distant=not fitting and not policy.hashed)
-    if operator.wide and policy.distant:
-        policy = policy._replace(chain=_NARROW_CHAIN)
-    elif operator.wide:
+    if operator.wide:
         geometry = replace(geometry, operator=operator.wide)
 
     strip = min(tiling.strip, max(fitting, 1) * tiling.lanes)
@@ -127,7 +127,8 @@ def _in_pieces(geometry: GroupGeometry, binning: _Binning, vector_bytes: int) ->
         ),
         axes=(Loop(pieces, (*jumps, *[0] * len(operator.outputs))),),
     )
-    later = (runs.reduce if runs.is_for(rest) else reduce.schedule)(rest, vector_bytes, end)
+    # `rest` would always seem to have large elements, since its states share a slot.
+    later = (runs.reduce if runs.is_for(geometry) else reduce.schedule)(rest, vector_bytes, end)
     scratch_bytes = max(first.scratch_bytes, later.scratch_bytes)
     return Schedule((*first.passes, *later.passes), scratch_bytes, first.workers)
 
