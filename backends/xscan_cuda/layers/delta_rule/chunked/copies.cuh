@@ -25,7 +25,7 @@ struct Copies {
   // Asks L2 for the next chunk's, since the stages are too few to hide the wait for memory.
   DEVICE void look_ahead(Place place) const {
     place.chunk.start += DIRECTION * TILE;
-    if (!Policy::LOOKS_AHEAD || !asks) return;
+    if (!Policy::LOOKS_AHEAD || !asks || place.chunk.start < 0) return;
     maps.k.prepare(place);
     if constexpr (NEEDS_QUERIES) maps.q.prepare(place);
   }
