@@ -12,8 +12,8 @@ from xscan_cuda import runtime
 from xscan_cuda.layers.launch import WARP, LayerLaunch, Pass
 from xscan_cuda.layers.operands import Operands
 
-_WIDEST = 4096
-"""A thread keeps a few windows in its local memory."""
+_WIDEST = 128
+"""Wide windows are in local memory, which the driver reserves for as many threads as could run."""
 _USUAL_WIDTH = 4
 _FEWEST_TOKENS = 8
 """One such tile holds all that a run of the usual width needs of the run before it."""

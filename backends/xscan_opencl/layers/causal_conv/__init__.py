@@ -18,6 +18,8 @@ TILINGS = {  # By (on a CPU, for one token). A device with lower limits gets a p
 BY_TIME = Tiling(width=4, bands=8, rows=4, splits=16, tokens=64)
 """For a GPU, where the tokens of `x` are closer together than its channels."""
 _STEP_ITEMS = 256
+_STEP_WIDTH = 32
+"""The widest window that an item of step.cl holds."""
 
 _TOKENS, _STATE = "b L E -> b L 1 E", "rows E W-1 -> rows W-1 1 E"
 _AXES = {
@@ -36,7 +38,7 @@ def plan(problem: CausalConvProblem, limits: Limits) -> Plan:
     sizes = dict(problem.axes)
     shape = Shape.of(problem, heads=1, channels=sizes["E"], size=sizes["W"] - 1)
     options = [problem.silu]
-    if problem.step and not limits.cpu:
+    if problem.step and not limits.cpu and sizes["W"] <= _STEP_WIDTH:
         tiling = Tiling(1, min(_STEP_ITEMS, limits.group_size), rows=1, splits=1, tokens=1)
         name, file = "causal_conv_step", "causal_conv/step.cl"
         return plan_tiles(problem, limits, name, _AXES, shape, tiling, options, file=file)
