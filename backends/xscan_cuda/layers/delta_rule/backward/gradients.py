@@ -31,6 +31,7 @@ def kernel(layer: Layer, device: Device, head: str) -> Kernel:
     rows = "".join(
         layer.describe(name, may_transpose=False) for name in ("q", "k", "dq", "dk", "dv")
     )
+    head = f"#define RECOMPUTE_INDICES\n{head}"
     head += f"struct Layouts {{\n{layouts}}};\nstruct Rows {{\n{rows}}};\n"
     file, policy = "delta_rule/backward/gradients.cu", _policy(layer, device)
     size = record_bytes(layer)
