@@ -12,14 +12,12 @@ struct Place {
   int head, column;
 };
 
-// A chunk of a plain array ends after 64 tokens or at the length. One of a RAGGED array, whose
-// batch is one, may end anywhere: that is mapped as the windows of 64 tokens that end at each time.
-template <bool BY_TIME = false, bool RAGGED = false> struct TileMap {
+// A chunk must end after 64 tokens or at the length.
+template <bool BY_TIME = false> struct TileMap {
   TensorMap map;
 
   static DEVICE Corner corner(Place place) {
-    const auto [start, count] = place.chunk;
-    if constexpr (RAGGED) return {{place.column, TILE - count, place.head, start + count}};
+    const int start = place.chunk.start;
     if constexpr (BY_TIME) return {{start, place.column, place.head, place.batch}};
     return {{place.column, start, place.head, place.batch}};
   }

@@ -186,14 +186,16 @@ template <class Half, int PARTS = 1, bool TRANSPOSED = false> struct Tile {
 
 // Calls `visit(i, j, k, add)` for the products of parts `i` and `j` that are not lost in rounding,
 // the small ones first. `add` is false only for the first, and only if it was false on entry.
-template <int LEFT, int RIGHT, class Visit> DEVICE void each_term(bool add, Visit visit) {
+template <int LEFT, int RIGHT, class Visit>
+DEVICE void each_term(bool add, int depth, Visit visit) {
 #pragma unroll
   for (int order = (LEFT > RIGHT ? LEFT : RIGHT) - 1; order >= 0; --order)
 #pragma unroll
     for (int i = 0; i <= order; ++i) {
       if (i >= LEFT || order - i >= RIGHT) continue;
 #pragma unroll
-      for (int k = 0; k < SLICES; ++k) visit(i, order - i, k, add), add = true;
+      for (int k = 0; k < SLICES; ++k)
+        if (16 * k < depth) visit(i, order - i, k, add), add = true;
     }
 }
 
@@ -231,19 +233,19 @@ template <int PENDING = 0, class... Matrices> DEVICE void await_products(Matrice
   (pin(results), ...);
 }
 
-// sums = a * transpose(b), plus sums if `add`.
+// sums = a * transpose(b), plus sums if `add`. The columns from `depth` on must be zero.
 template <class Half, int LEFT, int RIGHT, bool TRANSPOSED>
 DEVICE void multiply(Accumulator& sums, const Fragment<Half, LEFT>& a,
-                     Tile<Half, RIGHT, TRANSPOSED> b, bool add) {
-  each_term<LEFT, RIGHT>(add, [&](int i, int j, int k, bool add) {
+                     Tile<Half, RIGHT, TRANSPOSED> b, bool add, int depth = TILE) {
+  each_term<LEFT, RIGHT>(add, depth, [&](int i, int j, int k, bool add) {
     wgmma<Half, TRANSPOSED>(sums.value, a.word[i][k], b.descriptor(j, k), add);
   });
 }
 
 template <class Half, int PARTS, bool TRANSPOSED_A, bool TRANSPOSED_B>
 DEVICE void multiply(Accumulator& sums, Tile<Half, PARTS, TRANSPOSED_A> a,
-                     Tile<Half, PARTS, TRANSPOSED_B> b, bool add) {
-  each_term<PARTS, PARTS>(add, [&](int i, int j, int k, bool add) {
+                     Tile<Half, PARTS, TRANSPOSED_B> b, bool add, int depth = TILE) {
+  each_term<PARTS, PARTS>(add, depth, [&](int i, int j, int k, bool add) {
     wgmma<Half, TRANSPOSED_A, TRANSPOSED_B>(sums.value, a.descriptor(i, k), b.descriptor(j, k),
                                             add);
   });
@@ -258,8 +260,8 @@ template <int PENDING = 0, class... Matrices> DEVICE void await_products(Matrice
 
 template <class Half, int LEFT, int RIGHT, bool TRANSPOSED>
 DEVICE void multiply(Accumulator& sums, const Fragment<Half, LEFT>& a,
-                     Tile<Half, RIGHT, TRANSPOSED> b, bool add) {
-  each_term<LEFT, RIGHT>(add, [&](int i, int j, int k, bool add) {
+                     Tile<Half, RIGHT, TRANSPOSED> b, bool add, int depth = TILE) {
+  each_term<LEFT, RIGHT>(add, depth, [&](int i, int j, int k, bool add) {
     if (!add) sums = {};
 #pragma unroll
     for (int row = 0; row < SLICES; ++row) {
@@ -273,10 +275,10 @@ DEVICE void multiply(Accumulator& sums, const Fragment<Half, LEFT>& a,
 
 template <class Half, int PARTS, bool TRANSPOSED_A, bool TRANSPOSED_B>
 DEVICE void multiply(Accumulator& sums, Tile<Half, PARTS, TRANSPOSED_A> a,
-                     Tile<Half, PARTS, TRANSPOSED_B> b, bool add) {
+                     Tile<Half, PARTS, TRANSPOSED_B> b, bool add, int depth = TILE) {
   Fragment<Half, PARTS> loaded;
   a.load(loaded);
-  multiply(sums, loaded, b, add);
+  multiply(sums, loaded, b, add, depth);
 }
 
 #endif

@@ -24,16 +24,12 @@ class TileMap:
         strides: Sequence[int],
         *,
         by_time: bool = False,
-        ragged: bool = False,
         lines: int = TILE,
     ) -> None:
         """Take strides in elements. A store may move fewer `lines` than a tile has."""
         batch, time, head, column = zip(shape, strides, strict=True)
         axes = (time, column, head, batch) if by_time else (column, time, head, batch)
-        if ragged:
-            axes = column, (TILE, time[1]), head, (time[0] + 1, time[1])
-        self.type = f"TileMap<{by_time:d}, {ragged:d}>"
-        self._before = ragged * TILE * time[1] * _HALF_BYTES
+        self.type = f"TileMap<{by_time:d}>"
         self._dtype, self._box = dtype, (TILE, lines, 1, 1)
         self._sizes = [size for size, _ in axes]
         self._strides = [_HALF_BYTES * stride if size > 1 else 16 for size, stride in axes[1:]]
@@ -41,11 +37,15 @@ class TileMap:
         """Returns the bytes of the map for an address."""
 
     def _at(self, address: int) -> bytes:
-        return encode(self._dtype, address - self._before, self._sizes, self._strides, self._box)
+        return encode(self._dtype, address, self._sizes, self._strides, self._box)
 
 
 def can_map(arrays: Arrays, device: Device, *names: str) -> bool:
-    """Return whether the copy engine can move the tiles of all these arrays."""
+    """Return whether the copy engine can move the tiles of all these arrays.
+
+    It cannot stop at the end of a packed sequence. A map of overlapping windows could, but would
+    have to start before the array, and the engine may read anything that a map describes.
+    """
 
     def fits(name: str) -> bool:
         spec, strides, by_time = arrays.specs[name], arrays.strides[name], _by_time(arrays, name)
@@ -53,17 +53,16 @@ def can_map(arrays: Arrays, device: Device, *names: str) -> bool:
         return (
             spec.dtype in HALVES
             and arrays.is_aligned(name, 1 if by_time else 3, 16 // _HALF_BYTES)
-            and not (by_time and "indices" in arrays.specs)
             and all(0 < stride < _LARGEST_STRIDE for size, stride in pairs if size > 1)
         )
 
-    return device.architecture == 90 and all(map(fits, names))
+    return device.architecture == 90 and "indices" not in arrays.specs and all(map(fits, names))
 
 
 def map_of(arrays: Arrays, name: str) -> TileMap:
     """Map an array that `can_map`. Its tiles lie as `Arrays.describe` says."""
-    spec, by_time, ragged = arrays.specs[name], _by_time(arrays, name), "indices" in arrays.specs
-    return TileMap(spec.dtype, spec.shape, arrays.strides[name], by_time=by_time, ragged=ragged)
+    spec, by_time = arrays.specs[name], _by_time(arrays, name)
+    return TileMap(spec.dtype, spec.shape, arrays.strides[name], by_time=by_time)
 
 
 def declared(maps: dict[str, TileMap]) -> str:

@@ -52,7 +52,6 @@ class Policy(NamedTuple):
     state_registers: int
     solver_registers: int
     producer_registers: int
-    looks_ahead: int = 1
 
 
 class CarryPolicy(NamedTuple):

@@ -22,14 +22,6 @@ struct Copies {
     if constexpr (NEEDS_QUERIES) maps.q.load(stage.queries(panel), place, stage.loaded);
   }
 
-  // Asks L2 for the next chunk's, since the stages are too few to hide the wait for memory.
-  DEVICE void look_ahead(Place place) const {
-    place.chunk.start += DIRECTION * TILE;
-    if (!Policy::LOOKS_AHEAD || !asks || place.chunk.start < 0) return;
-    maps.k.prepare(place);
-    if constexpr (NEEDS_QUERIES) maps.q.prepare(place);
-  }
-
   DEVICE void load_values(Stage& stage, int number, Place place) const {
     if (asks) maps.VALUES.load(stage.values[number], place, stage.full);
   }
@@ -60,8 +52,6 @@ struct Copies {
     if constexpr (NEEDS_QUERIES)
       global_tile<Layouts::q>(layer.q, place, KEY_SIZE).copy_to(stage.queries(panel));
   }
-
-  DEVICE void look_ahead(Place) const {}
 
   DEVICE void load_values(Stage& stage, int number, Place place) const {
     global_tile<Layouts::VALUES>(layer.VALUES, place, VALUE_SIZE).copy_to(stage.values[number]);

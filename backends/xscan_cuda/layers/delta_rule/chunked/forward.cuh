@@ -68,8 +68,9 @@ struct Advance : Turn {
     if constexpr (RECORDS) values().load(v), sync_warpgroup();
     Accumulator errors, y;
     const auto start = [&](int panel, const Fragment<Half>& rounded) {
-      multiply(errors, rounded, stage.recallers(panel), panel > 0);
-      if constexpr (MAKES_Y) multiply(y, rounded, stage.readers(panel), panel > 0);
+      multiply(errors, rounded, stage.recallers(panel), panel > 0, channels_from(panel));
+      if constexpr (MAKES_Y)
+        multiply(y, rounded, stage.readers(panel), panel > 0, channels_from(panel));
     };
     if constexpr (MAKES_Y) read_state<false>(start, errors, y);
     else read_state<RECORDS>(start, errors);

@@ -95,9 +95,6 @@ struct Producer {
       });
       if (lane_id() == 0) stage.origin[warp] = {batch, chunk};
       copies.arrive(stage.full);
-#pragma unroll
-      for (int panel = 0; panel < PANELS; ++panel)
-        copies.look_ahead({batch, chunk, work.mine.group, panel * TILE});
       __syncwarp();
       pipeline.advance();
     });

@@ -43,7 +43,7 @@ struct Advance : Turn {
     if (mild) decay_state();
     Accumulator credits;
     const auto start = [&](int panel, const Fragment<Half>& rounded) {
-      multiply(credits, rounded, stage.writers(panel), panel > 0);
+      multiply(credits, rounded, stage.writers(panel), panel > 0, channels_from(panel));
     };
     read_state<RECORDS && !KEEPS_FIRST>(start, credits);
     if (!mild) decay_state();

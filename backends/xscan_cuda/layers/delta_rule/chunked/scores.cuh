@@ -46,7 +46,7 @@ struct Products {
     begin_products();
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel)
-      multiply(sums, left(panel), right(panel), panel > 0);
+      multiply(sums, left(panel), right(panel), panel > 0, channels_from(panel));
     commit_products();
   }
 

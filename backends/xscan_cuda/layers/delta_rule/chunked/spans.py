@@ -13,9 +13,9 @@ _NEVER_CUT = 1 << 62
 # Rough costs in microseconds on an H100. The first is by (decay by channel, units of a block).
 _CHUNK_COST = {(False, 1): 1.8, (False, 2): 2.9, (True, 1): 4.0, (True, 2): 5.3}
 _SUMMARY_SHARE = 0.72
-_BLOCK_COST = 5.0
-_CARRY_COST = 2.0
-_LAUNCH_COST = 5.0
+_BLOCK_COST = 8.0
+_CARRY_COST = 5.0
+_LAUNCH_COST = 7.0
 
 
 class Partition(NamedTuple):

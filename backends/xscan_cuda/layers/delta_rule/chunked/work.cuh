@@ -25,6 +25,8 @@
 
 constexpr int COLUMNS = PANELS * TILE;
 
+DEVICE int channels_from(int panel) { return KEY_SIZE - panel * TILE; }
+
 // The units of a summary go on with the rows of the identity matrix. In reverse there is no need:
 // the transitions are the transposes of those that the forward pass has left.
 constexpr int UNITS = UNITS_PER_HEAD + (SUMMARY && !REVERSE ? PANELS : 0);
