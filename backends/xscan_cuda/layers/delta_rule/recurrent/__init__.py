@@ -22,10 +22,10 @@ class Policy(NamedTuple):
     rows: int = 16
     columns: int = 4
     lanes: int = 4
-    threads: int = 256
-    tokens: int = 16
+    threads: int = 128
+    tokens: int = 8
     unroll: int = 4
-    blocks: int = 1
+    blocks: int = 2
     """How many should fit on a multiprocessor."""
     shared_bytes: int = 0
 
@@ -43,7 +43,7 @@ class GradientPolicy(NamedTuple):
     blocks: int
 
 
-SEQUENCE, STEP = Policy(), Policy(rows=32, threads=128, tokens=1, blocks=2)
+SEQUENCE, STEP = Policy(), Policy(rows=32, tokens=1)
 """The most rows, columns, threads and tokens, and the fewest lanes."""
 GRADIENTS = {"float32": GradientPolicy(256, 16, 2), "float64": GradientPolicy(256, 4, 1)}
 
