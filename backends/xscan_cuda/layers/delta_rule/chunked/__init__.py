@@ -14,6 +14,7 @@ from xscan_cuda.runtime import Device, Kernel
 _SMALLEST_SIZE, _LARGEST_KEY = 16, 256
 _LARGEST_COUNT = 1 << 30
 _PRECISE_PARTS = 2
+_STAGED = "q", "k", "v", "dy", "y"
 _DEPTHS = (5, 4), (4, 3), (3, 3), (4, 2), (3, 2), (2, 2), (2, 1), (1, 1)
 """Stages and solutions, the best first."""
 _REGISTERS = {
@@ -98,7 +99,7 @@ class Walk:
         self._cuts = self.partition.cuts(layer)
         summary = 4 * TILE * TILE * layer.panels * (layer.units + layer.panels) + 16
         self.summary_bytes = self._cuts * self.partition.spans * heads * summary
-        names = [name for name in ("q", "k", "v", "dy", "y") if name in layer.specs]
+        names = [name for name in layer.specs if name in _STAGED]
         self._mapped = tile_maps.can_map(layer, device, *names)
         maps = {name: tile_maps.map_of(layer, name) for name in names if self._mapped}
         self.maps = [(name, each.at) for name, each in maps.items()]
