@@ -119,6 +119,15 @@ def test_one_crowded_bin_stays_accurate(dtype, bound, count):
     np.testing.assert_allclose(xscan.cumulative_sum(x, by=by), expected, bound)
 
 
+@pytest.mark.parametrize("lines", [1, 20])
+@pytest.mark.parametrize("count", [5, 1000])
+def test_no_total_passes_for_an_empty_bin(lines, count):
+    lowest = float(np.finfo("float32").min)
+    x = np.float32([np.nan, -np.inf, lowest, 0, 1, 1, lowest, 2])[:, None].repeat(lines, 1)
+    means = xscan.mean(x, axis=0, by=Labels([0, 1, 2, 3] * 2, count))
+    np.testing.assert_array_equal(means[:5].T, [[np.nan, -np.inf, lowest, 1, np.nan]] * lines)
+
+
 def test_few_elements_in_very_many_groups():
     labels = np.array([3, 1 << 20, 3, -1, 1 << 19, 1 << 21])
     x, by = np.array([1.0, 2, 4, 8, 16, 32]), Labels(labels, 1 << 21)

@@ -78,7 +78,7 @@ class Bins:
 
     def prefetch(self, label: Value) -> None:
         """Ask for the bin that a later element will want."""
-        access.prefetch(self._count(label), 2)
+        access.prefetch(self._count(label))
 
     def find(self, label: Value) -> Value:
         """Return the slot of a label's bin."""

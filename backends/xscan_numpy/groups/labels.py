@@ -56,14 +56,12 @@ def schedule(geometry: GroupGeometry, vector_bytes: int) -> Schedule:
     geometry = with_a_batch(_flipped(geometry) if geometry.reverse else geometry)
     tiling = tiles.tiling_of(geometry, vector_bytes, along=False)
     marked = operator.wide is not None and real_parts(operator.state)[0] == "float32"
-    policy = Policy(
-        groups > _SPARSE * (length + 16), LONGEST_CHAIN * rounds(operator), False, marked
-    )
-    slots = power_above(2 * length) if policy.hashed else groups
-    fitting = _CACHED_BYTES // policy.size(operator, tiling.lanes, tiling.lanes, slots)
-    policy = policy._replace(distant=not fitting and not policy.hashed)
-    if operator.wide:
-        geometry = replace(geometry, operator=operator.wide)
+    hashed = groups > _SPARSE * (length + 16)
+    policy = Policy(hashed, LONGEST_CHAIN * rounds(operator), marked=marked)
+    geometry = replace(geometry, operator=operator.wide or operator)
+    slots = power_above(2 * length) if hashed else groups
+    fitting = _CACHED_BYTES // policy.size(geometry.operator, tiling.lanes, tiling.lanes, slots)
+    policy = policy._replace(distant=not fitting and not hashed)
 
     strip = min(tiling.strip, max(fitting, 1) * tiling.lanes)
     wanted = max(_TASKS // ceil_div(geometry.lines, strip), length * strip // _LONGEST_TASK)
