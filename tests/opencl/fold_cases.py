@@ -206,6 +206,7 @@ SUITES = {
     "cpu": partial(run_all, TOY_CPU, CASES, **TOY_TUNING),
     "full-size": partial(run_all, H100, FULL_SIZE_CASES, small=0),
     "groups-gpu": partial(run_all, H100._replace(group_size=16), group_cases.CASES),
+    "groups-full-size": partial(run_all, H100, group_cases.FULL_SIZE_CASES),
     "groups-cpu": partial(run_all, TOY_CPU, group_cases.CASES),
     "ssd-gpu": partial(run_all, H100, ssd_cases.CASES),
     "ssd-cpu": partial(run_all, TOY_CPU, ssd_cases.CASES),

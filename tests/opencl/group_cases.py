@@ -71,6 +71,14 @@ def wild_offsets(queue):
     assert (backend.to_numpy(counts) <= np.arange(1, 51)).all()
 
 
+def mostly_short_groups(queue, length):
+    """Only the parts of the line near the two long groups have their totals taken."""
+    values = np.arange(3, length - 5, 4)
+    for start, size in (length // 4, 250), (length // 2, 700):
+        values = values[(values < start) | (values > start + size)]
+    offsets(queue, (length,), 0, np.sort([*values, *[length // 8] * 40]).tolist())
+
+
 BACKWARDS = {"reverse": True, "exclusive": True}
 RAGGED = [2, 2, 3, 17, 17, 45, 46, 60, 540, 571]
 
@@ -83,8 +91,14 @@ CASES = {
         offsets, shape=(64, 3), axis=0, values=RAGGED[:8], scans=[BACKWARDS]
     ),
     "offsets of nothing": partial(offsets, shape=(0, 2), axis=0, values=[0, 0, 0]),
+    "mostly short groups": partial(mostly_short_groups, length=2000),
     "wild offsets": wild_offsets,
     "few labels": partial(labels, shape=(300,), axis=0, count=3, scans=[BACKWARDS]),
     "many labels": partial(labels, shape=(2100, 2), axis=0, count=300),
     "labels of nothing": partial(labels, shape=(0, 2), axis=0, count=3),
+}
+
+FULL_SIZE_CASES = {
+    "windows that rows share": partial(windows, shape=(1, 1100), axis=1, sizes=(31, 200)),
+    "windows that columns share": partial(windows, shape=(250, 9), axis=0, sizes=(30, 151)),
 }

@@ -22,6 +22,13 @@ def test_labels_in_full_sized_work_groups(gpu):
     group_cases.CASES["many labels"](gpu)
 
 
+@pytest.mark.parametrize(("shape", "size"), [((1 << 16,), 3000), ((4096, 64), 400)])
+def test_a_window_within_a_work_group_takes_one_pass(gpu, shape, size):
+    x = put(gpu, np.zeros(shape, "f"))
+    assert xscan.explain(xscan.max, x, axis=0, by=xscan.Window(size)).scratch_bytes == 0
+    assert xscan.explain(xscan.max, x, axis=0, by=xscan.Window(2 * size)).scratch_bytes > 0
+
+
 def test_large_elements(gpu):
     x = integers((20, 6, 6))
     result = xscan.associative_reduce(

@@ -5,9 +5,9 @@
 
 #include "include/common.h"
 
-// All but the first five say where in the scratch an array lies, in bytes.
+// All but the first seven say where in the scratch an array lies, in bytes.
 typedef struct {
-  long stride, length, groups, reverse, shift;
+  long stride, length, groups, reverse, shift, span, longest;
   long keys, order, counts, out, out_order;
 } Index;
 
@@ -142,3 +142,24 @@ KERNEL(cut_at_keys) {
 
 // One level up, where `keys` are the cuts below.
 KERNEL(cut_totals) { EACH_CUT(, IN_SCRATCH(ushort, keys)[at] != 0) }
+
+// ---- Where totals are wanted.
+
+#define MOST_LEAPS 128
+
+// For each `span` of elements, whether it may meet a group of more than `longest`. Groups are
+// judged `shift` at a time, by their length together.
+KERNEL(find_long_groups) {
+  const long span = get_global_id(0), start = span * index.span;
+  if (start >= index.length) return;
+#define OFFSET(i) clamp(GIVEN_AT(i), 0L, index.length)
+  SEARCH(group, i, index.groups, OFFSET(i + 1), start + 1)
+  const long end = least(start + index.span, OFFSET(index.groups));
+  long reached = OFFSET(group);
+  for (int leap = 0; leap < MOST_LEAPS && reached < end; leap++) {
+    group = least(group + index.shift, index.groups);
+    if (OFFSET(group) - reached > index.longest) break;
+    reached = OFFSET(group);
+  }
+  IN_SCRATCH(uchar, out)[span] = reached < end;
+}

@@ -30,6 +30,8 @@ POLICIES = {False: Policy(group_size=128, items=15, bits=5), True: Policy(1, ite
 """By whether the device is a CPU."""
 
 _ARRAYS = ("keys", "order", "counts", "out", "out_order")
+_LEAPS_IN_LONGEST = 2
+"""Groups are judged in runs of about this part of the longest, so that few seem long by chance."""
 _SUM = Recipe(lambda earlier, later: (earlier[0] + later[0],))
 
 
@@ -83,6 +85,13 @@ class Index:
         self._add("cut_totals", runs, length=length, keys=cuts, out=out)
         return out
 
+    def long_groups(self, span: int, longest: int) -> Accessor:
+        """Return for each `span` of elements whether it may meet a group of more than `longest`."""
+        out = self._memory.allocate("uint8", spans := ceil_div(self._length, span))
+        leap = max(longest * self._groups // self._length // _LEAPS_IN_LONGEST, 1)
+        self._add("find_long_groups", spans, None, False, leap, (span, longest), out=out)
+        return out
+
     def _sort(self) -> tuple[Accessor, Accessor]:
         """Return the sorted keys, and the position that each came from."""
         (group_size, items, bits), memory = self._policy, self._memory
@@ -101,9 +110,9 @@ class Index:
         for shift in shifts:
             sides.reverse()
             arrays = dict(zip(_ARRAYS, (*sides[-1], counts, *sides[0]), strict=True))
-            self._add("count_digits", tiles * group_size, None, False, shift, **arrays)
+            self._add("count_digits", tiles * group_size, None, False, shift, (0, 0), **arrays)
             self._steps += scan
-            self._add("move_digits", tiles * group_size, None, False, shift, **arrays)
+            self._add("move_digits", tiles * group_size, None, False, shift, (0, 0), **arrays)
         return sides[0]
 
     def _add(
@@ -113,13 +122,14 @@ class Index:
         length: int | None = None,
         reverse: bool = False,
         shift: int = 0,
+        lengths: tuple[int, int] = (0, 0),
         **arrays: Accessor | None,
     ) -> None:
         places = [
             own.offset * ITEMSIZE[own.dtype] if (own := arrays.get(n)) else 0 for n in _ARRAYS
         ]
-        numbers = (self._stride, length or self._length, self._groups, reverse, shift)
-        index, slot = struct.pack("10q", *numbers, *places), self._given.slot
+        numbers = (self._stride, length or self._length, self._groups, reverse, shift, *lengths)
+        index, slot = struct.pack("12q", *numbers, *places), self._given.slot
         assert slot is not None
 
         def arguments(buffers: Sequence[Array]) -> list[Any]:

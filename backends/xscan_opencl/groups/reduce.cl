@@ -48,6 +48,11 @@ INLINE Range narrowed(Buffers buffers, Line line, long base, Range r, Parameters
 INLINE void fold_run(Buffers buffers, Line line, Parameters parameters) {
   const long first = OFFSETS[line.run * STRIDE], next = OFFSETS[(line.run + 1) * STRIDE];
   const long low = clamped(first, LENGTH), high = next < low ? low : least(next, LENGTH);
+  if (SHORTCUTS && low < high && high - low <= DIRECT) {
+    const State total = total_of(buffers, line, -1, low, high - low, parameters).state;
+    store(buffers, at(line, line.run), finish(total, parameters));
+    return;
+  }
   Range range = narrowed(buffers, line, -1, (Range){none(), none(), low, high}, parameters);
   for (ulong base = 0, length = LENGTH; range.low < range.high; base += length) {
     length = (length + RUN - 1) / RUN;

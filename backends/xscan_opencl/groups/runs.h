@@ -3,25 +3,33 @@
 //
 // If neighbouring work-items would not touch neighbouring memory, their runs are STAGED: a
 // work-group then has consecutive runs of one line, and moves them through local memory. An odd
-// RUN keeps banks from conflicting there.
+// RUN keeps banks from conflicting there. A work-group may instead have consecutive runs of each of
+// LANES neighbouring lines.
 //
 // The host gives the LENGTH of the line. Positions count from its end if REVERSE, and index the
 // table ORDER if there is one.
 
 #include "fold/operands.h"
 
+#define PEERS (STAGED || SHARED ? GROUP / LANES : 1)  // The runs of a line that work together.
 #define EACH_K UNROLLED for (int k = 0; k < RUN; k++)
 
 typedef union {
   Element elements[STAGED ? GROUP * RUN : 1];
   Outputs outputs[STAGED ? GROUP * RUN : 1];
+#if SHARED
+  State totals[2][2 * PEERS][LANES];
+#endif
 } Shared;
 
 typedef struct {
   Offsets start, stride;
   local Shared* shared;
   long run;  // This work-item's. A staged line is padded with runs that do not exist.
+  bool is_copy;  // Whether its lane lies past the last line, which it reads again.
 } Line;
+
+INLINE int own_peer(void) { return PEERS > 1 ? get_local_id(0) / LANES : 0; }
 
 INLINE Offsets at(Line line, long index) { return moved(line.start, line.stride, index); }
 
@@ -47,17 +55,23 @@ INLINE Mask mask_of(long start, int size, long length) {
 INLINE bool has(Mask mask, int k) { return mask.low <= k && k < mask.high; }
 
 // Masks take most of a GPU's instructions, so there whole runs have SHORTCUTS.
-INLINE bool is_whole(long start, int size, long length) {
+INLINE bool is_whole(long start, long size, long length) {
   return SHORTCUTS && start >= 0 && start + size <= length;
 }
 
-// Lift RUN elements. Those outside the line are copies, so that no load needs a branch.
-INLINE void load_run(State* run, Buffers buffers, Line line, long start, Parameters parameters) {
+// Whether `size` positions from the `start` of a run lie in the line, for all its peers too.
+INLINE bool is_inside(Buffers buffers, long start, long size) {
+  return is_whole(start - own_peer() * RUN, size + (PEERS - 1) * RUN, LENGTH);
+}
+
+// Ask for RUN elements. Those outside the line are copies, so that no load needs a branch.
+INLINE void fetch_run(Element* elements, Buffers buffers, Line line, long start, bool inside) {
   const int item = STAGED ? get_local_id(0) : 0, step = STAGED ? GROUP : 1;
-  Element elements[RUN];
   const long first = start - item * RUN + item;
-  if (is_whole(first - item, RUN * step, LENGTH)) {
+  if (inside || is_inside(buffers, start, RUN)) {
     EACH_K elements[k] = load(buffers, at_position(buffers, line, first, k * step));
+  } else if (SHORTCUTS && (first + RUN * step <= 0 || first >= LENGTH)) {
+    EACH_K elements[k] = (Element){0};
   } else {
     const long nearest = clamped(first, LENGTH - 1);
     const Mask mask = mask_of(first, RUN * step, LENGTH);
@@ -66,7 +80,13 @@ INLINE void load_run(State* run, Buffers buffers, Line line, long start, Paramet
       elements[k] = load(buffers, at_position(buffers, line, nearest, ahead));
     }
   }
+}
+
+// Lift the run that was fetched.
+INLINE void lift_run(
+    State* run, Element* elements, Buffers buffers, Line line, long start, Parameters parameters) {
 #if STAGED
+  const int item = get_local_id(0);
   barrier(CLK_LOCAL_MEM_FENCE);
   EACH_K line.shared->elements[k * GROUP + item] = elements[k];
   barrier(CLK_LOCAL_MEM_FENCE);
@@ -76,6 +96,12 @@ INLINE void load_run(State* run, Buffers buffers, Line line, long start, Paramet
     const Offsets offsets = at_position(buffers, line, clamped(start + k, LENGTH - 1), 0);
     run[k] = lift(inputs_of(elements[k], offsets), parameters);
   }
+}
+
+INLINE void load_run(State* run, Buffers buffers, Line line, long start, Parameters parameters) {
+  Element elements[RUN];
+  fetch_run(elements, buffers, line, start, false);
+  lift_run(run, elements, buffers, line, start, parameters);
 }
 
 // Write those of RUN outputs that lie in a line of `length`.
@@ -115,8 +141,18 @@ INLINE uint cuts_of(Buffers buffers, Line line) {
 INLINE void fold_run(Buffers buffers, Line line, Parameters parameters);
 
 INLINE void fold(Buffers buffers, Layout layout, local Shared* shared, Parameters parameters) {
+#if LANES > 1
+  const Origin origin = origin_of(layout, buffers.start, get_group_id(0));
+  const int lane = get_local_id(0) % LANES;
+  const int last = least(layout.inner.size - origin.inner, LANES) - 1;
+  const Offsets own = moved(origin.offsets, layout.inner.stride, min(lane, last));
+  const Offsets stride = layout.axis.stride, start = moved(own, stride, -origin.step);
+  const Line line = {start, stride, shared, origin.step + own_peer(), lane > last};
+#else
   if (!STAGED && get_global_id(0) >= layout.shares) return;
   const Origin origin = origin_of(layout, buffers.start, get_global_id(0));
   const Offsets stride = layout.axis.stride, start = moved(origin.offsets, stride, -origin.step);
-  fold_run(buffers, (Line){start, stride, shared, origin.step}, parameters);
+  const Line line = {start, stride, shared, origin.step, false};
+#endif
+  fold_run(buffers, line, parameters);
 }
