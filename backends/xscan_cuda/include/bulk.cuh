@@ -47,6 +47,8 @@ DEVICE void load_bytes(u32 target, const void* source, u32 bytes, Barrier& barri
        :: "r"(target), "l"(source), "r"(bytes), "r"(shared_address(&barrier)) : "memory");
 }
 
+DEVICE void prefetch_map(const TensorMap& map) { BULK("prefetch.tensormap [%0];" :: "l"(&map)); }
+
 DEVICE void prefetch_box(const TensorMap& map, Corner corner) {
   BULK("cp.async.bulk.prefetch.tensor.4d.L2.global " BOX ";" :: BOX_OPERANDS : "memory");
 }
@@ -66,6 +68,10 @@ DEVICE void add_box(const TensorMap& map, Corner corner, u32 source) {
 DEVICE void await_stores() {
   BULK("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
+
+// The same in two halves, so that loads which are asked for between them are not waited for.
+DEVICE void commit_stores() { BULK("cp.async.bulk.commit_group;" ::: "memory"); }
+DEVICE void await_committed_stores() { BULK("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
 
 #undef BOX_OPERANDS
 #undef BOX
