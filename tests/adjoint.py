@@ -5,8 +5,9 @@ from itertools import pairwise
 import ml_dtypes  # noqa: F401  Importing it gives NumPy the name "bfloat16".
 import numpy as np
 
+from xscan.conformance.layers import SSD
 from xscan.contract import Spec
-from xscan.layers.ssd.gradient import BACKWARD
+from xscan.layers.ssd.gradient import BACKWARD, WHOLE
 from xscan.layers.ssd.problem import BackwardOperands, BackwardProblem, SSDSizes
 
 WRT = ("x", "step", "log_decay", "B", "C", "D", "state")
@@ -55,6 +56,15 @@ def backward(backend, operands):
     return dict(zip(names, backend.plan(problem)(operands, ()), strict=True))
 
 
+def whole_backward(operands):
+    """Find the same by the whole backward pass, of a layer whose `dt` is the step."""
+    x, step, log_decay, B, C, dy, D, state, offsets, dstate = operands
+    layer = x, step, None, B, C, D, None, None, log_decay, state, offsets
+    names = ("x", "step", "B", "C", "D", "log_decay", "state")
+    given = [name for name in names if getattr(operands, name) is not None]
+    return dict(zip(given, WHOLE.run((*layer, dy, dstate), (False, None)), strict=True))
+
+
 def reference(operands):
     x, step, log_decay, B, C, dy, D, state, _, dstate = (
         None if each is None else each.astype(np.float64) for each in operands
@@ -87,3 +97,19 @@ def reference(operands):
         dx, dD = (dx + dy * D, dD) if D.ndim == 2 else (dx + dy * D[:, None], dD.sum(1))
     dB, dC = (each.reshape(b, L, G, H // G, N).sum(3) for each in (dB, dC))
     return dict(zip(WRT, (dx, dstep, dlog_decay, dB, dC, dD, dinitial), strict=True))
+
+
+def whole_reference(operands, limit):
+    """Return the gradients of a layer that has A, D of (H,), a gate, softplus and a limit."""
+    x, dt, A, B, C, D, z, bias, _, state, _, dy, dstate = (
+        None if each is None else each.astype(np.float64) for each in operands
+    )
+    unclamped, rise = np.logaddexp(dt + bias, 0), 1 / (1 + np.exp(-z))
+    step = np.clip(unclamped, *limit)
+    middle = BackwardOperands(x, step, step * A, B, C, dy * z * rise, D, state, None, dstate)
+    dx, dstep, dlog_decay, dB, dC, dD, dinitial = reference(middle).values()
+    layer = {"x": x, "dt": step, "A": A, "B": B, "C": C, "D": D, "initial_state": state}
+    y, _ = SSD.expected(layer)
+    ddt = (dstep + A * dlog_decay) * (step == unclamped) * -np.expm1(-unclamped)
+    dA, dz = (step * dlog_decay).sum((0, 1)), dy * y * rise * (1 + z * (1 - rise))
+    return dx, ddt, dA, dB, dC, dD, dz, ddt.sum((0, 1)), dinitial

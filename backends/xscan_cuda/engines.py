@@ -37,7 +37,7 @@ class CudaKernels:
         return {
             "ssd": ssd.plan,
             "ssd_step": ssd.plan_step,
-            "ssd_backward": ssd.plan_backward,
+            "ssd_whole_backward": ssd.plan_backward,
             "gated_delta_rule": delta_rule.plan,
             "gated_delta_rule_step": delta_rule.plan_step,
             "gated_delta_rule_backward": delta_rule.plan_backward,

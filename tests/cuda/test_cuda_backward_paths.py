@@ -8,6 +8,7 @@ from xscan.conformance.checks import relative_error
 from xscan.conformance.layers import BOUNDS
 from xscan.conformance.layouts import LAYOUTS, Layout, Placed
 from xscan.conformance.target import same_bits
+from xscan.layers.ssd.gradient import WHOLE
 
 OFFSETS = [0, 0, 5, 70, 71, 71, 199, 256, 700, 700]
 GPUS = {
@@ -20,7 +21,7 @@ SPLITS = pytest.mark.parametrize("multiprocessors", [1, 999], ids=["whole_groups
 
 def run(cuda, operands, **placed):
     on_device = operands._make(map(cuda.put, operands._replace(**placed)))
-    return {name: cuda.get(x) for name, x in adjoint.backward(cuda.backend, on_device).items()}
+    return {name: cuda.get(x) for name, x in adjoint.whole_backward(on_device).items()}
 
 
 def check(cuda, operands, **placed):
@@ -51,6 +52,13 @@ def test_sizes(cuda, pretend, P, N, multiprocessors):
     check(cuda, adjoint.sample(1, 150, 12, P, 2, N, "float16"))
 
 
+@pytest.mark.parametrize(("H", "N"), [(9, 128), (11, 24)], ids=["in_twos", "in_fours"])
+@pytest.mark.parametrize("L", [300, 1100], ids=["several_to_a_block", "one_to_a_block"])
+def test_scans_that_share_a_block(cuda, pretend, H, N, L):
+    pretend(architecture=90, multiprocessors=4)
+    check(cuda, adjoint.sample(1, L, H, 40, 1, N, "bfloat16", D="H", states=L == 300))
+
+
 @pytest.mark.parametrize("L", [1, 64, 65, 128, 129, 256])
 def test_lengths(cuda, pretend, L):
     pretend()
@@ -69,6 +77,26 @@ def test_layouts(cuda, pretend, layout):
     operands = usual(200, 3)
     placed = {name: Placed(getattr(operands, name), layout) for name in ("x", "B", "dy", "state")}
     check(cuda, operands, **placed, step=Placed(operands.step, LAYOUTS["strided"]))
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+@pytest.mark.parametrize(
+    ("dtype", "P", "N"), [("bfloat16", 64, 128), ("float16", 81, 300), ("float32", 40, 200)]
+)
+def test_the_gate_and_the_making_of_steps(cuda, pretend, gpu, dtype, P, N):
+    if dtype == "float32" and gpu != "sm_90a":
+        pytest.skip("is composed of other calls")
+    pretend(**GPUS[gpu], multiprocessors=8)
+    given, random = adjoint.sample(1, 330, 3, P, 1, N, dtype, D="H"), np.random.default_rng(1)
+    A, bias = -random.uniform(1, 16, 3).astype("f"), random.uniform(-1, 1, 3).astype("f")
+    z = random.standard_normal(given.x.shape).astype(dtype)
+    layer = given.x, np.log(given.step), A, given.B, given.C, given.D, z, bias, None, given.state
+    operands, options = (*layer, None, given.dy, given.dstate), (True, (0.002, 0.08))
+    found, again = (WHOLE.run(list(map(cuda.put, operands)), options) for _ in range(2))
+    exact = adjoint.whole_reference(operands, options[1])
+    for gradient, repeated, expected in zip(found, again, exact, strict=True):
+        assert relative_error(cuda.get(gradient), expected) <= 3 * BOUNDS[dtype]
+        assert same_bits(cuda.get(gradient), cuda.get(repeated))
 
 
 def test_the_gradient_of_a_sum_is_one_broadcast_number(cuda, pretend):

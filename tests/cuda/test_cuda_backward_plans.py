@@ -7,7 +7,7 @@ import pytest
 from tests.cuda.devices import ADA, AMPERE, HOPPER, TURING
 from xscan.contract import Spec, UnsupportedError
 from xscan.contract.strided import dense
-from xscan.layers.ssd.problem import BackwardOperands, BackwardProblem, SSDSizes
+from xscan.layers.ssd.problem import SSDOperands, SSDProblem, SSDSizes
 from xscan_cuda import compiler
 from xscan_cuda.layers import ssd
 
@@ -20,15 +20,18 @@ def problem(b=8, L=2048, H=80, P=64, G=1, N=128, dtype="bfloat16", everything=Fa
 
     x, B = array(dtype, b, L, H, P), array(dtype, b, L, G, N)
     step, D = array("float32", b, L, H), array("float32", *(H, P)[: 1 + everything])
-    operands = BackwardOperands(x, step, step, B, B, x, D, None, None, None)
-    results, states = (x, step, step, B, B, D), b
+    A, states = array("float32", H), b
+    operands, dstate = SSDOperands(x, step, A, B, B, D, None, None, None, None, None), None
     if everything:
         states, by_time = 9, array(dtype, *x.shape, order=(0, 2, 3, 1))
-        state, offsets = array("float32", states, H, P, N), array("int32", states + 1)
-        operands = operands._replace(x=by_time, state=state, indices=offsets, dstate=state)
-        results += (state,)
-    sizes = SSDSizes(b, L, H, P, G, N, states)
-    return BackwardProblem(function="ssd", operands=tuple(operands), results=results, sizes=sizes)
+        dstate, offsets = array("float32", states, H, P, N), array("int32", states + 1)
+        operands = operands._replace(x=by_time, z=x, dt_bias=A, state=dstate, indices=offsets)
+    return SSDProblem(
+        function="ssd_whole_backward",
+        operands=(*operands, x, dstate),
+        results=tuple(dense(spec) for spec in operands[:-1] if spec),
+        sizes=SSDSizes(b, L, H, P, G, N, states),
+    )
 
 
 @pytest.mark.parametrize("device", [AMPERE, ADA, HOPPER])
@@ -52,6 +55,15 @@ def test_the_sizes_of_models_fit(device, P, N):
 def test_the_rest_is_left_to_be_composed(device, sizes):
     with pytest.raises(UnsupportedError):
         ssd.plan_backward(problem(**sizes), device)
+
+
+def test_the_copy_engine_takes_aligned_halves_on_hopper():
+    def uses(device, **options):
+        return "copy engine" in ssd.plan_backward(problem(**options), device).schedule
+
+    assert uses(HOPPER)
+    assert uses(HOPPER, P=80, N=16, dtype="float16")
+    assert not any((uses(AMPERE), uses(HOPPER, P=81), uses(HOPPER, dtype="float32")))
 
 
 def test_heads_are_split_only_to_fill_the_chip():
@@ -86,4 +98,5 @@ def test_kernels_compile(device, options):
     for kernel in ssd.plan_backward(problem(**options), device).kernels:
         module, log = compiler.compile_source(kernel.source, target, ("--ptxas-options=-v",))
         assert kernel.name.encode() in module
-        assert options or "serialized" not in log
+        assert "serialized" not in log
+        assert options or device != HOPPER or " 0 bytes spill stores" in log

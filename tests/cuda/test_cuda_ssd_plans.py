@@ -81,6 +81,11 @@ def test_spans_cover_the_length_and_none_is_empty(L, H):
     assert (spans - 1) * span_work < L <= spans * span_work
 
 
+def test_with_the_copy_engine_a_block_takes_several_shares():
+    (mapped,), (plain,) = (ssd.plan(problem(64, 200, P=P), HOPPER).passes for P in (64, 63))
+    assert (mapped.blocks, plain.blocks > 2000) == (HOPPER.multiprocessors, True)
+
+
 def test_scratch_does_not_grow_with_the_length():
     sizes = [ssd.plan(problem(1, L, 32), HOPPER).scratch_bytes for L in (2**16, 2**24)]
     assert 0 < max(sizes) < 2**25
@@ -113,8 +118,9 @@ def compile_all(launch, device):
         {"dtype": "float16", "L": 16384, "extras": EVERYTHING},
         {"dtype": "float32", "N": 64, "extras": "D z"},
         {"L": 2047, "P": 21, "N": 255, "by_time": True},
+        {"N": 256, "extras": "D"},
     ],
-    ids=["packed", "float32", "ragged"],
+    ids=["packed", "float32", "ragged", "wide"],
 )
 def test_fused_kernels_compile(device, options):
     logs = compile_all(ssd.plan(problem(**options), device), device)

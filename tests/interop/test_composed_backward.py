@@ -9,7 +9,6 @@ import pytest
 import xscan
 from tests.interop.cases import BY_NAME, layer, normal
 from xscan.layers.ssd import gradient
-from xscan.layers.ssd.composed import composed
 
 torch = pytest.importorskip("torch")
 
@@ -27,14 +26,19 @@ def gradients(function, floats, put):
     return {name: each.cpu() for name, each in zip(leaves, found, strict=True)}
 
 
+def composition(function, operands, options):
+    return function.composed(TORCH, options, operands)
+
+
 @pytest.fixture
 def both(put, monkeypatch):
     """Return a function that gives the composed gradients, and the compiled ones in float64."""
 
     def find(function, floats, dtype=torch.float64):
         expected = gradients(function, floats, partial(torch.tensor, dtype=torch.float64))
-        backward = SimpleNamespace(run=lambda operands, _: composed(TORCH, (), operands))
-        monkeypatch.setattr(gradient, "BACKWARD", backward)
+        for name in ("WHOLE", "BACKWARD"):
+            run = partial(composition, getattr(gradient, name))
+            monkeypatch.setattr(gradient, name, SimpleNamespace(run=run))
         return gradients(function, floats, partial(put, dtype=dtype)), expected
 
     return find

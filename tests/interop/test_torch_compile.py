@@ -179,11 +179,11 @@ def test_opcheck_passes_on_every_operator(put):
             case = BY_NAME[name]
             with_gradients(case.bind(put), case.operands(partial(put, requires_grad=True)))
         xscan.ssd_step(**{name: put(x) for name, x in case.floats.items()}, inplace=True)
-    assert {"ssd_backward", "segsum", "max", "ssd_step"} <= {name for _, name in seen}
+    assert {"ssd_whole_backward", "segsum", "max", "ssd_step"} <= {name for _, name in seen}
     assert len({operator for operator, _ in seen}) == 2
     for (operator, name), (call, operands, *rest) in seen.items():
         # The backward pass is differentiated only in eager mode.
-        smooth = not rest and name != "ssd_backward"
+        smooth = not rest and name != "ssd_whole_backward"
         leaves = [
             x if x is None else x.detach().requires_grad_(smooth and x.is_floating_point())
             for x in operands

@@ -7,23 +7,13 @@ import numpy as np
 from xscan.frontend.annotations import ArrayT, Operand, Plain
 from xscan.layers.layer import LayerResult, declare
 from xscan.layers.ssd import gradient, portable
-from xscan.layers.ssd.problem import SSDProblem
+from xscan.layers.ssd.problem import AXES, OPTIONAL, SSDProblem
 from xscan.layers.transitions import decays
 
 SSD, SSD_STEP = declare(
     "ssd",
-    operands={
-        "x": "b L H P",
-        "dt": "b L H",
-        "A": "H",
-        "B": "b L G N",
-        "C": "b L G N",
-        "D": "H | H P",
-        "z": "b L H P",
-        "dt_bias": "H",
-        "log_decay": "b L H",
-    },
-    optional=("A", "D", "z", "dt_bias", "log_decay"),
+    operands=AXES,
+    optional=OPTIONAL,
     y="x",
     state="H P N",
     heads="H G",

@@ -1,12 +1,17 @@
-"""Gradients of the SSD layer: its elementwise ends here, and its middle in `BACKWARD`."""
+"""Gradients of the SSD layer.
 
+A backend may have kernels for the `WHOLE` backward pass, or only for its middle, `BACKWARD`.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 from xscan.contract import Array
-from xscan.frontend.function import Arrays, Point
+from xscan.frontend.framework import Framework
+from xscan.frontend.function import REGISTRY, Arrays, Point
 from xscan.layers.backward import Backward
 from xscan.layers.ssd.composed import composed
-from xscan.layers.ssd.problem import BackwardProblem, SSDOperands
+from xscan.layers.ssd.problem import AXES, OPTIONAL, BackwardProblem, SSDOperands, SSDProblem
 from xscan.operators import dtypes
 
 BACKWARD = Backward(
@@ -31,11 +36,11 @@ BACKWARD = Backward(
 )
 
 
-def sequence(point: Point, dy: Array | None, dstate: Array | None) -> Arrays:
-    """Differentiate `ssd`."""
-    on, xp, call = point.on, point.on.xp, point.call
-    given, wanted = SSDOperands[Any]._make(point.operands), SSDOperands[bool]._make(point.wanted)
-    dtype, (softplus, limit) = on.dtype(given.x), call.options.own
+def _around_the_middle(on: Framework, own: Any, operands: Sequence[Any]) -> Sequence[Array]:
+    """Compute the whole backward pass: its elementwise ends here, and the rest by `BACKWARD`."""
+    *layer, dy, dstate = operands
+    xp, given, (softplus, limit) = on.xp, SSDOperands[Any]._make(layer), own
+    dtype = on.dtype(given.x)
     wide = dtypes.computed_as(dtype)
 
     biased = on.cast(given.dt, wide)
@@ -46,15 +51,16 @@ def sequence(point: Point, dy: Array | None, dstate: Array | None) -> Arrays:
     A = None if given.A is None else on.cast(given.A, wide)
     log_decay = on.cast(given.log_decay, wide) if A is None else step * A
 
-    dy, dz = xp.zeros_like(given.x) if dy is None else dy, None
+    dz = None
     if given.z is not None:
-        if wanted.z:
-            dz = on.silu_backward(dy * call(*given._replace(z=None))[0], given.z)
+        ungated, _ = REGISTRY["ssd"].run(given._replace(z=None), (own, False))
+        dz = on.silu_backward(dy * ungated, given.z)
         dy = on.cast(dy * on.silu(given.z), dtype)
 
     middle = given.x, step, log_decay, given.B, given.C, dy, given.D, given.state, given.indices
     dx, ddt, dlog_decay, dB, dC, *optional = BACKWARD.run((*middle, dstate), ())
-    dD = optional.pop(0) if given.D is not None else None
+    dD = None if given.D is None else optional.pop(0)
+    dinitial = None if given.state is None else optional.pop(0)
 
     if A is not None:
         ddt = ddt + dlog_decay * A
@@ -62,5 +68,32 @@ def sequence(point: Point, dy: Array | None, dstate: Array | None) -> Arrays:
         ddt = xp.where(step == unclamped, ddt, 0)
     if softplus:
         ddt = ddt * on.sigmoid(biased)
-    dA = dlog_decay * step if wanted.A else None
-    return dx, ddt, dA, dB, dC, dD, dz, ddt, dlog_decay, *optional
+    dA = None if A is None else xp.sum(dlog_decay * step, axis=(0, 1))
+    dbias = None if given.dt_bias is None else xp.sum(ddt, axis=(0, 1))
+    gradients = dx, ddt, dA, dB, dC, dD, dz, dbias, dlog_decay, dinitial
+    pairs = zip(gradients, given[:-1], strict=True)
+    return [on.cast(gradient, on.dtype(x)) for gradient, x in pairs if x is not None]
+
+
+WHOLE = Backward(
+    name="ssd_whole_backward",
+    operands={
+        **AXES,
+        "state": "rows H P N",
+        "cu_seqlens": "offsets",
+        "dy": "b L H P",
+        "dstate": "rows H P N",
+    },
+    optional=(*OPTIONAL, "state", "cu_seqlens", "dstate"),
+    returns=(*AXES, "state"),
+    heads=("H", "G"),
+    composed=_around_the_middle,
+    problem=SSDProblem,
+)
+
+
+def sequence(point: Point, dy: Array | None, dstate: Array | None) -> Arrays:
+    """Differentiate `ssd`."""
+    dy = point.on.xp.zeros_like(point.operands[0]) if dy is None else dy
+    gradients = iter(WHOLE.run((*point.operands, dy, dstate), point.call.options.own))
+    return [x if x is None else next(gradients) for x in point.operands[:-1]]

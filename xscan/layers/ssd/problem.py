@@ -7,6 +7,19 @@ from xscan.contract import LayerProblem, Spec
 
 T = TypeVar("T")
 
+AXES = {
+    "x": "b L H P",
+    "dt": "b L H",
+    "A": "H",
+    "B": "b L G N",
+    "C": "b L G N",
+    "D": "H | H P",
+    "z": "b L H P",
+    "dt_bias": "H",
+    "log_decay": "b L H",
+}
+OPTIONAL = ("A", "D", "z", "dt_bias", "log_decay")
+
 
 class SSDOperands(NamedTuple, Generic[T]):
     """The operands of `ssd` and `ssd_step`, in order. Those that were not given are `None`."""
@@ -28,6 +41,8 @@ class SSDOperands(NamedTuple, Generic[T]):
     Those in host memory were checked. Those on a GPU may hold anything.
     """
 
+
+_OWN = len(SSDOperands._fields)
 
 PER_TOKEN = ("x", "dt", "B", "C", "z", "log_decay")
 """The `SSDOperands` that have a length in `ssd`, and none in `ssd_step`."""
@@ -54,7 +69,7 @@ def _sizes(axes: Any) -> SSDSizes:
 
 @dataclass(frozen=True, kw_only=True)
 class SSDProblem(LayerProblem):
-    """`ssd` or `ssd_step`."""
+    """`ssd`, `ssd_step`, or the whole backward pass of `ssd`."""
 
     sizes: SSDSizes
     softplus: bool = False
@@ -63,7 +78,10 @@ class SSDProblem(LayerProblem):
     @classmethod
     def of(cls, **fields: Any) -> LayerProblem:
         """Make the problem, if its decay is given in one way."""
-        given, (softplus, limit) = SSDOperands[Any]._make(fields["operands"]), fields["options"]
+        given, (softplus, limit) = (
+            SSDOperands[Any]._make(fields["operands"][:_OWN]),
+            fields["options"],
+        )
         if (given.A is None) == (given.log_decay is None):
             found = "neither was" if given.A is None else "both were"
             raise ValueError(f"exactly one of A and log_decay is needed, but {found} given")
@@ -72,7 +90,12 @@ class SSDProblem(LayerProblem):
     @property
     def specs(self) -> SSDOperands[Spec | None]:
         """The operands by name."""
-        return SSDOperands._make(self.operands)
+        return SSDOperands._make(self.operands[:_OWN])
+
+    @property
+    def cotangents(self) -> tuple[Any, ...]:
+        """A backward pass's further operands: the gradients of `y` and of the final state."""
+        return self.operands[_OWN:]
 
 
 class BackwardOperands(NamedTuple, Generic[T]):

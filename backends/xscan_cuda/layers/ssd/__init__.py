@@ -1,9 +1,10 @@
 """The SSD layer on CUDA. Planning is a pure function of a problem and a `Device`."""
 
 from xscan.contract import Launch
-from xscan.layers.ssd.problem import BackwardProblem, SSDProblem
+from xscan.layers.ssd.problem import SSDProblem
 from xscan_cuda import runtime
 from xscan_cuda.layers.ssd import backward, forward, recurrent
+from xscan_cuda.layers.ssd.gated import GatedLaunch
 from xscan_cuda.layers.ssd.layer import Layer
 
 
@@ -20,6 +21,9 @@ def plan_step(problem: SSDProblem, device: runtime.Device | None = None) -> Laun
     return recurrent.step(Layer(problem), device or runtime.device(problem.device))
 
 
-def plan_backward(problem: BackwardProblem, device: runtime.Device | None = None) -> Launch:
+def plan_backward(problem: SSDProblem, device: runtime.Device | None = None) -> Launch:
     """Schedule the backward pass on tensor cores, or raise `UnsupportedError`."""
-    return backward.launch(problem, device or runtime.device(problem.device))
+    device = device or runtime.device(problem.device)
+    if problem.specs.z is not None:
+        return GatedLaunch(problem, device)
+    return backward.launch(Layer(problem), device)

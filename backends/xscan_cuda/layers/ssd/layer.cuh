@@ -17,10 +17,10 @@ struct Output {
   Real x, D, z;
 
   // From the state's product with C.
-  DEVICE Types::y of(Real sum) const {
+  DEVICE Types::x of(Real sum) const {
     if constexpr (GIVEN<Types::D>) sum = fma(D, x, sum);
     if constexpr (GIVEN<Types::z>) sum *= silu(z);
-    return cast<Types::y>(sum);
+    return cast<Types::x>(sum);
   }
 };
 
@@ -36,8 +36,20 @@ struct Layer {
   Array<Types::log_decay> log_decay;
   Array<Types::state> state;          // sequence, head, row, column
   Array<Types::indices> indices;
+  Array<Types::dy> dy;                // A backward pass has these two, and then the gradients.
+  Array<Types::dresult> dresult;
   Array<Types::y> y;
   Array<Types::result> result;        // the state afterwards
+  Array<Types::dx> dx;
+  Array<Types::ddt> ddt;
+  Array<Types::dA> dA;
+  Array<Types::dB> dB;
+  Array<Types::dC> dC;
+  Array<Types::dD> dD;
+  Array<Types::dz> dz;
+  Array<Types::ddt_bias> ddt_bias;
+  Array<Types::dlog_decay> dlog_decay;
+  Array<Types::dstate> dstate;
   i64 batch, length, heads, head_size, groups, state_size, states;
   i64 heads_per_group;
   i64 has_softplus;
@@ -51,6 +63,14 @@ struct Layer {
     if (has_softplus) step = softplus(step);
     step = clamp(step, Real(lowest_step), Real(highest_step));
     return {step, GIVEN<Types::log_decay> ? given_decay : step * head.A};
+  }
+
+  // The derivative of a token's step by its entry of `dt`.
+  DEVICE Real slope(Head head, Real dt) const {
+    if constexpr (GIVEN<Types::dt_bias>) dt += head.dt_bias;
+    const Real step = has_softplus ? softplus(dt) : dt;
+    if (step < Real(lowest_step) || step > Real(highest_step)) return 0;
+    return has_softplus ? 1 / (1 + exp(-dt)) : 1;
   }
 
   DEVICE Token token(Head head, i64 b, i64 t, i64 h) const {

@@ -5,12 +5,17 @@ from typing import NamedTuple
 
 from xscan.contract import UnsupportedError
 from xscan.contract.rounding import ceil_div
-from xscan.layers.ssd.problem import BackwardProblem
-from xscan_cuda.layers.launch import TILE, TILE_BYTES, WARP, WARPGROUP, Arrays, LayerLaunch, Pass
+from xscan_cuda.layers import tile_maps
+from xscan_cuda.layers.launch import TILE, TILE_BYTES, WARP, WARPGROUP, LayerLaunch, Pass
+from xscan_cuda.layers.ssd.layer import Layer
+from xscan_cuda.layers.tile_maps import TileMap
 from xscan_cuda.runtime import Device, Kernel
 
 _INTERVAL = 2 * TILE
 _SMALLEST_SIZE, _LARGEST_COUNT = 16, 1 << 30
+_OPERANDS = ("x", "B", "C", "dy")
+_SHORT_LENGTH = 1024
+_WEIGHTS_BYTES = 4 * TILE + 16
 
 # Rough costs, in units of the time that a block takes for one head.
 _BLOCK_COST = 2.5
@@ -26,16 +31,17 @@ class RecordsPolicy(NamedTuple):
 class CheckpointsPolicy(NamedTuple):
     """The tuning constants of `ssd_checkpoints`."""
 
+    units: int
     panels: int
     stages: int
-    shared_bytes: int
-    resident: int = 2
+    resident: int
     """How many blocks share a multiprocessor."""
-    threads: int = WARPGROUP
+    shared_bytes: int
+    threads: int
 
 
 class GradientsPolicy(NamedTuple):
-    """The tuning constants of `ssd_gradients`. Hopper lets the producer hand registers over."""
+    """The tuning constants of `ssd_gradients`. Hopper lets warpgroups hand registers over."""
 
     panels: int
     stages: int
@@ -43,47 +49,45 @@ class GradientsPolicy(NamedTuple):
     producer_registers: int = 112
     input_registers: int = 192
     group_registers: int = 200
+    neighbour_registers: int = 0
     threads: int = 3 * WARPGROUP
 
 
-def _arrays(problem: BackwardProblem) -> Arrays:
-    """Return the arrays of `Backward` in pass.cuh."""
-    specs, results = problem.specs, iter(problem.results)
-    gradients = {name: next(results) for name in ("dx", "dstep", "dlog_decay", "dB", "dC")}
-    optional = {"dD": specs.D and next(results), "dinitial": specs.state and next(results)}
-    return Arrays(specs._asdict(), {**gradients, **optional})
-
-
-def launch(problem: BackwardProblem, device: Device) -> LayerLaunch:
+def launch(layer: Layer, device: Device) -> LayerLaunch:
     """Schedule the decays, rounds of checkpoints and gradients, and the totals."""
-    sizes, arrays = problem.sizes, _arrays(problem)
-    half, parts = arrays.operand_type("x", "B", "C", "dy")
-    checkpoints, gradients = _policies(problem, device, parts)
-    panels, splits = gradients.panels, _splits(problem, device)
-    intervals, units = _intervals(problem), _units(problem)
-    layouts = "".join(arrays.describe(name) for name in ("x", "B", "C", "dy"))
-    layouts += "".join(arrays.describe(name, may_transpose=False) for name in ("dx", "dB", "dC"))
-    head = f"typedef {half} Half;\nstruct Layouts {{\n{layouts}}};\n"
+    sizes, (half, parts) = layer.sizes, layer.operand_type(*_OPERANDS)
+    _require_fit(layer, device, parts)
+    mapped = parts == 1 and tile_maps.can_map(layer, device, *_OPERANDS, "dx")
+    gradients = _gradients_policy(layer, device, parts, mapped)
+    checkpoints = _checkpoints_policy(layer, device, parts, mapped, gradients)
+    panels, splits, intervals = gradients.panels, _splits(layer, device), _intervals(layer)
+    maps = _maps(layer, panels) if mapped else {}
+    layouts = "".join(layer.describe(name) for name in _OPERANDS)
+    layouts += "".join(layer.describe(name, may_transpose=False) for name in ("dx", "dB", "dC"))
+    head = (
+        f"#define MAPPED {mapped:d}\n{tile_maps.declared(maps)}"
+        f"typedef {half} Half;\nstruct Layouts {{\n{layouts}}};\n"
+    )
+    rounds = ceil_div(sizes.state_size, panels * TILE)
+    record_bytes = _record_bytes(layer, parts, rounds)
     constants = {"HEAD_SIZE": sizes.head_size, "STATE_SIZE": sizes.state_size, "PARTS": parts}
-    constants["PANELS"] = panels
-    constants |= {"SKIP_ROWS": _skip_rows(problem), "RECORD_BYTES": _record_bytes(problem, parts)}
+    constants |= {"PANELS": panels, "SKIP_ROWS": _skip_rows(layer), "RECORD_BYTES": record_bytes}
 
     def kernel(name: str, file: str, policy: NamedTuple) -> Kernel:
-        return arrays.kernel(name, f"ssd/backward/{file}", device, policy, head, **constants)
+        return layer.kernel(name, f"ssd/backward/{file}", device, policy, head, **constants)
 
     tiles = 2 * intervals * ceil_div(sizes.heads, WARP)
-    scans = 2 * sizes.states * units * panels // checkpoints.panels
+    scans = _scans(layer, checkpoints.units) * panels // checkpoints.panels
     blocks = 2 * intervals * sizes.groups * splits
-    skips = 0 if problem.specs.D is None else sizes.heads * _skip_rows(problem)
     summed = sizes.batch * sizes.length * sizes.groups * sizes.state_size if splits > 1 else 0
-    rounds = ceil_div(sizes.state_size, panels * TILE)
     counts, records = (*sizes[:3], sizes.groups, sizes.states, intervals, splits), RecordsPolicy()
-    members = [pack("8i", *counts, number) for number in range(rounds)]
+    walkers = _walkers(layer, device, checkpoints, scans) if mapped else scans
+    members = [pack("9i", *counts, scans, number) for number in range(rounds)]
     each_round = [
-        (kernel("ssd_checkpoints", "checkpoints.cu", checkpoints), scans),
+        (kernel("ssd_checkpoints", "checkpoints.cu", checkpoints), walkers),
         (kernel("ssd_gradients", "gradients.cu", gradients), blocks),
     ]
-    totals = tiles + skips + ceil_div(summed, records.threads)
+    totals = sizes.heads * (2 + _skip_rows(layer)) + ceil_div(summed, records.threads)
     passes = [
         Pass(kernel("ssd_decays", "records.cu", records), tiles, members[0]),
         *(Pass(*each, own) for own in members for each in each_round),
@@ -94,84 +98,146 @@ def launch(problem: BackwardProblem, device: Device) -> LayerLaunch:
         f"{TILE} tokens on tensor cores"
         + (f", heads split in {splits}" if splits > 1 else "")
         + (f", in {rounds} rounds" if rounds > 1 else "")
+        + (", with the copy engine" if mapped else "")
     )
-    checkpoint_bytes = 2 * intervals * units * panels * parts * TILE_BYTES
-    record_bytes = 2 * intervals * sizes.heads * _record_bytes(problem, parts)
-    regions = checkpoint_bytes, record_bytes, 4 * 2 * splits * summed
-    return LayerLaunch(arrays, passes, schedule, regions)
+    rows = sizes.heads * sizes.head_size if mapped else _units(layer) * TILE
+    checkpoint_bytes = 2 * intervals * rows * panels * parts * 2 * _width(layer, mapped)
+    regions = checkpoint_bytes, 2 * intervals * sizes.heads * record_bytes, 4 * 2 * splits * summed
+    made = [(name if name in layer.specs else 0, each.at) for name, each in maps.items()]
+    return LayerLaunch(layer, passes, schedule, regions, made)
 
 
-def _policies(
-    problem: BackwardProblem, device: Device, parts: int
-) -> tuple[CheckpointsPolicy, GradientsPolicy]:
-    """Return the fastest that fit, or raise `UnsupportedError`."""
-    sizes, specs = problem.sizes, problem.specs
+def _require_fit(layer: Layer, device: Device, parts: int) -> None:
+    sizes = layer.sizes
     if (
         device.architecture < 80
-        or any(spec and spec.dtype == "float64" for spec in (specs.x, specs.B, specs.C, specs.dy))
+        or any(layer.specs[name].dtype == "float64" for name in _OPERANDS)
         or _gradients_bytes(1, 1, parts) > device.shared_bytes
     ):
         raise UnsupportedError("the fused backward pass does not take these types on this GPU")
     if min(sizes.head_size, sizes.state_size) < _SMALLEST_SIZE or not all(
-        0 < count < _LARGEST_COUNT for count in (*sizes, 2 * _intervals(problem) * _units(problem))
+        0 < count < _LARGEST_COUNT for count in (*sizes, 2 * _intervals(layer) * _units(layer))
     ):
         raise UnsupportedError(f"the fused backward pass does not take {sizes}")
 
-    if parts > 1:
-        gradients = GradientsPolicy(1, 1, _gradients_bytes(1, 1, parts), 136, 200, 168)
-        return CheckpointsPolicy(1, 1, 3 * parts * TILE_BYTES + 1024, resident=3), gradients
 
+def _maps(layer: Layer, panels: int) -> dict[str, TileMap]:
+    """Return the maps of the arrays, and the two of the checkpoints: see engine_copies.cuh."""
+    sizes, width = layer.sizes, _width(layer, True)
+    panel = sizes.head_size * width
+    shape = 2 * _intervals(layer), sizes.head_size, sizes.heads * panels, width
+    checkpoints = layer.specs["x"].dtype, shape, (shape[2] * panel, width, panel, 1)
+    maps = {name: tile_maps.map_of(layer, name) for name in (*_OPERANDS, "dx")}
+    return maps | {"saved": TileMap(*checkpoints), "saving": TileMap(*checkpoints, lines=16)}
+
+
+def _width(layer: Layer, mapped: bool) -> int:
+    """Return how many columns of a panel are saved."""
+    return min(16 * ceil_div(layer.sizes.state_size, 16), TILE) if mapped else TILE
+
+
+def _gradients_policy(layer: Layer, device: Device, parts: int, mapped: bool) -> GradientsPolicy:
+    """Return the fastest that fits."""
+    if parts > 1:
+        return GradientsPolicy(1, 1, _gradients_bytes(1, 1, parts), 152, 168, 184)
     # There are registers for two panels of dB and dC only where the producer can give its own.
-    most = 2 if device.architecture == 90 and sizes.state_size > TILE else 1
-    gradients = next(
-        GradientsPolicy(*shape, _gradients_bytes(*shape))
+    most = 2 if device.architecture == 90 and layer.sizes.state_size > TILE else 1
+    panels, stages = next(
+        shape
         for shape in ((most, 3), (1, 3), (1, 1))
         if _gradients_bytes(*shape) <= device.shared_bytes
     )
-    # Scans that are few are made more and lighter, and each reads further ahead.
-    crowded = 2 * sizes.states * _units(problem) >= device.multiprocessors
-    panels, stages = (gradients.panels, 4) if crowded else (1, 6 if gradients.stages > 1 else 5)
-    shared_bytes = (stages * (1 + panels) + 1) * TILE_BYTES + 2048
-    return CheckpointsPolicy(panels, stages, shared_bytes), gradients
+    shape = panels, stages, _gradients_bytes(panels, stages)
+    if not mapped:
+        return GradientsPolicy(*shape)
+    registers = (40, 184, 192, 96) if panels == 2 else (40, 184, 184, 104)
+    return GradientsPolicy(*shape, *registers, threads=4 * WARPGROUP)
 
 
-def _splits(problem: BackwardProblem, device: Device) -> int:
+def _checkpoints_policy(
+    layer: Layer, device: Device, parts: int, mapped: bool, gradients: GradientsPolicy
+) -> CheckpointsPolicy:
+    """Scans that are few are made more and lighter, and each reads further ahead."""
+
+    def fills(units: int) -> bool:
+        spare = -(_units(layer) // layer.sizes.groups) % units
+        enough = _scans(layer, units) >= 0.9 * device.multiprocessors
+        return enough and 8 * spare * layer.sizes.groups <= _units(layer)
+
+    crowded = _scans(layer, 1) >= device.multiprocessors
+    panels = gradients.panels if crowded else 1
+    if parts > 1:
+        shape = 1, 1, 1, 3
+    elif not mapped:
+        shape = 1, panels, 4 if crowded else 6 if gradients.stages > 1 else 5, 2
+    elif panels == 1 and fills(4):
+        shape = 4, 1, 4, 1
+    elif fills(2):
+        shape = 2, panels, 5, 1
+    else:
+        shape = (1, panels, 3, 2) if crowded else (1, 1, 10, 1)
+    units, panels, stages, resident = shape
+    tiles = stages * (units + panels) + units * (panels if mapped else 1)
+    shared_bytes = tiles * parts * TILE_BYTES + stages * 1024 * ceil_div(units, 3)
+    threads = units * WARPGROUP + mapped * WARP
+    return CheckpointsPolicy(units, panels, stages, resident, shared_bytes, threads)
+
+
+def _walkers(layer: Layer, device: Device, policy: CheckpointsPolicy, scans: int) -> int:
+    """Return the blocks of `ssd_checkpoints`, each of which takes several scans if they are short.
+
+    Over long ones, blocks that read neighbouring heads would drift apart.
+    """
+    if "indices" in layer.specs or layer.sizes.length > _SHORT_LENGTH:
+        return scans
+    return min(scans, policy.resident * device.multiprocessors)
+
+
+def _scans(layer: Layer, units: int) -> int:
+    """Return how many blocks of this many units walk all the panels of a round, either way."""
+    sizes = layer.sizes
+    return 2 * sizes.states * sizes.groups * ceil_div(_units(layer) // sizes.groups, units)
+
+
+def _splits(layer: Layer, device: Device) -> int:
     """Return how many blocks of `ssd_gradients` should share a group's heads."""
-    groups, heads = problem.sizes.groups, problem.sizes.heads // problem.sizes.groups
+    groups, heads = layer.sizes.groups, layer.sizes.heads // layer.sizes.groups
 
     def cost(splits: int) -> float:
-        waves = ceil_div(2 * _intervals(problem) * groups * splits, device.multiprocessors)
+        waves = ceil_div(2 * _intervals(layer) * groups * splits, device.multiprocessors)
         return waves * (ceil_div(heads, splits) + _BLOCK_COST + _SPLIT_COST * (splits > 1))
 
     return min(range(1, heads + 1), key=cost)
 
 
-def _intervals(problem: BackwardProblem) -> int:
-    sizes = problem.sizes
-    if problem.specs.indices is not None:
+def _intervals(layer: Layer) -> int:
+    sizes = layer.sizes
+    if "indices" in layer.specs:
         return sizes.length // _INTERVAL + sizes.states
     return sizes.batch * ceil_div(sizes.length, _INTERVAL)
 
 
-def _units(problem: BackwardProblem) -> int:
-    return problem.sizes.heads * ceil_div(problem.sizes.head_size, TILE)
+def _units(layer: Layer) -> int:
+    return layer.sizes.heads * ceil_div(layer.sizes.head_size, TILE)
 
 
-def _skip_rows(problem: BackwardProblem) -> int:
+def _skip_rows(layer: Layer) -> int:
     """Return how many elements of `D` a head has."""
-    D = problem.specs.D
-    return problem.sizes.head_size if D is not None and len(D.shape) == 2 else 1
+    D = layer.specs.get("D")
+    return layer.sizes.head_size if D is not None and len(D.shape) == 2 else 1
 
 
 # The kernels check these two sizes.
 
 
-def _record_bytes(problem: BackwardProblem, parts: int) -> int:
+def _record_bytes(layer: Layer, parts: int, rounds: int) -> int:
     """Return `sizeof(Record)`."""
-    return (6 + (parts > 1)) * 4 * TILE + 32 + 16 * ceil_div(1 + _skip_rows(problem), 4)
+    steps, sums = (3 + (parts > 1)) * 4 * TILE, 16 * ceil_div(2 + _skip_rows(layer), 4)
+    unfinished = 8 * TILE if layer.sizes.head_size > TILE or rounds > 1 else 16
+    return steps + 2 * _WEIGHTS_BYTES + unfinished + sums
 
 
 def _gradients_bytes(panels: int, stages: int, parts: int = 1) -> int:
     """Return `sizeof(Shared)` in `ssd_gradients`."""
-    tiles = stages * (3 + 2 * panels) + 3 * panels
-    return tiles * parts * TILE_BYTES + stages * 3072 + 1024
+    tiles, scores = stages * (3 + 2 * panels) + 3 * panels, 4 * TILE * TILE * (parts > 1)
+    return tiles * parts * TILE_BYTES + stages * (4096 if panels == 1 else 3072) + scores + 1024

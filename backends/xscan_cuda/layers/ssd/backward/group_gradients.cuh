@@ -9,28 +9,46 @@ struct GroupGradients {
   const Work& work;
   const Backward& pass = work.pass;
   Accumulator dB[PANELS], dC[PANELS];
+  Numbers B, C;  // if PRODUCTS_APART
 
-  // Starts `sums += (weight * rows) @ state`.
-  static DEVICE void add_product(Accumulator (&sums)[PANELS], Accumulator& rows, Pair weight,
-                                 const Buffer (&state)[PANELS]) {
-    each_pair([&](int k, int i) { rows.set(k, i, in_row(weight, i) * rows.get(k, i)); });
-    Operand weighted = as_operand(rows);
-    add_rounded(sums[0], 1, weighted, state[0].tile().transposed());
+  // sums += weight * (rows @ matrix). Returns `row_dots` of that product with `columns`.
+  template <class Rows>
+  static DEVICE Pair add_apart(Accumulator& sums, Rows rows, Pair weight, const Buffer& matrix,
+                               const Numbers& columns) {
+    Accumulator product;
+    begin_products();
+    multiply(product, rows, matrix.tile().transposed(), false);
+    commit_products();
+    await_products(product);
+    each_pair([&](int k, int i) {
+      sums.set(k, i, sums.get(k, i) + in_row(weight, i) * product.get(k, i));
+    });
+    return row_dots(product, columns);
   }
 
-  static DEVICE void add_product(Accumulator (&sums)[PANELS], Operand& rows, Pair weight,
-                                 const Buffer (&state)[PANELS]) {
+  DEVICE void add_apart(Stage& stage) {
+    const Pair reach = from_start(stage.steps), fade = to_end(stage.steps);
+    const Pair weight = of_rows(stage.steps.step) * fade;
+    const Pair read = add_apart(dC[0], Reverse::rows(stage.dy), reach, stage.state[0], C);
+    const Pair written = add_apart(dB[0], Forward::rows(stage.x), weight, stage.adjoint[0], B);
+    store_row_sums(stage.partials.from_state, reach * read);
+    store_row_sums(stage.partials.to_adjoint, fade * written);
+  }
+
+  // Starts `sums += (weight * rows) @ matrix`.
+  static DEVICE void begin_adding(Accumulator (&sums)[PANELS], Operand& rows, Pair weight,
+                                  const Buffer (&matrix)[PANELS]) {
     each_pair([&](int k, int i) { Scale::by(both(in_row(weight, i))).apply(rows, k, i); });
     begin_products(sums, rows);
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel)
-      multiply(sums[panel], rows, state[panel].tile().transposed(), true);
+      multiply(sums[panel], rows, matrix[panel].tile().transposed(), true);
     commit_products();
   }
 
-  DEVICE void take_unit(Stage& stage, Unit unit) {
+  DEVICE void add_in_place(Stage& stage) {
     Accumulator readout;
-    Numbers x, dy;
+    Operand x, dy;
     begin_products();
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel)
@@ -39,27 +57,26 @@ struct GroupGradients {
     Reverse::rows(stage.dy).load(dy);
     await_products(readout);
     store_row_sums(stage.partials.from_state, from_start(stage.steps) * row_dots(readout, dy));
-
+    begin_adding(dC, dy, from_start(stage.steps), stage.state);
     Forward::rows(stage.x).load(x);
-    store_row_sums(stage.partials.overlap, row_dots(x, dy));
-    add_product(dC, dy, from_start(stage.steps), stage.state);
-    if constexpr (PARTS > 1) Forward::rows(stage.x).load(x);  // It did not fit beside that.
-    add_product(dB, x, of_rows(stage.steps.step) * to_end(stage.steps), stage.adjoint);
-    if constexpr (PARTS == 1) await_products(dB, dC, x, dy);
+    begin_adding(dB, x, of_rows(stage.steps.step) * to_end(stage.steps), stage.adjoint);
+    await_products(dB, dC, x, dy);
+  }
 
+  DEVICE void take_unit(Stage& stage, Unit unit) {
+    if constexpr (PRODUCTS_APART) add_apart(stage);
+    else add_in_place(stage);
     if (SKIP_BY_ROW && pass.round.is_first()) {
+      Numbers x, dy;
       Forward::rows(stage.x).transposed().load(x);
       Reverse::rows(stage.dy).transposed().load(dy);
-      float* const dD = pass.record(work.number, unit.head).gradients.dD + unit.first_row;
+      float* const dD = pass.record(work.number, unit.head).sums + OF_D + unit.first_row;
       store_row_sums(dD, row_dots(x, dy), unit.rows);
     }
   }
 
   template <class Layout, class T>
-  DEVICE void write(const Array<T>& array, const Accumulator* sums, Buffer* staging) const {
-#pragma unroll
-    for (int panel = 0; panel < PANELS; ++panel) staging[panel].set_result(sums[panel]);
-    sync_threads(GROUP_BARRIER, WARPGROUP);
+  DEVICE void write(const Array<T>& array, Buffer* staging) const {
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel) {
       GlobalTile<T, Layout, PARTS> tile(array, work.batch, work.chunk, work.group,
@@ -90,9 +107,14 @@ struct GroupGradients {
 
   DEVICE void run() {
     Stages pipeline;
+    if constexpr (PRODUCTS_APART) {
+      pipeline.await_full();
+      Forward::columns(shared().B[0]).load(B);
+      Reverse::columns(shared().C[0]).load(C);
+    }
     for (u32 number = 0;; pipeline.advance()) {
       take_unit(pipeline.await_full(), work.unit(number));
-      pipeline.stage().empty.arrive();
+      arrive_as_warp(pipeline.stage().empty);
       if (++number == work.units) break;
     }
     pipeline.stage().empty.await(pipeline.phase);
@@ -108,8 +130,13 @@ struct GroupGradients {
     commit_products();
     await_products(dB, dC);
     if (pass.splits == 1) {
-      write<Layouts::dB>(pass.dB, dB, shared().stages[0].adjoint);
-      write<Layouts::dC>(pass.dC, dC, shared().stages[0].state);
+      Stage& spare = shared().stages[0];
+#pragma unroll
+      for (int panel = 0; panel < PANELS; ++panel)
+        spare.adjoint[panel].set_result(dB[panel]), spare.state[panel].set_result(dC[panel]);
+      sync_threads(GROUP_BARRIER, WARPGROUP);
+      write<Layouts::dB>(pass.layer.dB, spare.adjoint);
+      write<Layouts::dC>(pass.layer.dC, spare.state);
     } else {
       write_split_sum(work.split, dB);
       write_split_sum(pass.splits + work.split, dC);

@@ -7,19 +7,17 @@
 //
 // Given S before a chunk of 64 tokens and G after it, the chunk's gradients need nothing else. So:
 //
-//   ssd_decays       sums the log decays of each chunk and head
+//   ssd_decays       makes the steps of each chunk and head, and sums its log decays
 //   ssd_checkpoints  walks S and G through each sequence, and saves them at every second chunk
 //   ssd_gradients    takes each chunk on its own, through the heads of a group in their order
-//   ssd_totals       finishes the gradients that are sums, always in the same order
+//   ssd_totals       adds up the gradients that are sums over blocks, always in the same order
 //
 // Two chunks make an *interval*, which has S at its start and G at its end. The middle two kernels
-// run once for each `Round`.
+// run once for each `Round`. A gate is dealt with before them all: see forward/gate.cuh.
 #pragma once
 #include "layers/ssd/chunks.cuh"
-#include "layers/packing.cuh"
 
 constexpr int INTERVAL = 2 * TILE;
-constexpr int WARPS = WARPGROUP / WARP;
 constexpr bool SKIP_BY_ROW = SKIP_ROWS > 1;  // whether D is (H, P)
 
 // 2^x, but finite even times a score, so that what is zero stays zero under any growth.
@@ -61,6 +59,7 @@ struct alignas(16) Steps {
   // Of the log2 decays, up to and including the token's own. A wide one is the sum of two floats.
   float cumsum[sizeof(Cumsum) / sizeof(float)][TILE];
   float step[TILE];
+  float slope[TILE];  // of the step, by dt
 
   // The decay between two tokens, given how to pick a pair of each from one of those rows.
   template <class From, class To> DEVICE Pair decay(From from, To to) {
@@ -70,55 +69,21 @@ struct alignas(16) Steps {
   }
 };
 
-// The gradient of a token's log decay is the sum of all the terms of the loss that *cross* it: they
-// start at an earlier token's input, and end at its own output or a later one.
-struct alignas(16) TokenGradients {
-  float dstep[TILE];
-  float change[TILE];  // from what crosses a token to what crosses the next
-  float entering;      // what crosses the first token
-  float dD[SKIP_ROWS];
-};
+// Of each token's step and log decay, as far as earlier units and rounds have found them.
+struct TokenGradients { Pair dstep, dlog_decay; };
+
+// The gradients that are sums over all tokens, by their place in `Record::sums`.
+enum Sum { OF_A, OF_DT_BIAS, OF_D, SUMS = OF_D + SKIP_ROWS };
 
 // One head's numbers for one chunk. In the caller's arrays they lie a cache line or more apart.
 struct Record {
   Steps steps;
   Weights weights[2];  // for G, for S
-  TokenGradients gradients;
+  TokenGradients unfinished[UNITS_PER_HEAD > 1 || !Round::ONLY ? TILE / 2 : 1];
+  float sums[SUMS];
 };
 
 static_assert(sizeof(Record) == RECORD_BYTES);
-
-// A panel of S or G, byte for byte as it lies in shared memory. Each warp moves its own rows.
-struct Checkpoint {
-  u8 bytes[PARTS * TILE_BYTES];
-
-  static DEVICE u32 offset(int part, int j) {
-    return part * TILE_BYTES + 16 * ((warp_rank() * PIECES + j) * WARP + lane_id());
-  }
-
-  DEVICE void store(const Accumulator& panel, Buffer& staging) {
-    staging.tile().store(panel);
-    __syncwarp();
-#pragma unroll
-    for (int part = 0; part < PARTS; ++part) {
-      PackedPiece pieces[PIECES];
-#pragma unroll
-      for (int j = 0; j < PIECES; ++j)
-        pieces[j] = shared_at<PackedPiece>(shared_address(&staging) + offset(part, j));
-#pragma unroll
-      for (int j = 0; j < PIECES; ++j) store_if(true, bytes + offset(part, j), pieces[j].item);
-    }
-    __syncwarp();
-  }
-
-  DEVICE void copy_to(Buffer& matrix) const {
-#pragma unroll
-    for (int j = 0; j < PARTS * PIECES; ++j) {
-      const u32 at = offset(j / PIECES, j % PIECES);
-      copy_async(shared_address(&matrix) + at, bytes + at);
-    }
-  }
-};
 
 struct Sequence {
   int batch, begin, end, first_interval;
@@ -139,32 +104,21 @@ DEVICE Unit unit_of(u32 number) {
   return {int(number / UNITS_PER_HEAD), first_row, rows};
 }
 
-struct Backward {
-  Array<Types::x> x;                      // batch, time, head, row
-  Array<Types::step> step;                // batch, time, head
-  Array<Types::log_decay> log_decay;
-  Array<Types::B> B;                      // batch, time, group, column
-  Array<Types::C> C;
-  Array<Types::dy> dy;
-  Array<Types::D> D;                      // head, row
-  Array<Types::state> state;              // sequence, head, row, column
-  Array<Types::indices> indices;
-  Array<Types::dstate> dstate;
-  Array<Types::dx> dx;
-  Array<Types::dstep> dstep;
-  Array<Types::dlog_decay> dlog_decay;
-  Array<Types::dB> dB;
-  Array<Types::dC> dC;
-  Array<Types::dD> dD;
-  Array<Types::dinitial> dinitial;
-  Checkpoint* checkpoints;                // interval, unit, direction, panel
-  Record* records;                        // chunk, head
-  float* split_sums;                      // of dB, then of dC: split, batch, time, group, column
+struct Checkpoint;
+
+struct Backward : Maps {
+  Layer layer;
+  Checkpoint* checkpoints;
+  Record* records;    // chunk, head
+  float* split_sums;  // of dB, then of dC: split, batch, time, group, column
   int batch, length, heads, groups, sequences, intervals;
-  int splits;                             // how many blocks share a group's heads
+  int splits;         // how many blocks share a group's heads
+  u32 shares;         // of `ssd_checkpoints`
   Round round;
 
-  DEVICE int offset(int number) const { return packed_offset(indices, number, sequences, length); }
+  DEVICE int offset(int number) const {
+    return packed_offset(layer.indices, number, sequences, length);
+  }
 
   // A packed sequence may need one interval more than its share, so each is given a spare one.
   DEVICE Sequence sequence(int number) const {
@@ -182,59 +136,19 @@ struct Backward {
   }
 
   DEVICE Record& record(u32 chunk, u32 head) const { return records[chunk * heads + head]; }
-
-  DEVICE Checkpoint* checkpoint(u32 interval, u32 unit, bool forward) const {
-    return checkpoints + u64((interval * heads * UNITS_PER_HEAD + unit) * 2 + forward) * PANELS;
-  }
 };
-
-// Copies tiles of one array, paying for the address of the first one only.
-template <class T, class Layout> struct Source {
-  typedef GlobalTile<T, Layout, PARTS> Tile;
-  const Array<T>& array;
-  T* const origin;
-
-  DEVICE Source(const Array<T>& array, int batch, int time, int head, int column)
-      : array(array), origin(Tile(array, batch, {time}, head, column, 0).first) {}
-
-  // The position is relative to the first.
-  DEVICE Tile at(Chunk chunk, u32 head, u32 column, int columns) const {
-    Tile tile(array, 0, chunk, 0, 0, columns);
-    tile.first = origin + u32(chunk.start) * array.stride[1] + head * array.stride[2] +
-                 column * (Layout::CONTIGUOUS && !Layout::BY_TIME ? 1 : array.stride[3]);
-    return tile;
-  }
-};
-
-// Copies a small struct, by one warp.
-template <class T> DEVICE void copy_struct(T& target, const T& source) {
-#pragma unroll
-  for (int first = 0; first < sizeof(T); first += 16 * WARP) {
-    const int at = first + 16 * lane_id();
-    if (at < sizeof(T)) copy_async(shared_address(&target) + at, (const u8*)&source + at);
-  }
-}
 
 // One of the two recurrences. Its *rows* are x or dy, and its *columns* B or C.
 template <bool FORWARD> struct Direction {
   typedef If<FORWARD, Layouts::x, Layouts::dy> RowLayout;
   typedef If<FORWARD, Layouts::B, Layouts::C> ColumnLayout;
-  typedef Source<If<FORWARD, Types::x, Types::dy>, RowLayout> RowSource;
-  typedef Source<If<FORWARD, Types::B, Types::C>, ColumnLayout> ColumnSource;
+
+  // Whether the recurrence starts from a given matrix. A first checkpoint of zeros is not saved.
+  static constexpr bool STARTED = GIVEN<If<FORWARD, Types::state, Types::dresult>>;
 
   // As matrices with a row for each token.
   static DEVICE auto rows(const Buffer& matrix) { return matrix.tile<RowLayout::BY_TIME>(); }
   static DEVICE auto columns(const Buffer& matrix) { return matrix.tile<ColumnLayout::BY_TIME>(); }
-
-  static DEVICE RowSource row_source(const Backward& pass, int batch, int time, int head, int row) {
-    if constexpr (FORWARD) return {pass.x, batch, time, head, row};
-    else return {pass.dy, batch, time, head, row};
-  }
-
-  static DEVICE ColumnSource column_source(const Backward& pass, int batch, int group, int panel) {
-    if constexpr (FORWARD) return {pass.B, batch, 0, group, pass.round.column(panel)};
-    else return {pass.C, batch, 0, group, pass.round.column(panel)};
-  }
 
   // S or G passes a chunk as `of_state * itself + gains @ columns`.
   static DEVICE void find_gains(Operand& gains, const Buffer& matrix, const Weights& weights) {

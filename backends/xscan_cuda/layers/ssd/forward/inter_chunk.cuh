@@ -5,10 +5,7 @@
 //
 // so the state and x are always left operands, which the tensor cores take from registers.
 #pragma once
-#include "layers/ssd/forward/stage.cuh"
-
-DEVICE float fast_silu(float z) { return z * fast_reciprocal(1 + fast_exp2(-LOG2_E * z)); }
-DEVICE Pair fast_silu(Pair z) { return {fast_silu(z.first), fast_silu(z.second)}; }
+#include "layers/ssd/forward/gate.cuh"
 
 // A state after a span. The span's growth may have overflowed, and still makes nothing of zero.
 DEVICE float carried(float state, float decay, float gain) {
@@ -88,8 +85,26 @@ struct InterChunk {
     if (run.relayed) raise_flag(summary.arrived + thread_rank());
   }
 
+  // Neighbouring lanes swap a pair, and then each has four neighbouring numbers to store.
+  DEVICE void write_in_fours(float* first) {
+    const bool odd = lane_id() % 2;
+#pragma unroll
+    for (int panel = 0; panel < PANELS; ++panel)
+      each_pair([&](int k, int i) {
+        if (i > 1) return;
+        const Pair left = state[panel].get(k, i), right = state[panel].get(k, i + 2);
+        const Pair theirs = exchange(odd ? left : right, 1, ALL_LANES);
+        const Vector<Pair, 2> four{odd ? theirs : left, odd ? right : theirs};
+        const int n = panel * TILE + 16 * k;
+        store_if(exists(8 * i, n), first + 8 * i * STATE_SIZE + n + 6 * odd,
+                 reinterpret_cast<const u32*>(&four));
+      });
+  }
+
   DEVICE void write_state(Run run) {
-    float* const first = first_pair(work.layer.result, run);
+    if constexpr (GATE_PASS) return;
+    float* const first = (float*)first_pair(work.layer.result, run);
+    if constexpr (STATE_SIZE % 16 == 0) return write_in_fours(first);
     each_state_pair([&](Pair pair, int row, int n) {
       if constexpr (STATE_SIZE % 2 == 0) {
         if (exists(row, n)) pair_at(first, row * STATE_SIZE + n) = pair;
@@ -155,7 +170,7 @@ struct InterChunk {
     stage.z[number].tile<Layouts::z::BY_TIME>().transposed().load(z);
     each_pair([&](int k, int i) { y.set(k, i, y.get(k, i) * fast_silu(z.get(k, i))); });
 #else
-    if constexpr (GIVEN<Types::z>) {
+    if constexpr (GATED) {
       const auto z = [&](int t, int row) {
         const int p = lesser(unit.first_row + row, HEAD_SIZE - 1);
         return work.layer.z.get<float>(work.batch, chunk.start + lesser(t, chunk.count - 1),
@@ -253,14 +268,14 @@ struct InterChunk {
       }
       sum = sum_over_lanes<4>(sum);
       if (GIVEN<Types::D> && work.round.is_first()) sum += layer.D.get<float>(h, p) * x;
-      if constexpr (GIVEN<Types::z>) sum *= fast_silu(layer.z.get<float>(b, time, h, p));
+      if constexpr (GATED) sum *= fast_silu(layer.z.get<float>(b, time, h, p));
       if (!SUMMARY && lane_id() % 4 == 0) stage.x[number].set_result(t, row, sum);
     }
     each_state_pair([&](Pair& pair, int row, int n) { pair = rows[row / 8][n / 8]; });
     return whole;
   }
 
-  DEVICE void run() {
+  DEVICE void run(Stages& pipeline) {
     float skip[2];
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
@@ -268,14 +283,16 @@ struct InterChunk {
       const bool skips = row < unit.rows && work.round.is_first();
       skip[i] = skips ? work.layer.D.get<float>(unit.head, unit.first_row + row) : 0;
     }
-    Stages pipeline;
     work.each_run([&](Run run) {
       open(run);
       float decay = 1;
       for (int start = run.begin; start < run.end; start += TILE, pipeline.advance()) {
-        Stage& stage = pipeline.await_full();
         const Chunk chunk{start, lesser(run.end - start, TILE)};
+        Stage& stage = pipeline.await_full();
         decay = decayed(decay, advance(stage, chunk, skip));
+#if GATE_PASS && !SUMMARY
+        differentiate_gate(work, stage.x[number], {work.place(chunk, unit), unit.rows}, number);
+#endif
         stage.empty.arrive();
       }
       if (!SUMMARY && run.last) write_state(run);

@@ -1,4 +1,4 @@
-// Turns dt into decays, and B and C into each unit's mixing matrix,
+// Turns B and C into each unit's mixing matrix,
 //
 //   mixing[t][s] = (C[t] . B[s]) * step[s] * (the decay after s, up to t)   if s <= t, else 0.
 //
@@ -8,46 +8,7 @@
 // the slices between, and on to t. Each factor is a real decay, so none overflows on its own. Only
 // within a slice does each entry need an exponential, of a difference of running sums.
 #pragma once
-#include "layers/ssd/forward/stage.cuh"
-
-constexpr int SLICE_LANES = WARP / SLICES;
-
-// The largest log2 decay at which a chunk's factors stay well within the range of a half.
-constexpr float FASTEST_GROWTH = (SAME<Half, float16> ? 4.0f : 64.0f) / TILE;
-
-// Run by one warp, with two tokens in each lane.
-DEVICE void write_decays(Decays& decays, Token first, Token second) {
-  const int t = 2 * lane_id(), slice = lane_id() / SLICE_LANES;
-  const Pair step{first.step, second.step};
-  const Pair own{log2_decay(first.log_decay), log2_decay(second.log_decay)};
-  const Cumsum early = exclusive_sum<SLICE_LANES>(Cumsum(own.first) + own.second) + own.first;
-  const Cumsum late = early + own.second;
-  const float later = exclusive_sum<SLICE_LANES, false>(total(own));
-  const Pair cumsum{float(early), float(late)}, from_slice_start = fast_exp2(cumsum);
-  const Pair to_slice_end = fast_exp2(Pair{later + own.second, later});
-
-  float before = 1, after = 1;
-#pragma unroll
-  for (int k = 0; k < SLICES; ++k) {
-    const float whole = __shfl_sync(ALL_LANES, from_slice_start.second, (k + 1) * SLICE_LANES - 1);
-    if (k < slice) before *= whole;
-    if (k > slice) after *= whole;
-  }
-  if constexpr (!SUMMARY) {
-    if (lane_id() % SLICE_LANES == SLICE_LANES - 1)
-      decays.over_slice[slice] = from_slice_start.second;
-    if constexpr (PARTS > 1)
-      pair_at(decays.cumsum_rest, t) = {float(early - cumsum.first), float(late - cumsum.second)};
-    pair_at(decays.cumsum, t) = cumsum;
-    pair_at(decays.step, t) = step;
-    pair_at(decays.to_slice_end, t) = STEP_IN_X ? to_slice_end : step * to_slice_end;
-  }
-  const bool grows = __any_sync(ALL_LANES, fmaxf(own.first, own.second) > FASTEST_GROWTH);
-  if (lane_id() == 0) decays.grows = grows;
-  pair_at(decays.from_start, t) = grows ? both(1) : before * from_slice_start;
-  pair_at(decays.to_end, t) = after * step * to_slice_end;
-  if (grows) pair_at(decays.step, t) = step, pair_at(decays.to_end, t) = fast_exp2(own);
-}
+#include "layers/ssd/forward/decays.cuh"
 
 // Writes the rows of one mixing matrix that belong to warp OWN, up to the diagonal.
 template <int OWN> DEVICE void mix(Buffer& matrix, const Accumulator& products, Decays& decays) {
@@ -79,17 +40,7 @@ template <int OWN> DEVICE void mix(Buffer& matrix, const Accumulator& products, 
 }
 
 struct IntraChunk {
-  const Work& work;
-  const Layer& layer = work.layer;
-
-  // Tokens past the chunk's count neither decay the state nor add to it.
-  DEVICE Token token(const Entries& entries, Head head, int h, Chunk chunk, int t) const {
-    const int time = chunk.start + t;
-    const float dt = entries.dt.get(t, layer.dt.at(work.batch, time, h));
-    const float log_decay = entries.log_decay.get(t, layer.log_decay.at(work.batch, time, h));
-    const Token token = layer.token(head, dt, log_decay);
-    return t < chunk.count ? token : Token{};
-  }
+  const int warp = uniform(warp_rank());
 
 #if !SUMMARY
   // What lies above the diagonal is written once, here.
@@ -102,17 +53,17 @@ struct IntraChunk {
 
   // Each warp has its own number of slices, and its own unrolled code.
   template <int OWN = 0>
-  DEVICE void mix_units(Stage& stage, const Accumulator& products, int warp) const {
+  DEVICE void mix_units(Stage& stage, const Accumulator& products, int units) const {
     if (warp == OWN || OWN == SLICES - 1) {
 #pragma unroll 1
-      for (int number = 0; number < work.units; ++number)
+      for (int number = 0; number < units; ++number)
         mix<OWN>(stage.mixing[number], products, stage.decays[number]);
     } else if constexpr (OWN < SLICES - 1) {
-      mix_units<OWN + 1>(stage, products, warp);
+      mix_units<OWN + 1>(stage, products, units);
     }
   }
 
-  DEVICE void mix_chunk(Stage& stage, int warp) const {
+  DEVICE void mix_chunk(Stage& stage, int units) const {
     Accumulator products;
     begin_products();
 #pragma unroll
@@ -120,36 +71,31 @@ struct IntraChunk {
       multiply(products, stage.C[panel].tile<Layouts::C::BY_TIME>(),
                stage.B[panel].tile<Layouts::B::BY_TIME>(), panel > 0);
     commit_products();
-    sync_threads(INTRA_CHUNK_BARRIER, WARPGROUP);  // The decays are written.
+    if constexpr (!PRODUCER_MAKES_DECAYS) sync_threads(INTRA_CHUNK_BARRIER, WARPGROUP);
     await_products(products);
-    mix_units(stage, products, warp);
+    mix_units(stage, products, units);
     publish_tiles();
   }
 #endif
 
-  // Warp `number` makes the decays of that unit, since the first warps have the least to mix.
-  DEVICE void run() const {
-    const int warp = uniform(warp_rank());
-    const int h = work.unit(lesser(warp, Policy::UNITS - 1)).head;
-    const Head head = layer.head(h);
+  DEVICE void run(const Shares& shares) const {
     Stages pipeline;
 #if !SUMMARY
     clear_mixing();
 #endif
-    work.each_chunk([&](Chunk chunk) {
-      Stage& stage = pipeline.stage();
-      stage.loaded.await(pipeline.phase);
-      publish_tiles();
-      if (warp < work.units) {
-        const Entries& entries = stage.entries[warp];
-        write_decays(stage.decays[warp], token(entries, head, h, chunk, 2 * lane_id()),
-                     token(entries, head, h, chunk, 2 * lane_id() + 1));
-      }
+    shares.each([&](const Work& work) {
+      DecayMaker decays{work};
+      work.each_chunk([&](Chunk chunk) {
+        if constexpr (!PRODUCER_MAKES_DECAYS) decays.make(pipeline, chunk);
+        Stage& stage = pipeline.stage();
+        stage.loaded.await(pipeline.phase);
+        if constexpr (!MAPPED) publish_tiles();
 #if !SUMMARY
-      mix_chunk(stage, warp);
+        mix_chunk(stage, work.units);
 #endif
-      stage.full.arrive();
-      pipeline.advance();
+        arrive_as_warp(stage.full);
+        pipeline.advance();
+      });
     });
   }
 };

@@ -3,36 +3,17 @@
 // A chunk passes through three kinds of warpgroup, in one stage of the pipeline:
 //
 //   Producer    copies in the operands; later copies out y
-//   IntraChunk  makes the decays and the mixing matrix, which need no state
+//   IntraChunk  makes the mixing matrix, which needs no state
 //   InterChunk  one for each unit: keeps its state in registers, and makes y
+//
+// The decays are made by whichever of the first two has time to spare. In a GATE_PASS, y is not
+// copied out: see gate.cuh.
 #pragma once
-#include "include/pipeline.cuh"
 #include "layers/ssd/forward/work.cuh"
 
 // The step is multiplied into x or into the mixing matrix. The second saves a rounding; the first
 // overflows only if the state does, which matters in float16.
 constexpr bool STEP_IN_X = SAME<Half, float16>;
-
-// One head's entries of a (batch, time, head) array for a chunk. The least that can be copied
-// asynchronously is four bytes, so a half comes with its neighbour.
-template <class T> struct Column {
-  static constexpr int WORD = sizeof(T) < 4 ? 4 : sizeof(T);
-  alignas(8) u8 words[TILE][WORD];
-
-  DEVICE void begin_copy(int t, const T* source) {
-    if constexpr (GIVEN<T>)
-      copy_word_async<WORD>(shared_address(words[t]), (const u8*)source - u64(source) % WORD);
-  }
-
-  DEVICE float get(int t, const T* source) const {
-    return cast<float>(*reinterpret_cast<const T*>(words[t] + u64(source) % WORD));
-  }
-};
-
-struct Entries {
-  Column<Types::dt> dt;
-  Column<Types::log_decay> log_decay;
-};
 
 // For each token of a chunk. The chunk is cut into slices of 16 tokens.
 struct alignas(16) Decays {
@@ -47,6 +28,14 @@ struct alignas(16) Decays {
   bool grows;
 };
 
+constexpr bool PRODUCER_MAKES_DECAYS = MAPPED && !SUMMARY;
+
+// Where a unit's y belongs.
+struct Target {
+  Place place;
+  int rows;
+};
+
 // Every matrix has a row for each token. Rows past the chunk's count, and spare columns, are zero.
 struct Stage {
   Buffer B[PANELS];
@@ -59,9 +48,8 @@ struct Stage {
   Buffer z[Policy::UNITS];
 #endif
   Decays decays[Policy::UNITS];
-  Entries entries[Policy::UNITS];
-  Chunk chunk[WARPGROUP / WARP];  // what each warp of the producer has put here
-  Barrier loaded;  // B, C and the entries are in
+  Target targets[WARPS][Policy::UNITS];  // as each warp of the producer has noted them
+  Barrier loaded;  // B and C are in, and the decays if the producer makes them
   Barrier full;    // so are x and z, and the decays and mixing matrices are made
   Barrier empty;   // y is made
 };

@@ -1,15 +1,15 @@
 // How the fused SSD kernel divides a layer among its blocks.
 //
-// A block takes UNITS units of one group through a *span* of the length. Where a sequence goes on
-// into another span, its state crosses in a *summary*: what the span adds to a state of zero, and
-// how much it decays one. There are two ways to make it:
+// A *share* is UNITS units of one group through a *span* of the length. A block may take one share
+// after another, without draining its pipeline. Where a sequence goes on into another span, its
+// state crosses in a *summary*: what the span adds to a state of zero, and how much it decays one.
+// There are two ways to make it:
 //
 //   ahead     by a pass of its own (SUMMARY), which makes no y. All spans can then start at once.
 //   by relay  for a packed sequence that is shorter than a span. A block takes its sequences last
 //             to first, so it hands that state on long before the next block needs it.
 #pragma once
 #include "layers/ssd/chunks.cuh"
-#include "layers/ssd/layer.cuh"
 
 // Laid out as a warpgroup holds it in registers.
 struct Summary {
@@ -19,11 +19,11 @@ struct Summary {
   u32 tickets;  // in the first summary alone
 };
 
-struct Parameters {
+struct Parameters : Maps {
   Layer layer;
   Summary* summaries;  // batch, span, unit
-  i64 spans, span_work, blocks_per_group;
-  i64 whole_blocks;  // Later ones come in halves, which evens out a last, partial wave.
+  i64 spans, span_work, shares_per_group, shares;
+  i64 whole_shares;  // Later ones come in halves, which evens out a last, partial wave.
   Round round;
 };
 
@@ -53,7 +53,7 @@ struct Run {
   bool relayed;    // whether it is short enough for a relay
 };
 
-// One block's share.
+// One share.
 struct Work {
   const Parameters& parameters;
   const Layer& layer;
@@ -62,13 +62,13 @@ struct Work {
   int units = Policy::UNITS;  // those that are not spare, but at least one
   Cut begin, end;
 
-  DEVICE Work(const Parameters& parameters) : parameters(parameters), layer(parameters.layer) {
-    const u32 number = take_number(parameters);
-    const i64 half = number - parameters.whole_blocks;
+  DEVICE Work(const Parameters& parameters, u32 number)
+      : parameters(parameters), layer(parameters.layer) {
+    const i64 half = number - parameters.whole_shares;
     const bool halved = Policy::UNITS == 2 && !SUMMARY && half >= 0;
-    i64 index = halved ? parameters.whole_blocks + half / 2 : number;
+    i64 index = halved ? parameters.whole_shares + half / 2 : number;
     // Blocks that read the same B and C run together.
-    first_unit = Policy::UNITS * take(index, parameters.blocks_per_group) + (halved ? half % 2 : 0);
+    first_unit = Policy::UNITS * take(index, parameters.shares_per_group) + (halved ? half % 2 : 0);
     if (halved || first_unit + 1 == layer.heads_per_group * UNITS_PER_HEAD) units = 1;
     group = take(index, layer.groups);
     span = take(index, parameters.spans - SUMMARY);
@@ -83,6 +83,10 @@ struct Work {
     const int first_row = (first_unit + number) % UNITS_PER_HEAD * TILE;
     const int rows = number < units && head < heads ? lesser(HEAD_SIZE - first_row, TILE) : 0;
     return {group * heads + lesser(head, heads - 1), first_row, rows};
+  }
+
+  DEVICE Place place(Chunk chunk, Unit unit) const {
+    return {batch, chunk, unit.head, unit.first_row};
   }
 
   DEVICE Summary& summary(int of_span, Unit unit) const {
@@ -151,5 +155,19 @@ struct Work {
       for (int start = run.begin; start < run.end; start += TILE)
         visit(Chunk{start, lesser(run.end - start, TILE)});
     });
+  }
+};
+
+// One block's shares.
+struct Shares {
+  const Parameters& parameters;
+  const Work first{parameters, take_number(parameters)};
+
+  // Calls `visit(work)` for each.
+  template <class Visit> DEVICE void each(Visit visit) const {
+    if constexpr (!SEVERAL_SHARES) return visit(first);
+    u32 number = blockIdx.x;
+    do visit(Work(parameters, number));
+    while ((number += gridDim.x) < u32(parameters.shares));
   }
 };
