@@ -11,6 +11,8 @@
 #pragma once
 #include "include/tiles.cuh"
 
+constexpr int WARPS = WARPGROUP / WARP;  // of a warpgroup
+
 template <class Stage, int STAGES, int START = 0> struct Pipeline {
   int index = 0;
   u32 phase = 0;  // the parity of how often the stages have been gone through

@@ -7,8 +7,6 @@
 #include "include/tile_maps.cuh"
 #include "layers/ssd/layer.cuh"
 
-constexpr int WARPS = WARPGROUP / WARP;
-
 // Whether a block of a scan may take one share after another. Without the copy engine its
 // producer has no registers for that, and the shares of packed sequences are too uneven.
 constexpr bool SEVERAL_SHARES = MAPPED && !PACKED;

@@ -36,7 +36,6 @@
 #include "layers/activations.cuh"
 #include "layers/delta_rule/records.cuh"
 
-constexpr int WARPS = WARPGROUP / WARP;
 constexpr int CONSUMERS = Policy::CONSUMERS;
 constexpr int SWEEPS = (PANELS + CONSUMERS - 1) / CONSUMERS;
 constexpr bool DECAYS = GIVEN<Types::log_decay>;

@@ -9,8 +9,6 @@
 #include "include/tile_maps.cuh"
 #include "layers/delta_rule/chunked/work.cuh"
 
-constexpr int WARPS = WARPGROUP / WARP;
-
 // Each warpgroup has the hardware barrier after its own number.
 DEVICE void sync_warpgroup() { sync_threads(1 + threadIdx.x / WARPGROUP, WARPGROUP); }
 
