@@ -1,12 +1,14 @@
 """Every mode of differentiation under torch, and vmap."""
 
 from functools import partial
+from itertools import accumulate, product
 
 import numpy as np
 import pytest
 
 import xscan
 from tests.interop.cases import BY_NAME, CASES, PUBLIC, REPRESENTATIVE, inner, layer, like
+from xscan.frontend import calls
 from xscan.layers.layer import Layer
 
 torch = pytest.importorskip("torch")
@@ -260,3 +262,48 @@ def test_autograd_notices_when_out_overwrites_what_it_saved(put):
     xscan.cumulative_sum(factor, out=factor)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.sum().backward()
+
+
+@every_case
+def test_a_repeated_backward_pass_reads_the_new_tensors(case, put):
+    function = case.bind(put)
+    gradients(function, leaves(case, put))
+    others = [(x.detach() * 0.75).requires_grad_() for x in leaves(case, put)]
+    replayed = gradients(function, others, seed=21)
+    calls._prepare.cache_clear()
+    torch.testing.assert_close(replayed, gradients(function, others, seed=21), rtol=0, atol=0)
+
+
+def test_a_repeated_backward_pass_heeds_layouts_aliases_and_what_is_wanted(put):
+    a, b, g = put(np.random.default_rng(0).uniform(0.5, 1, (3, 4, 4))).unbind()
+
+    def looped(a, b):
+        rows = accumulate(range(1, 4), lambda h, t: a[t] * h + b[t], initial=b[0])
+        return torch.stack(list(rows))
+
+    a, b = a.clone().requires_grad_(), b.clone().requires_grad_()
+    trials = [(a, a, g), (a, b, a), (a, b, g), (a, b, g.T), (a, b, g[0].expand(4, 4))]
+    for *operands, dy in 2 * [*trials, (a.detach(), b, g), (a, b.detach(), g)]:
+        wanted = [x for x in operands if x.requires_grad]
+        found = torch.autograd.grad(xscan.linear_recurrence(*operands, axis=0), wanted, dy)
+        torch.testing.assert_close(found, torch.autograd.grad(looped(*operands), wanted, dy))
+
+
+def test_a_rule_is_replayed_only_if_it_is_nothing_but_calls(put):
+    from xscan.interop.torch.replay import Replays
+
+    rules = {
+        "calls": lambda x: xscan.cumulative_max(xscan.cumulative_sum(x)),
+        "before": lambda x: xscan.cumulative_sum(x + 1),
+        "after": lambda x: xscan.cumulative_sum(x) + 1,
+        "in place": lambda x: xscan.cumulative_sum(x).add_(1),
+    }
+    replays, ran = Replays(), []
+
+    def noted(name, x):
+        ran.append(name)
+        return [rules[name](x)]
+
+    for name, x in product(rules, (put([1.0, 2.0]), put([5.0, -1.0]))):
+        assert replays(name, [x], partial(noted, name, x))[0].tolist() == rules[name](x).tolist()
+    assert [ran.count(name) for name in rules] == [1, 2, 2, 2]

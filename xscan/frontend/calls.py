@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from xscan import dispatch
 from xscan.contract import (
@@ -24,21 +24,16 @@ from xscan.operators import DType, dtypes
 if TYPE_CHECKING:
     from xscan.frontend.function import Function
 
-explaining: ContextVar[bool] = ContextVar("explaining", default=False)
+watcher: ContextVar[Callable[..., Sequence[Array]] | None] = ContextVar("watcher", default=None)
+"""If set, it is given each call's plan, operands and `out`, and runs in the plan's place."""
 
 
-class Explained(BaseException):
-    """Carries an `Explanation` out of a public function, in place of running it."""
+Prepared: TypeAlias = tuple[Problem, Plan, tuple[tuple[int, DType], ...], bool]
+"""All that is remembered between calls that look alike: the problem, its plan, the slots that hold
+scalars with the type that kernels want each in, and whether it has groups.
 
-
-class Prepared(NamedTuple):
-    """All that is remembered between calls that look alike."""
-
-    problem: Problem
-    plan: Plan
-    scalars: tuple[tuple[int, DType], ...]
-    """The slots that hold scalars, and the type that kernels want each in."""
-    grouped: bool
+It is a plain tuple, since that is unpacked several times as fast as a named one.
+"""
 
 
 def under_dynamo() -> bool:
@@ -82,8 +77,8 @@ def run(
         operands = list(operands)
         for slot, dtype in scalars:
             operands[slot] = cast_scalar(operands[slot], dtype)
-    if explaining.get():
-        raise Explained(plan.explain(operands, out))
+    if watch := watcher.get():
+        return watch(plan, operands, out)
     return plan(operands, out)
 
 
@@ -129,12 +124,8 @@ def _prepare(
     if targets:
         results = tuple(_checked_target(name, *pair) for pair in zip(targets, results, strict=True))
     problem = problem.changed(results=results, given=tuple(map(bool, targets)))
-    scalars = tuple(
-        (slot, scalar.dtype)
-        for slot, scalar in enumerate(problem.operands)
-        if isinstance(scalar, Scalar)
-    )
-    return Prepared(problem, function.plan(adapter, problem), scalars, hasattr(problem, "by"))
+    scalars = tuple([(n, x.dtype) for n, x in enumerate(problem.operands) if isinstance(x, Scalar)])
+    return problem, function.plan(adapter, problem), scalars, hasattr(problem, "by")
 
 
 def _describe_out(adapter: Adapter, out: Sequence[Any], name: str) -> tuple[Spec | None, ...]:

@@ -1,11 +1,19 @@
 """Says how a call would run."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
-from xscan.contract import Explanation
-from xscan.frontend.calls import Explained, explaining
+from xscan.contract import Explanation, Plan
+from xscan.frontend.calls import watcher
 from xscan.frontend.function import REGISTRY
+
+
+class _Explained(BaseException):
+    """Carries an `Explanation` out of a public function, in place of running it."""
+
+
+def _stop(plan: Plan, operands: Any, out: Any) -> NoReturn:
+    raise _Explained(plan.explain(operands, out))
 
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
@@ -25,12 +33,12 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
         0
     """
     if getattr(function, "__name__", "") in REGISTRY and function.__module__.startswith("xscan."):
-        token = explaining.set(True)
+        token = watcher.set(_stop)
         try:
             function(*args, **kwargs)
-        except Explained as explained:
+        except _Explained as explained:
             explanation: Explanation = explained.args[0]
             return explanation
         finally:
-            explaining.reset(token)
+            watcher.reset(token)
     raise TypeError(f"function is {function!r}, but must be a scan, reduction or layer of xscan")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -179,11 +180,15 @@ class Fold:
         shape: Shape,
         **weaving: Any,
     ) -> dict[str, Any]:
-        results = list(zip(self._elements or [()] * len(outputs), outputs, strict=True))
+        results = [Spec(shape, dtype) for dtype in outputs]
+        if self._elements:
+            pairs = list(zip(self._elements, outputs, strict=True))
+            results = [Spec((*shape, *element), dtype) for element, dtype in pairs]
+            outputs = tuple(dtype for element, dtype in pairs for _ in range(prod(element)))
         operator = build(
             recipe,
             tuple(self._inputs.feeds),
-            tuple(dtype for element, dtype in results for _ in range(prod(element))),
+            outputs,
             parameters=tuple(self._parameters.values()),
             identity=tuple(self._identity.feeds),
             **weaving,
@@ -195,7 +200,7 @@ class Fold:
         return {
             "function": self._function,
             "operands": tuple(operands),
-            "results": tuple(Spec((*shape, *element), dtype) for element, dtype in results),
+            "results": tuple(results),
             "operator": operator,
             "shape": self.shape,
             "inputs": tuple(self._inputs.views),
@@ -221,9 +226,13 @@ class Fold:
             to.feeds += [self.parameter(slot, dtype)] * prod(element)
             return
         shape = shape or operand.shape
+        if not element:
+            to.views.append(View(slot, padded(shape, len(self.shape))))
+            to.feeds.append(Feed(operand.dtype, dtype))
+            return
         split = max(len(shape) - len(element), 0)
         leading, own = padded(shape[:split], len(self.shape)), shape[split:]
-        for index in np.ndindex(element):
+        for index in product(*map(range, element)):
             at = tuple(
                 i % size for i, size in zip(index[len(element) - len(own) :], own, strict=True)
             )

@@ -16,27 +16,28 @@ _SCALARS: dict[type, Scalar] = {
     float: Scalar("float64", weak=True),
     complex: Scalar("complex128", weak=True),
 }
+_adapter_of = dispatch.adapters.get
 
 
 def describe(operands: Sequence[Any]) -> tuple[Adapter, Sequence[Any], tuple[Described, ...]]:
     """Return the adapter, the operands with lists turned into arrays, and their descriptions."""
     adapter: Adapter | None = None
-    described: list[Described] = []
+    described: tuple[Described, ...] = ()
     for x in operands:
         if x is None:
-            described.append(None)
-        elif own := dispatch.adapters.get(type(x)):
+            described += (None,)
+        elif own := _adapter_of(type(x)):
             if adapter is not own and adapter is not None:
                 raise mixed(adapter.library, own.library)
             adapter = own
-            described.append(own.describe(x))
+            described += (own.describe(x),)
         elif scalar := _SCALARS.get(type(x)):
-            described.append(scalar)
+            described += (scalar,)
         else:
             return describe([x if x is None else _recognised(x) for x in operands])
     if adapter is None:
         return describe([on_host(operands[0]), *operands[1:]])
-    return adapter, operands, tuple(described)
+    return adapter, operands, described
 
 
 def mixed(one: str, other: str) -> TypeError:

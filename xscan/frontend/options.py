@@ -30,8 +30,9 @@ class ReduceOptions(NamedTuple):
 def reduced_shape(shape: Shape, options: ReduceOptions) -> Shape:
     """Return the shape of a reduction's result."""
     axes, _, keepdims = options
-    kept = [axis for axis in range(len(shape)) if keepdims or axis not in axes]
-    return tuple(1 if axis in axes else shape[axis] for axis in kept)
+    if keepdims:
+        return tuple([1 if axis in axes else size for axis, size in enumerate(shape)])
+    return tuple([size for axis, size in enumerate(shape) if axis not in axes])
 
 
 def row_major(shape: Shape, axes: Sequence[int]) -> tuple[int, ...]:
@@ -45,8 +46,9 @@ def scanned_shape(shape: Shape, options: ScanOptions, ids: Described) -> Shape:
     if options.include_initial and (options.exclusive or ids):
         other = "exclusive=True" if options.exclusive else "segment_ids or reset"
         raise ValueError(f"include_initial=True cannot be combined with {other}: drop one")
-    longer = bool(options.include_initial)
-    return tuple(size + (longer and axis == options.axis) for axis, size in enumerate(shape))
+    if not options.include_initial:
+        return tuple(shape)
+    return tuple(size + (axis == options.axis) for axis, size in enumerate(shape))
 
 
 def check_initial(

@@ -1,18 +1,20 @@
 """The shared rules for gradients and batching, as an `autograd.Function`."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import array_api_compat.torch
 import torch
 from torch.autograd import forward_ad
 
 from xscan.contract import Spec
+from xscan.frontend.calls import under_dynamo
 from xscan.frontend.framework import Framework, Pullback
 from xscan.frontend.function import Call, Point
 from xscan.interop import gradients
-from xscan.interop.torch.memory import NAMES, TYPES
+from xscan.interop.torch.memory import NAMES, TYPES, describe
 from xscan.interop.torch.private import private
+from xscan.interop.torch.replay import Replays
 from xscan.operators import DType
 
 _Tensor = torch.Tensor
@@ -41,7 +43,7 @@ class _Torch(Framework):
         return torch.nn.functional.silu(x)
 
     def silu_backward(self, g: Any, x: Any) -> Any:
-        if torch.is_grad_enabled() or getattr(forward_ad, "_current_level", 0) >= 0:
+        if torch.is_grad_enabled() or _in_forward_mode():
             return super().silu_backward(g, x)
         return torch.ops.aten.silu_backward(g, x)  # One kernel, which has no derivative.
 
@@ -67,6 +69,10 @@ def needs_derivative(operands: Sequence[Any]) -> bool:
     return any(isinstance(x, _Tensor) and _has_tangent(x) for x in operands)
 
 
+def _in_forward_mode() -> bool:
+    return getattr(forward_ad, "_current_level", 0) >= 0
+
+
 def _has_tangent(x: Any) -> bool:
     # A batched tensor cannot be asked. Its contents are, once `vmap` has taken it apart.
     tests = "_C._functorch.is_batchedtensor", "_C._functorch.is_legacy_batchedtensor"
@@ -80,22 +86,32 @@ class _Rules(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
         """Apply the rule. torch's gradients of complex numbers are the conjugates of the rule's."""
-        if all(g is None for g in cotangents):
-            return (None,) * len(ctx.needs_input_grad)
-        point = _point(ctx, ctx.saved_tensors, ctx.needs_input_grad[1:])
-        return None, *_conjugates(gradients.backward(point, _conjugates(cotangents)))
+        saved, wanted = ctx.saved_tensors, ctx.needs_input_grad[1:]
+
+        def rule() -> tuple[Any, ...]:
+            if all(g is None for g in cotangents):
+                return (None,) * len(wanted)
+            point = _point(ctx, saved, wanted)
+            return _conjugates(gradients.backward(point, _conjugates(cotangents)))
+
+        replays = ctx.kept.replays
+        if replays is None or torch.is_grad_enabled() or _in_forward_mode() or under_dynamo():
+            return None, *rule()
+        tensors = *saved, *cotangents
+        key = wanted, *[x if x is None else describe(x) for x in tensors]
+        return None, *replays(key, tensors, rule)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
         """Apply the rule's transpose."""
-        if ctx.call is None:
-            return (None,) * len(ctx.results)
+        if ctx.kept.saved is None:
+            return (None,) * len(ctx.kept.results)
         # torch turns forward mode off in here, which would make an outer `jvp` see zeros.
         with private("autograd.forward_ad._set_fwd_grad_enabled")(True):
             saved = [x if x is None else _without_tangent(x) for x in ctx.saved_tensors]
             point = _point(ctx, saved, [tangent is not None for tangent in tangents])
             moving = [tangent for tangent in tangents if tangent is not None]
-            return tuple(gradients.forward(point, moving, ctx.results))
+            return tuple(gradients.forward(point, moving, ctx.kept.results))
 
 
 class Differentiable(_Rules):
@@ -109,7 +125,7 @@ class Differentiable(_Rules):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
         """Keep what the rule reads."""
-        _keep(ctx, inputs[0], inputs[1:], output)
+        _Kept.of(inputs[0], inputs[1:], output).save(ctx, inputs[1:], output)
 
     @staticmethod
     def vmap(info: Any, axes: Sequence[Any], call: Call, *operands: Any) -> tuple[Any, ...]:
@@ -118,32 +134,71 @@ class Differentiable(_Rules):
         return results, (0,) * len(results)
 
 
-class Eager(_Rules):
-    """A `Call` and what runs it, outside `torch.func`, for a fraction of the host's time.
-
-    torch inspects a signature at every call of a function that has `setup_context`.
-    """
+class _Eager(_Rules):
+    """Outside `torch.func`. torch inspects a signature at each call if there is `setup_context`."""
 
     @staticmethod
-    def forward(ctx: Any, planned: tuple[Call, Any], *operands: Any) -> tuple[Any, ...]:
+    def forward(ctx: Any, eager: "Eager", *operands: Any) -> tuple[Any, ...]:
         """Run the call, and keep what the rule reads."""
-        call, run = planned
-        output = tuple(run(*operands))
-        _keep(ctx, call, operands, output)
+        output = tuple(eager.run(operands))
+        eager.kept = eager.kept or _Kept.of(eager.call, operands, output, eager.replays)
+        eager.kept.save(ctx, operands, output)
         return output
 
 
-def _keep(ctx: Any, call: Call, operands: Sequence[Any], output: Sequence[Any]) -> None:
-    ctx.call, ctx.specs, ctx.results = call, _specs(operands), _specs(output)
-    if exact := [y for y in output if not (y.is_floating_point() or y.is_complex())]:
-        ctx.mark_non_differentiable(*exact)
-    if len(exact) == len(output):
-        ctx.call = None
-        return
-    kept, results = call.function.needed(call, operands, output)
-    ctx.save_for_backward(*kept, *results)
-    ctx.save_for_forward(*kept, *results)
-    ctx.set_materialize_grads(False)
+_apply = super(torch.autograd.Function, _Eager).apply
+"""`Function.apply` itself only sees to the transforms of `torch.func`, and then calls this."""
+
+
+class Eager:
+    """Records a `Call` for autograd, each time on real tensors of the same shapes and layouts."""
+
+    def __init__(self, call: Call, run: Callable[..., Sequence[Any]], *, once: bool) -> None:
+        self.call, self.run = call.function.differentiated(call), run
+        self.kept: _Kept | None = None
+        self.replays = None if once else Replays()
+        if (noting := self.call) is not call:
+            forward = Replays()
+            self.run = lambda operands: forward((), operands, lambda: noting(*operands))
+
+    def __call__(self, operands: Sequence[Any]) -> Sequence[Any]:
+        """Return the results, and then any notes."""
+        results: Sequence[Any] = _apply(self, *operands)
+        return results
+
+
+class _Kept(NamedTuple):
+    """What the rule needs of a call, which is the same for tensors of the same shapes and types."""
+
+    call: Call
+    specs: Sequence[Spec | None]
+    results: Sequence[Any]
+    exact: Sequence[int]
+    """The results that have no derivative."""
+    saved: Sequence[bool] | None
+    """Whether the rule reads each operand and result. `None` if all results are exact."""
+    replays: Replays | None
+
+    @classmethod
+    def of(cls, call: Call, operands: Any, output: Any, replays: Replays | None = None) -> "_Kept":
+        exact = [n for n, y in enumerate(output) if not (y.is_floating_point() or y.is_complex())]
+        saved = None
+        if len(exact) < len(output):
+            read, results = call.function.needed(call, operands, output)
+            saved = [x is not None for x in (*read, *results)]
+        return cls(call, _specs(operands), _specs(output), exact, saved, replays)
+
+    def save(self, ctx: Any, operands: Sequence[Any], output: Sequence[Any]) -> None:
+        ctx.kept = self
+        if self.exact:
+            ctx.mark_non_differentiable(*[output[number] for number in self.exact])
+        if self.saved is not None:
+            pairs = zip((*operands, *output), self.saved, strict=True)
+            tensors = [x if is_read else None for x, is_read in pairs]
+            ctx.save_for_backward(*tensors)
+            if self.replays is None or _in_forward_mode():
+                ctx.save_for_forward(*tensors)
+            ctx.set_materialize_grads(False)
 
 
 def differentiably(call: Call, operands: Sequence[Any], count: int) -> Sequence[Any]:
@@ -157,8 +212,8 @@ def _without_tangent(x: Any) -> Any:
 
 
 def _point(ctx: Any, saved: Sequence[Any], wanted: Sequence[bool]) -> Point:
-    count = len(ctx.specs)
-    return Point(TORCH, ctx.call, saved[:count], saved[count:], ctx.specs, wanted)
+    call, specs = ctx.kept[:2]
+    return Point(TORCH, call, saved[: len(specs)], saved[len(specs) :], specs, wanted)
 
 
 def _specs(tensors: Sequence[Any]) -> list[Spec | None]:

@@ -3,21 +3,25 @@
 import ctypes
 import mmap
 import sys
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
+from math import prod
 from typing import Any
 
 import torch
 
-from xscan.contract import Spec
-from xscan.interop.kernels import backend_for
+from xscan.contract import Problem, Spec, StridedPlan
+from xscan.contract.arrays import alignment_of
+from xscan.interop.kernels import backend_for, kernels_of, on_device
 from xscan.operators import DType, dtypes
 
 TYPES: dict[DType, Any] = {name: getattr(torch, name) for name in dtypes.ALL}
 NAMES: dict[Any, DType] = {dtype: name for name, dtype in TYPES.items()}
 
 _WORTH_HUGE_PAGES = 1 << 22
+_PLAIN = torch.Tensor.__torch_dispatch__
+_UNKNOWN_SIZE = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +47,42 @@ def device_of(device: Any, default_dtype: Any) -> TorchDevice:
     return TorchDevice(device, NAMES[default_dtype])
 
 
+def describe(x: Any) -> Spec:
+    """Describe a tensor. One that stands for another, under a transform, gets no strides."""
+    if type(x).__torch_dispatch__ is not _PLAIN:
+        return _describe_stand_in(x)
+    try:
+        address, shape, strides = x.data_ptr(), x.shape, x.stride()
+    except RuntimeError:
+        return _describe_stand_in(x)
+    # Lazy conjugates and negatives, and lazy zeros with no address, have to be copied.
+    readable = (address or not x.numel()) and not (x.is_conj() or x.is_neg())
+    offset = address % 16 if readable else None
+    return _describe(shape, x.dtype, x.device, strides, offset, torch.get_default_dtype())
+
+
+@lru_cache(maxsize=1024)
+def _describe(
+    shape: Any, dtype: Any, device: Any, strides: Any, offset: int | None, default_dtype: Any
+) -> Spec:
+    in_bytes = None if strides is None else tuple(stride * dtype.itemsize for stride in strides)
+    name, alignment = NAMES.get(dtype, str(dtype)), 0 if offset is None else alignment_of(offset)
+    return Spec(tuple(shape), name, device_of(device, default_dtype), in_bytes, alignment)
+
+
+def _describe_stand_in(x: Any) -> Spec:
+    if x.layout is not torch.strided or x.is_nested:
+        raise TypeError(f"got a sparse or nested tensor ({x.layout}), but need a dense one")
+    # A symbolic size is checked at its example value, which pins nothing. The operator that is
+    # recorded checks the real one when it runs.
+    shape = tuple(size if isinstance(size, int) else _example(size) for size in x.shape)
+    return _describe(shape, x.dtype, x.device, None, None, torch.get_default_dtype())
+
+
+def _example(size: Any) -> int:
+    return _UNKNOWN_SIZE if size.node.hint is None else int(size.node.hint)
+
+
 class TorchMemory:
     """Implements `xscan.contract.Memory` on one device."""
 
@@ -51,21 +91,26 @@ class TorchMemory:
     def __init__(self, device: Any) -> None:
         self._device = device
         self.ordinal: int | None = device.index if device.type == "cuda" else None
-        self._stream_of = getattr(torch._C, "_cuda_getCurrentRawStream", _public_stream)
+        stream_of = getattr(torch._C, "_cuda_getCurrentRawStream", _public_stream)
+        self.current_stream: Callable[[], int | None] = (
+            type(None) if self.ordinal is None else partial(stream_of, self.ordinal)
+        )
 
     def empty(self, spec: Spec, like: Any) -> Any:
         """Allocate from torch's pool, which a graph under capture keeps for its replays."""
-        strides = _in_elements(spec.strides, spec.dtype)
-        x = torch.empty_strided(spec.shape, strides, dtype=TYPES[spec.dtype], device=self._device)
-        if self.ordinal is None and x.nbytes >= _WORTH_HUGE_PAGES and sys.platform == "linux":
-            # As NumPy does. Faulting in small pages takes three times as long as a scan.
-            start = ctypes.c_void_p(x.data_ptr() & -mmap.PAGESIZE)
-            ctypes.CDLL(None).madvise(start, ctypes.c_size_t(x.nbytes), mmap.MADV_HUGEPAGE)
-        return x
+        return self.allocator(spec)()
+
+    def allocator(self, spec: Spec) -> Callable[[], Any]:
+        """Return what makes such a tensor."""
+        layout = spec.shape, _in_elements(spec.strides, spec.dtype)
+        new = partial(torch.empty_strided, *layout, dtype=TYPES[spec.dtype], device=self._device)
+        large = prod(spec.shape) * dtypes.ITEMSIZE[spec.dtype] >= _WORTH_HUGE_PAGES
+        huge = large and self.ordinal is None and sys.platform == "linux"
+        return (lambda: _in_huge_pages(new())) if huge else new
 
     def stream(self, like: Any) -> int | None:
         """Return the handle of the current stream."""
-        return None if self.ordinal is None else self._stream_of(self.ordinal)
+        return self.current_stream()
 
     def locate(self, x: Any) -> tuple[Hashable, int]:
         """Return the address of the first element. A device has one address space."""
@@ -74,6 +119,45 @@ class TorchMemory:
     def assign(self, target: Any, source: Any) -> None:
         """Copy, which also applies a pending conjugation or negation."""
         target.detach().copy_(source.detach())
+
+
+class TensorPlan(StridedPlan):
+    """Runs kernels on tensors. A call that writes new results and copies nothing is kept short."""
+
+    def __init__(self, problem: Problem, device: TorchDevice) -> None:
+        memory = TorchMemory(device.device)
+        super().__init__(on_device(problem, memory.ordinal), kernels_of(device.backend), memory)
+        problem, launch, scratch = self._usual
+        self._launch = None if self._unaddressable else launch
+        self._new = list(map(memory.allocator, problem.results))
+        self._new_scratch = scratch and memory.allocator(scratch)
+        self._stream = memory.current_stream
+
+    def run(self, operands: Sequence[Any], out: Sequence[Any] = ()) -> Sequence[Any]:
+        """Return the results."""
+        if out or (launch := self._launch) is None:
+            return self(operands, out)
+        buffers, results = [*operands], []
+        for slot in self._arrays:
+            buffers[slot] = buffers[slot].data_ptr()
+        for new in self._new:
+            results.append(y := new())
+            buffers.append(y.data_ptr())
+        scratch = self._new_scratch and self._new_scratch()
+        launch(buffers, self._stream(), None if scratch is None else scratch.data_ptr())
+        return results
+
+
+def _in_huge_pages(x: Any) -> Any:
+    """As NumPy does. Faulting in small pages takes three times as long as a scan."""
+    start = ctypes.c_void_p(x.data_ptr() & -mmap.PAGESIZE)
+    _libc().madvise(start, ctypes.c_size_t(x.nbytes), mmap.MADV_HUGEPAGE)
+    return x
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
 
 
 def _public_stream(ordinal: int) -> int:

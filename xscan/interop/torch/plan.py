@@ -11,19 +11,16 @@ from xscan import dispatch
 from xscan.contract import (
     Explanation,
     LayerProblem,
-    Plan,
     Problem,
     Scalar,
     Spec,
-    StridedPlan,
     UnsupportedError,
 )
 from xscan.contract.once import lazy_property
 from xscan.frontend.function import REGISTRY, Call
-from xscan.interop.kernels import kernels_of, on_device
 from xscan.interop.torch import operators
 from xscan.interop.torch.autograd import TORCH, Eager, differentiably, needs_derivative
-from xscan.interop.torch.memory import TorchDevice, TorchMemory
+from xscan.interop.torch.memory import TensorPlan, TorchDevice
 from xscan.interop.torch.private import private, probe
 from xscan.operators import dtypes
 
@@ -81,19 +78,17 @@ class TorchPlan:
         return dispatch.load("portable").plan(self._problem).explain(operands, out)
 
     @lazy_property
-    def _strided(self) -> Plan:
-        memory = TorchMemory(self._device.device)
-        problem = on_device(self._problem, memory.ordinal)
-        return StridedPlan(problem, kernels_of(self._device.backend), memory)
+    def _strided(self) -> TensorPlan:
+        return TensorPlan(self._problem, self._device)
 
     @lazy_property
-    def _kernels(self) -> Callable[[Sequence[Any], Sequence[Any]], Sequence[Any]]:
+    def _kernels(self) -> Callable[..., Sequence[Any]]:
         try:
-            return self._strided
+            return self._strided.run
         except UnsupportedError:
             return self._run_portable
 
-    def _run_portable(self, operands: Sequence[Any], out: Sequence[Any]) -> Sequence[Any]:
+    def _run_portable(self, operands: Sequence[Any], out: Sequence[Any] = ()) -> Sequence[Any]:
         # The portable plan is for one shape, so a compiled graph must be as well.
         for x in operands:
             if isinstance(x, torch.Tensor):
@@ -105,14 +100,24 @@ class TorchPlan:
 
     def _eagerly(self, call: Call, operands: Sequence[Any]) -> Sequence[Any]:
         """Record a call on real tensors for autograd."""
-        own, tensors = self._on_tensors(call, operands)
-        noting = call.function.differentiated(own)
-        run = (lambda *_: self._kernels(operands, ())) if noting is own else noting
-        found: Sequence[Any] = Eager.apply((noting, run), *tensors)
+        if self._has_scalars:
+            call, tensors = self._on_tensors(call, operands)
+            found = Eager(call, lambda _: self._kernels(operands, ()), once=True)(tensors)
+        else:
+            found = self._eager(self._read(operands))
         return found[: len(self._problem.results)]
 
+    @lazy_property
+    def _eager(self) -> Eager:
+        assert self._call
+        return Eager(self._call, self._kernels, once=False)
+
+    def _read(self, operands: Sequence[Any]) -> Sequence[Any]:
+        """Leave out the scalars that nothing reads."""
+        return [spec and x for spec, x in zip(self._problem.operands, operands, strict=True)]
+
     def _on_tensors(self, call: Call, operands: Sequence[Any]) -> tuple[Call, Sequence[Any]]:
-        read = [spec and x for spec, x in zip(self._problem.operands, operands, strict=True)]
+        read = self._read(operands)
         if not self._has_scalars:
             return call, read
         like = next(x for x in operands if isinstance(x, torch.Tensor))
