@@ -91,8 +91,14 @@ class Scan(BuiltIn):
         axis, dtype, *flags = ScanOptions(*options)
         fold, dtype = self.start(traits, operands, dtype)
         settled = ScanOptions(scan_axis(axis, fold.shape), dtype, *map(bool, flags))
-        problem = fold.scan(self.recipe, (dtype,), settled, initial=self.inputs)
+        problem = fold.scan(
+            self.recipe_for(operands, dtype), (dtype,), settled, initial=self.inputs
+        )
         return problem.changed(call=Call(self, settled, len(fold.shape)))
+
+    def recipe_for(self, operands: Sequence[Described], dtype: DType) -> Recipe:
+        """Return the recipe, or a cheaper one that is as good for these types."""
+        return self.recipe
 
     def shapes(self, call: Call, operands: Sequence[Any]) -> Sequence[Shape]:
         """Return the shape of the result."""

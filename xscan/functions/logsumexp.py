@@ -25,8 +25,12 @@ def _log_add(earlier: Values, later: Values) -> Values:
     (a, a_rest), (b, b_rest) = earlier, later
     # Only infinite peaks are masked, so that autodiff of this graph is right at a finite tie.
     scale = primitive("decay", where(apply("isnan", a - b), 0, -abs(a - b)))
-    higher, lower = where(a >= b, a_rest, b_rest), where(a >= b, b_rest, a_rest)
-    return apply("maximum", a, b), primitive("fma", lower + 1, scale, higher)
+    keeps = (a >= b) | apply("isnan", a)
+    kept, passed = (
+        primitive("fma", b_rest + 1, scale, a_rest),
+        primitive("fma", a_rest + 1, scale, b_rest),
+    )
+    return where(keeps, a, b), where(keeps, kept, passed)
 
 
 _LOG_ADD = Recipe(

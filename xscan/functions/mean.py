@@ -4,12 +4,12 @@ from math import prod
 
 from xscan.contract import Array
 from xscan.frontend.annotations import ArrayT, Axes, Plain
-from xscan.frontend.arguments import shape_of
 from xscan.frontend.function import Arrays, Point
 from xscan.frontend.groups import By
 from xscan.functions import refined
 from xscan.functions.families import Reduction, inexact
 from xscan.functions.lines import with_axes
+from xscan.operators import dtypes
 from xscan.operators.missing import not_a_number, one_like
 from xscan.operators.recipe import Recipe
 
@@ -28,9 +28,14 @@ _AVERAGE = Recipe(
 
 def _gradient(point: Point, g: Array) -> Arrays:
     """Every element gets an equal part."""
-    on, shape = point.on, shape_of(point.specs[0])
+    on, (spec,) = point.on, point.specs
+    assert spec is not None
+    shape = spec.shape
     count = prod(shape[axis] for axis in point.call.options.axis)
-    return (on.xp.broadcast_to(with_axes(point, on.widen(g)) / count, shape),)
+    part = with_axes(point, on.widen(g)) / count
+    if spec.dtype in dtypes.HALVES and on.dtype(g) not in dtypes.COMPLEX:
+        part = on.cast(part, spec.dtype)  # Once it is broadcast, a cast would fill memory.
+    return (on.xp.broadcast_to(part, shape),)
 
 
 MEAN = Reduction(name="mean", recipe=_AVERAGE, dtype=inexact, gradient=_gradient, unread=(0,))

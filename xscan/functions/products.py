@@ -13,35 +13,32 @@ from xscan.functions.families import Reduction, Scan, wide_integers
 from xscan.operators import dtypes
 from xscan.operators.compensated import compensated_product, corrected
 from xscan.operators.recipe import Recipe, Values, constant
-from xscan.operators.tracer import Traced, apply, primitive, where
+from xscan.operators.tracer import Traced, apply, where
 
 
 def _lift_factor(x: Traced) -> Values:
+    """A real state is a product, its error, and its signed zero: NaN unless all is finite."""
     if x.dtype in dtypes.FLOATS:
-        return x, constant(0, x), abs(x) < float("inf")
+        return x, constant(0, x), x * 0
     return (x, constant(0, x)) if x.dtype in dtypes.COMPLEX else (x,)
 
 
 def _multiply(earlier: Values, later: Values) -> Values:
-    a, b = earlier[0], later[0]
-    if a.dtype in dtypes.COMPLEX:
-        return compensated_product(*earlier, *later)
-    if a.dtype not in dtypes.FLOATS:
-        return (a * b,)
-    product, error = compensated_product(*earlier[:2], *later[:2])
+    if len(earlier) == 1:
+        return (earlier[0] * later[0],)
+    zeros = (a * b for a, b in zip(earlier[2:], later[2:], strict=True))
+    return (*compensated_product(*earlier[:2], *later[:2]), *zeros)
+
+
+def _product(*state: Traced) -> Values:
+    if len(state) < 3:
+        return (corrected(*state),) if len(state) > 1 else state
     # Finite factors give NaN only when a zero meets a group that overflowed.
-    finite = earlier[2] & later[2]
-    zero = primitive("copysign", 0, a) * primitive("copysign", 0, b)
-    return where(finite & apply("isnan", product), zero, product), error, finite
+    product, error, zero = state
+    return (where(apply("isnan", product) & (zero == 0), zero, corrected(product, error)),)
 
 
-_MULTIPLY = Recipe(
-    _multiply,
-    lift=_lift_factor,
-    finish=lambda *state: (corrected(*state[:2]),) if len(state) > 1 else state,
-    identity=lambda _: 1,
-    neutral=(1, 0, True),
-)
+_MULTIPLY = Recipe(_multiply, _lift_factor, _product, identity=lambda _: 1, neutral=(1, 0, 0))
 """Not said to commute: of `2, 0.5, 2, ...` no prefix overflows, but every other factor does."""
 
 

@@ -14,10 +14,10 @@ from xscan.functions import refined
 from xscan.functions.backward import derived
 from xscan.functions.compiled import Hints
 from xscan.functions.families import Scan
-from xscan.operators import dtypes
+from xscan.operators import DType, dtypes
 from xscan.operators.compensated import compensated_product, multiply_add
 from xscan.operators.recipe import Recipe, Values, constant
-from xscan.operators.tracer import apply, where
+from xscan.operators.tracer import Traced, apply, where
 
 
 def _compose(earlier: Values, later: Values) -> Values:
@@ -28,11 +28,16 @@ def _compose(earlier: Values, later: Values) -> Values:
     nudged = multiply_add(later[1], carry, later[2])
     finite = abs(nudged) < float("inf") if a.dtype in dtypes.FLOATS else nudged - nudged == 0
     b = multiply_add(slope, carry, where(finite, nudged, later[2]))
-    if a.dtype in dtypes.FLOATS:
-        # A zero wins against a slope that overflowed. A NaN in `later` has reached b already.
-        a = where(apply("isnan", a) & ~apply("isnan", earlier[0]), 0, a)
-        b = where(apply("isinf", slope) & (carry == 0), later[2], b)
+    a, b = _guarded(a, b, earlier, later)
     return a, error, b
+
+
+def _guarded(a: Traced, b: Traced, earlier: Values, later: Values) -> Values:
+    """Let a zero win against a slope that overflowed. A NaN in `later` has reached b already."""
+    if a.dtype not in dtypes.FLOATS:
+        return a, b
+    a = where(apply("isnan", a) & ~apply("isnan", earlier[0]), 0, a)
+    return a, where(apply("isinf", later[0]) & (earlier[-1] == 0), later[-1], b)
 
 
 _AFFINE = Recipe(
@@ -42,6 +47,14 @@ _AFFINE = Recipe(
     seed=lambda a, b, initial: (constant(1, a), constant(0, a), initial),
 )
 
+_COARSE = Recipe(
+    lambda one, other: _guarded(
+        one[0] * other[0], multiply_add(other[0], one[1], other[1]), one, other
+    ),
+    finish=lambda a, b: (b,),
+    seed=lambda a, b, initial: (constant(1, a), initial),
+)
+"""For bfloat16, whose powers leave the range of floats before they drift by a tenth of its ulp."""
 
 UNROUNDED = replace(
     _AFFINE,
@@ -73,6 +86,9 @@ class _Recurrence(Scan):
         fold.read(0, computed if a.dtype in dtypes.COMPLEX else dtypes.PART.get(computed, computed))
         fold.read(1, computed)
         return fold, dtype
+
+    def recipe_for(self, operands: Sequence[Described], dtype: DType) -> Recipe:
+        return _COARSE if given(operands[0], "a").dtype == dtype == "bfloat16" else self.recipe
 
 
 RECURRENCE = _Recurrence(
