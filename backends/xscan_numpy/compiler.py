@@ -46,7 +46,7 @@ class Target(NamedTuple):
 
     def has(self, feature: str) -> bool:
         """Return whether the processor has a feature, by LLVM's name for it."""
-        return f"+{feature}" in self.features.split(",")
+        return f",+{feature}," in f",{self.features},"
 
     @property
     def is_arm(self) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from xscan.contract import Accessor
-from xscan.contract.once import lazy_property
 from xscan.contract.rounding import ceil_div
 from xscan_numpy import pool
 from xscan_numpy.entry import Variant, compiled, source
@@ -82,6 +81,7 @@ class FoldLaunch:
     def __init__(self, schedule: Schedule, parameters: Sequence[int]) -> None:
         self._passes, self.scratch_bytes, self._workers = schedule
         self._parameters = parameters
+        self._steps: list[_Step] = []
 
     @property
     def source(self) -> str:
@@ -99,13 +99,13 @@ class FoldLaunch:
         for slot in self._parameters:
             scalars += buffers[slot].tobytes().ljust(8, b"\0")
         address = [*buffers, 0, scratch].__getitem__
-        for step in self._steps:
+        for step in self._steps or self._compile():
             arguments = step.pack(*map(address, step.slots)) + scalars + step.table
             if step.tiles <= step.least:
                 step.kernel(arguments, 0, step.tiles, 0)
             else:
                 step.share(arguments, self._workers)
 
-    @lazy_property
-    def _steps(self) -> list[_Step]:
-        return [_Step(each) for each in self._passes]
+    def _compile(self) -> list[_Step]:
+        self._steps = [_Step(each) for each in self._passes]
+        return self._steps

@@ -172,6 +172,17 @@ def test_narrow_integers_fill_a_vector(each_processor, dtype, axis):
     assert f" {lanes} lanes" in xscan.explain(xscan.max, x, axis=axis).schedule
 
 
+@pytest.mark.parametrize("length", [2, 8, 17, 90])
+def test_columns_are_left_only_once_all_are_settled(each_processor, length):
+    for column, row in (0, 0), (0, -1), (500, length // 2), (-1, length // 2), (-1, -1):
+        x = np.ones((length, 5003), "uint8")
+        x[:, [7, column]], x[row, column], x[length // 3, 7] = 0, 1, 1
+        assert xscan.any(x, axis=0).all()
+        assert not xscan.all(1 - x, axis=0).any()
+        x[row, column] = 0
+        np.testing.assert_array_equal(xscan.any(x, axis=0), x.any(0))
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "float32", "complex64"])
 @pytest.mark.parametrize("width", [2, 3])
 def test_short_rows_are_shuffled_and_the_gaps_left_alone(each_processor, dtype, width):

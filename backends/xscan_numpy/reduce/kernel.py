@@ -36,25 +36,50 @@ def pack(tile: Tile) -> None:
     joined = Variable(*totals)
     with f.loop(width, rows.at_most(tile.axis.size) * width, width) as place:
         joined.set(*fold.combine(joined.get(), buffer.get(place)))
-    _finish(fold, tile, f.word(0), joined.get())
+    _finish(fold, tile, f.word(0), joined.get(), width)
 
 
 def _across(fold: Fold, tile: Tile) -> None:
-    """Walk down the axis with a line in each lane."""
+    """Walk down the axis with a line in each lane. Once all are settled, skip to the last run."""
     f, lanes, buffer = fold.f, fold.lanes, StateBuffer.of_totals(fold)
+    unsettled, first = Variable(f.constant(FLAG, True)), _short_columns(fold, tile)
     with f.loop(0, tile.repeats.size) as repeat, f.loop(0, tile.axis.size, RUN) as at:
         row = tile.corner.moved(tile.repeats, repeat).moved(tile.axis, at)
         steps = (tile.axis.size - at).at_most(RUN)
         goes_on = (at + RUN < tile.axis.size) | (repeat + 1 < tile.repeats.size)
-        with f.loop(0, tile.lines.size, lanes) as line:
+        end = (unsettled.get()[0] | ~goes_on).where(tile.lines.size, 0)
+        unsettled.set(f.constant(FLAG, fold.operator.state != ("bool",)))
+        with f.loop(first, end, lanes) as line:
             here, count = row.moved(tile.lines, line), (tile.lines.size - line).at_most(lanes)
             run = _run(fold, here, tile.axis, steps, f.word(1), tile.lines, count)
             total = fold.extended(buffer.get(line), repeat + at > 0, run)
+            if fold.operator.state == ("bool",):
+                pending = ~_settled(fold, total)
+                found = f.either(
+                    count.equals(lanes),
+                    lambda: [pending.any()],
+                    lambda: [(pending & first_lanes(count, lanes)).any()],
+                )
+                unsettled.set(unsettled.get()[0] | found[0])
             f.either(
                 goes_on,
                 lambda: buffer.put(line, total),
-                lambda: _finish(fold, tile, line, fold.narrowed(total)),
+                lambda: _finish(fold, tile, line, fold.narrowed(total), count),
             )
+
+
+def _short_columns(fold: Fold, tile: Tile) -> Value:
+    """Finish whole vectors of lines of one run, which need no total. Return how many lines."""
+    f, lanes = fold.f, fold.f.word(fold.lanes)
+    if not fold.variant.steps:
+        return f.word(0)
+    short = tile.repeats.size.equals(1) & (tile.axis.size <= RUN)
+    end = short.where(tile.lines.size & -fold.lanes, 0)
+    with f.loop(0, end, lanes) as line:
+        here = tile.corner.moved(tile.lines, line)
+        run = _run(fold, here, tile.axis, tile.axis.size, f.word(1), tile.lines, lanes)
+        _finish(fold, tile, line, run, lanes)
+    return end
 
 
 def _in_any_order(fold: Fold, tile: Tile) -> None:
@@ -72,7 +97,7 @@ def _in_any_order(fold: Fold, tile: Tile) -> None:
         joined = _tree(
             fold, buffer, count * lanes, f.word(lanes), lambda at: at & lanes - 1 < filled
         )
-        _finish(fold, tile, first, joined)
+        _finish(fold, tile, first, joined, count)
 
 
 def _in_order(fold: Fold, tile: Tile) -> None:
@@ -117,7 +142,7 @@ def _long_line(fold: Fold, tile: Tile, start: Cursor, turns: Value, width: Value
             run = _run(fold, row.moved(axis, at), axis, stop, turns, span, count)
             total.set(*fold.extended(total.get(), repeat + at > 0, run))
             if fold.operator.state == ("bool",) and not across:
-                with f.when(_is_settled(fold, run)):
+                with f.when(_settled(fold, run).any()):
                     end.set(at)
         with f.when(whole < axis.size):
             count, earlier = (axis.size - whole) * width, total.get()
@@ -127,11 +152,11 @@ def _long_line(fold: Fold, tile: Tile, start: Cursor, turns: Value, width: Value
     return fold.narrowed(total.get())
 
 
-def _is_settled(fold: Fold, flags: State) -> Value:
-    """Return whether some lane stays as it is whatever joins it, and so decides the result."""
+def _settled(fold: Fold, flags: State) -> Value:
+    """Return which lanes stay as they are whatever joins them, and so decide their result."""
     (flag,) = flags
     (low,), (high,) = (fold.combine(flags, [flag.like(value)]) for value in (False, True))
-    return (low.equals(flag) & high.equals(flag)).any()
+    return low.equals(flag) & high.equals(flag)
 
 
 def _run(
@@ -188,8 +213,7 @@ def _tree(
     return buffer.get(f.word(0))
 
 
-def _finish(fold: Fold, tile: Tile, line: Value, state: State) -> None:
-    """Write the results of a vector's worth of lines."""
-    count = (tile.lines.size - line).at_most(fold.lanes)
+def _finish(fold: Fold, tile: Tile, line: Value, state: State, count: Value) -> None:
+    """Write the results of `count` lines."""
     outputs = fold.apply("finish", state, fold.lanes)
     tile.corner.moved(tile.lines, line).write(fold.outputs, tile.lines, count, outputs)
