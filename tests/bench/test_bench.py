@@ -11,7 +11,7 @@ import pytest
 
 import xscan
 from xscan import bench
-from xscan.bench import devices, drawn, folds, operators, peers, runner, startup
+from xscan.bench import devices, drawn, folds, operators, peers, runner, startup, training
 from xscan.bench.layers import causal_conv, delta_rule, selective_scan, ssd
 from xscan.bench.peers import PEERS
 from xscan.conformance import samples
@@ -146,6 +146,15 @@ def test_groups_pass_their_checks(tmp_path):
 def test_training_passes_its_checks():
     pytest.importorskip("torch")
     assert command("--backend", "numpy", "--suite", "backward", "--full", "--peers") == 0
+
+
+def test_subnormal_gradients_pass_if_they_are_rounded_correctly():
+    pytest.importorskip("torch")
+    device, shape = devices.Host(), (3_200_000,)
+    fold = folds.BUILT_IN["var"]._replace(dtype="float16", tolerance=4e-3)
+    case = training.with_backward(device, folds.case(device, "var", fold, shape, 0), fold, shape, 0)
+    (row,) = rows_of(case)
+    assert row.seconds > 0 and not row.note
 
 
 def test_a_first_call_is_timed_in_a_new_process():

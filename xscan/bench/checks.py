@@ -92,15 +92,19 @@ def gradients(
 ) -> Check:
     """Check the last line against a backward pass of torch's, in float64 on the CPU.
 
-    The last operand is the gradient of the result, so for a reduction it lacks `axis`.
+    The last operand is the gradient of the result, so for a reduction it lacks `axis`. The
+    reference is rounded to each operand's type, which may hold a small gradient only coarsely.
     """
     point = max(_lines(shape, axis))
     line: Index = (*point[:axis], slice(None), *point[axis:])
     lines = (device.fetch(x, line if x.ndim >= len(shape) else point) for x in operands)
     expected = reference(*(import_module("torch").tensor(x.astype(float)) for x in lines))()
-    return lambda result, fetch: relative_error(
-        (fetch(x, line), right.numpy()) for x, right in zip(result, expected, strict=False)
-    )
+
+    def compare(result: Sequence[Array], fetch: Fetch) -> Iterable[tuple[Values, Values]]:
+        for found, right, x in zip(result, expected, operands, strict=False):
+            yield fetch(found, line), right.numpy().astype(x.dtype)
+
+    return lambda result, fetch: relative_error(compare(result, fetch))
 
 
 def segmented_sum(x: Values, ids: Values) -> Values:
