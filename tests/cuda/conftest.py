@@ -6,6 +6,7 @@ from xscan.conformance.target import Target
 from xscan.frontend import calls
 from xscan.operators import c, outlining
 from xscan_cuda import runtime
+from xscan_cuda.fold import regimes
 
 
 @pytest.fixture
@@ -30,6 +31,13 @@ def pretend(cuda, monkeypatch):
 
     yield change
     calls._prepare.cache_clear()
+
+
+@pytest.fixture
+def few_strips(monkeypatch):
+    """Let a small array have columns enough for blocks to walk down them."""
+    monkeypatch.setattr(regimes, "FEWEST_STRIPS", 4)
+    monkeypatch.setattr(regimes, "HOST_BOUND_COLUMNS", 0)
 
 
 @pytest.fixture

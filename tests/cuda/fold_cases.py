@@ -61,8 +61,8 @@ SEEDED = ("initial", "segment_ids", "exclusive")
 
 CASES = {
     "small rows": Case("cumulative_sum", (9, 20), 1, "128 x 32 steps x 1"),
-    "small line": Case("cumulative_max", (5000,), 0, "4096 steps x 1, joined"),
-    "rows within a run": Case("cumulative_sum", (30001, 3), 1, "2048 x 4 steps", options=SEEDED),
+    "small line": Case("cumulative_max", (20_000,), 0, "4096 steps x 1, joined"),
+    "rows within a run": Case("cumulative_sum", (30001, 3), 1, "1024 x 4 steps", options=SEEDED),
     "rows within a warp": Case("cumulative_logsumexp", (700, 100), 1, "64 x 128 steps"),
     "rows within a block": Case("cumulative_prod", (40, 3000), 1, "2 x 4096 steps", layout=OFFSET),
     "rows in a double tile": Case("linear_recurrence", (12, 8192), 1, "1 x 8192 steps x 1"),
@@ -79,14 +79,31 @@ CASES = {
         "linear_recurrence", (17_000, 19), 0, "x 19, joined", options=("reverse",)
     ),
     "a wide table": Case("cumulative_max", (16_400, 130), 0, "x 44, joined"),
-    "unaligned columns": Case("cumulative_sum", (1100, 131), 0, "128 steps x 128, joined"),
+    "unaligned columns": Case("cumulative_sum", (2100, 131), 0, "128 steps x 128, joined"),
     "long half columns": Case("cumulative_sum", (2400, 70), 0, "x 64, joined", "float16"),
     "further loops": Case("cumulative_sum", (5, 6, 300, 9), 2, "steps x 16", layout=STRIDED),
     "one more output": Case(
         "cumulative_sum", (5, 32768), 1, "joined", options=("include_initial",)
     ),
+    "a whole row of a few": Case("cumulative_sum", (3, 10_000), 1, "3 tiles of 1 x 16384"),
+    "whole narrow columns": Case("cumulative_max", (1100, 131), 0, "17 tiles of 1 x 2048 steps"),
+    "widened rows": Case(
+        "cumulative_sum", (3, 50_001), 1, "joined", "int8", options=("exclusive",)
+    ),
+    "widened short rows": Case("cumulative_sum", (9001, 16), 1, "16 steps", "int16", REVERSED),
+    "a flat table": Case("cumulative_sum", (17_001, 37), 0, "x 37, joined", "float16"),
+    "flat narrow columns": Case("logsumexp", (70_001, 2), 0, "x 2, joined", "bfloat16"),
+    "skewed long rows": Case("logsumexp", (5, 50_257), 1, "16384 steps x 1, joined", "bfloat16"),
+    "skewed short rows": Case("cumulative_max", (700, 101), 1, "128 steps", "int8", OFFSET),
+    "skewed and widened": Case("cumulative_sum", (3, 40_001), 1, "joined", "int16", OFFSET),
+    "a table in sectors": Case("cumulative_sum", (16_400, 72), 0, "x 24, joined"),
+    "reduced long crosswise": Case(
+        "argmax", (3000, 9, 3), 0, "16 x 128 steps x 4; then", layout=OFFSET
+    ),
+    "crosswise": Case("cumulative_sum", (40, 901, 3), 0, "32 x 64 steps x 4", layout=OFFSET),
+    "crosswise, reduced": Case("max", (100, 300, 4), 0, "x 128 steps x 4", "float16", OFFSET),
     "reduced short rows": Case("argmax", (30001, 3), 1, "1024 x 4 steps"),
-    "a reduced long row": Case("logsumexp", (300_001,), 0, "8192 steps x 1; then"),
+    "a reduced long row": Case("logsumexp", (300_001,), 0, "8192 steps x 1, joined"),
     "reduced columns": Case("sum", (17_000, 36), 0, "128 steps x 64; then"),
     "reduced short columns": Case("max", (3, 30_000), 0, "4 steps x 4096", "float16"),
     "two reduced axes": Case("argmin", (300, 400), None, "; then", layout=STRIDED),
@@ -95,9 +112,9 @@ CASES = {
     "matrices in reverse": Products("scan", 2, (70_000,), (0,), "joined", reverse=True),
     "columns of matrices": Products("scan", 3, (3000, 24), (0,), "x 8, joined", "uint16"),
     "columns of large matrices": Products("scan", 4, (33_000, 2), (0,), "x 2, joined", "uint64"),
-    "reduced matrices": Products("reduce", 4, (2, 40_000), (1,), "; then"),
+    "reduced matrices": Products("reduce", 4, (2, 40_000), (1,), "joined"),
     "shifted rows": Products("emit", 1, (3, 24_577), (1,), "joined", reverse=True, shift=1),
-    "shifted columns": Products("emit", 2, (2000, 36), (0,), "joined", shift=-1),
+    "shifted columns": Products("emit", 2, (2100, 36), (0,), "joined", shift=-1),
     "a heavy scan": Products("scan", 6, (3, 1001), (1,), "serial", layout=OFFSET),
     "a heavy gradient": Products("emit", 6, (700, 5), (0,), "serial", "uint64", shift=1),
     "one heavy run": Products("emit", 6, (5, 7), (0,), "7 serial", reverse=True, shift=-1),
@@ -111,3 +128,9 @@ CASES = {
     "a map of matrices": Products("map", 3, (700, 100), (1,), "1 x 4 elements"),
     **GROUP_CASES,
 }
+
+STRIPS = {
+    "seeded": Case("cumulative_sum", (2, 133, 2051), 1, "x 256, in turn", options=SEEDED[::2]),
+    "reversed": Case("cumulative_max", (300, 2049), 0, "x 256, in turn", options=("reverse",)),
+}
+"""These reach their schedule under the fixture `few_strips`."""

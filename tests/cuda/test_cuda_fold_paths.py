@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.cuda.fold_cases import CASES
+from tests.cuda.fold_cases import CASES, STRIPS
 from xscan import Offsets
 from xscan_cuda.fold import direct
 
@@ -17,6 +17,11 @@ def test_each_schedule(cuda, name):
 def test_each_schedule_as_on_the_oldest_gpus(cuda, pretend, name):
     pretend(architecture=75, shared_bytes=64 * 1024)
     CASES[name].check(cuda)
+
+
+@pytest.mark.parametrize("name", STRIPS)
+def test_blocks_that_walk_down_strips(cuda, few_strips, name):
+    STRIPS[name].check(cuda)
 
 
 @pytest.mark.parametrize("name", ["a heavy gradient", "40 axes, mapped", "a ragged map"])

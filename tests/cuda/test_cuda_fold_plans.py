@@ -9,7 +9,7 @@ import pytest
 import xscan
 import xscan_cuda
 from tests.cuda.devices import AMPERE, HOPPER, TURING
-from tests.cuda.fold_cases import CASES
+from tests.cuda.fold_cases import CASES, STRIPS
 from xscan import dispatch
 from xscan.conformance.layouts import Placed
 from xscan.conformance.target import Target
@@ -100,6 +100,15 @@ def test_each_case_reaches_its_schedule(planner, name):
     explanation = CASES[name].explain(Describer())
     assert CASES[name].schedule in explanation.schedule
     assert explanation.copies == 0
+
+
+@pytest.mark.parametrize("name", STRIPS)
+def test_strips_need_no_scratch_and_compile(planner, few_strips, name):
+    pytest.importorskip("cuda.bindings.nvrtc")
+    explanation = STRIPS[name].explain(Describer())
+    assert STRIPS[name].schedule in explanation.schedule
+    assert explanation.scratch_bytes == 0
+    assert compiler.compile_source(planner.kernels[0].source, "compute_75")[0]
 
 
 @pytest.mark.parametrize("chip", DEVICES)

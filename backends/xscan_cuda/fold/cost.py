@@ -20,6 +20,11 @@ def slow_operations(graph: Graph) -> int:
     return sum(node.op in _SLOW for node in graph.nodes)
 
 
+def is_sum(operator: Operator) -> bool:
+    """Return whether an operator only adds floats, maybe in segments."""
+    return operator.wide is not None and not slow_operations(operator.combine)
+
+
 def instructions(graph: Graph) -> int:
     """Return a rough count of the machine's instructions."""
     return sum(node.op not in LEAVES for node in graph.nodes) + 64 * slow_operations(graph)

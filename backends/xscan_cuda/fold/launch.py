@@ -111,5 +111,8 @@ class Fold:
         parameters = c.pack_parameters([buffers[slot] for slot in slots]) if slots else b""
         addresses = (*buffers, scratch or 0)
         for each in self.passes:
-            members, zero = each.pick(addresses), (addresses[SCRATCH], each.zeroed)
-            each.kernel.launch(each.blocks, stream, *members, parameters, each.shape, zero=zero)
+            arguments: Any = each.blocks, stream, *each.pick(addresses), parameters, each.shape
+            if each.zeroed:
+                each.kernel.launch(*arguments, zero=(addresses[SCRATCH], each.zeroed))
+            else:
+                each.kernel.launch(*arguments)

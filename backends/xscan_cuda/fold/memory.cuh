@@ -68,14 +68,21 @@ DEVICE void store_global(T* address, const T& value, bool mask) {
 template <typename T>
 constexpr bool COPIES_ASYNC = __CUDA_ARCH__ >= 800 && sizeof(T) >= 4;
 
-template <typename T>
+// What is REUSED by other blocks stays in the first cache.
+template <bool REUSED, typename T>
 DEVICE void copy_async(u32 shared, const T* global, bool mask) {
 #define COPY(cache)                                                                               \
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async." cache ".shared.global [%0], " \
                "[%1], %3; }" ::"r"(shared), "l"(global), "r"(u32(mask)), "n"(sizeof(T)) : "memory")
-  if constexpr (sizeof(T) == 16) COPY("cg");
+  if constexpr (sizeof(T) == 16 && !REUSED) COPY("cg");
   else COPY("ca");
 #undef COPY
+}
+
+// Reads only the first `bytes` of 16, and nothing if those are not positive.
+DEVICE void copy_some_async(u32 shared, const u8* global, int bytes) {
+  asm volatile("{ .reg .pred p; setp.gt.s32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], "
+               "16, %2; }" ::"r"(shared), "l"(global), "r"(min(bytes, 16)) : "memory");
 }
 
 DEVICE void await_copies() {

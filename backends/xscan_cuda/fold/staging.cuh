@@ -34,6 +34,14 @@ struct SharedTile {
 #pragma unroll
       for (int item = 0; item < COUNT; ++item)
         pack.items[item] = {start + tile.offset(OPERAND, coord_of((first + item) * LANES))};
+    } else if constexpr (SKEWED) {
+      const u32 skew = u64(address(tile, own_coord())) % 16;
+      const u32* words = reinterpret_cast<const u32*>(own_item(first)) + skew / 4;
+      Pack<u32, sizeof(pack) / 4> moved;
+#pragma unroll
+      for (int word = 0; word < sizeof(pack) / 4; ++word)
+        moved.items[word] = __funnelshift_r(words[word], words[word + 1], 8 * skew);
+      pack = bit_cast<decltype(pack)>(moved);
     } else if constexpr (lanes == 1 && steps == STEPS) {
       pack = *reinterpret_cast<const Pack<Element, COUNT>*>(own_item(first));
     } else {
@@ -54,10 +62,12 @@ struct SharedTile {
   }
 
   static DEVICE void load(const Tile& tile) {
-    if constexpr (staging.offset >= 0) {
+    if constexpr (SKEWED) {
+      load_skewed(tile, readable(tile));
+    } else if constexpr (staging.offset >= 0) {
       const Coord extent = readable(tile);
       if (packs_fit(extent)) load_packs<staging.width, 64>(tile, extent);
-      else load_packs<WITHIN, 1>(tile, extent);
+      else load_packs<WITHIN, COPIES_ASYNC<Pack<T, WITHIN>> ? 1 : 16>(tile, extent);
     }
   }
 
@@ -68,7 +78,7 @@ struct SharedTile {
 
   // Asks for an element of each cache line.
   static DEVICE void prefetch(const Tile& tile) {
-    if constexpr (staging.offset >= 0 && staging.direction != 0) {
+    if constexpr (staging.offset >= 0 && staging.direction != 0 && !staging.reused) {
       constexpr int width = NUMBERS * power_below(CACHE_LINE / sizeof(Element));
       for_packs<width, 64>(tile, readable(tile), [](T*, int, T* global, bool inside) {
         if (inside) prefetch_to_l2(global);
@@ -80,12 +90,40 @@ struct SharedTile {
   // The widest pack that stays within an element.
   static constexpr int WITHIN = common_divisor(staging.width, NUMBERS);
 
+  // Narrow elements off alignment are copied as the aligned 16 bytes around them. Each run then
+  // starts a few bytes late, and ends in its padding.
+  static constexpr bool SKEWED = staging.skewed && COPIES_ASYNC<u32>;
+
+  static DEVICE const u8* address(const Tile& tile, Coord coord) {
+    const i64 numbers = tile.origin(OPERAND, steps) + offset(tile, coord);
+    return tile.args.buffers[OPERAND] + numbers * sizeof(T);
+  }
+
+  static DEVICE void load_skewed(const Tile& tile, Coord extent) {
+    constexpr int PARTS = ITEMS * sizeof(T) / 16 + 1;
+#pragma unroll
+    for (int round = 0; round < PARTS; ++round) {
+      const u32 part = round * THREADS + threadIdx.x, slot = part / PARTS * ITEMS;
+      const Coord run = coord_of<steps, lanes>(slot);
+      const u8* start = address(tile, run);
+      const int within = part % PARTS * 16, from = within - int(u64(start) % 16);
+      const int bytes = run < extent ? (extent.step - run.step) * int(sizeof(T)) - from : 0;
+      copy_some_async(__cvta_generic_to_shared(at(slot)) + within, start + from, bytes);
+    }
+  }
+
   // The threads that copy. Those of one lane number a power of two, so that coordinates add up.
   static constexpr int COPIERS = lanes > 1 ? THREADS : power_below(THREADS);
 
   // Padding after each run spreads the threads over the banks.
   static DEVICE constexpr u32 padded(u32 slot) {
     return slot * NUMBERS + slot / (ITEMS * lanes) * staging.padding;
+  }
+
+  // The slot that is copied after `done` others.
+  static DEVICE constexpr u32 nth(u32 done) {
+    if (!staging.crosswise) return done;
+    return (done / lanes % OUTER * steps + done / lanes / OUTER) * lanes + done % lanes;
   }
 
   static DEVICE T* numbers_at(u32 slot) {
@@ -98,7 +136,8 @@ struct SharedTile {
 
   // Whether the edge of the array falls between packs.
   static DEVICE bool packs_fit(Coord extent) {
-    return (lanes > 1 ? extent.inner : extent.step) % (staging.width / WITHIN) == 0;
+    const int edge = staging.flat ? extent.step * lanes : lanes > 1 ? extent.inner : extent.step;
+    return edge % (staging.width / WITHIN) == 0;
   }
 
   // A pack of several elements that run backwards in memory.
@@ -116,7 +155,7 @@ struct SharedTile {
     for_packs<WIDTH, UNROLL>(tile, extent, [&](T* shared, int further, T* global, bool inside) {
       if constexpr (COPIES_ASYNC<Pack<T, WIDTH>> && !MIRRORED<WIDTH>) {
         const u32 target = __cvta_generic_to_shared(shared);
-        copy_async(target + further * sizeof(T), pack_at<WIDTH>(global), inside);
+        copy_async<staging.reused>(target + further * sizeof(T), pack_at<WIDTH>(global), inside);
       } else {
         const auto pack = load_global(pack_at<WIDTH>(global), inside);
         *reinterpret_cast<Pack<T, WIDTH>*>(shared + further) =
@@ -138,25 +177,38 @@ struct SharedTile {
   // PARTS of them: 3 x 3 floats are 4 slots in 9 packs, and single floats 4 slots in one.
   template <int WIDTH, int UNROLL, typename Visit>
   static DEVICE void for_packs(const Tile& tile, Coord extent, Visit visit) {
+    if constexpr (staging.flat) return for_flat_packs<WIDTH, UNROLL>(tile, extent, visit);
     constexpr int UNIT = WIDTH / common_divisor(WIDTH, NUMBERS), PARTS = UNIT * NUMBERS / WIDTH;
     if (COPIERS < THREADS && threadIdx.x >= COPIERS) return;
 #pragma unroll UNROLL
     for (int part = 0; part < PARTS; ++part) {
       const u32 pack = part * COPIERS + threadIdx.x;
-      const u32 first = pack / PARTS * UNIT, within = pack % PARTS * WIDTH;
-      if (slots < COPIERS * UNIT && first >= slots) return;
+      if (slots < COPIERS * UNIT && pack / PARTS * UNIT >= slots) return;
+      const u32 first = nth(pack / PARTS * UNIT), within = pack % PARTS * WIDTH;
       const Coord start = coord_of<steps, lanes>(first);
       u8* global = tile.args.buffers[OPERAND];
       global += (tile.origin(OPERAND, steps) + offset(tile, start) + within) * sizeof(T);
 #pragma unroll UNROLL
-      for (int slot = 0; slot < slots; slot += COPIERS * UNIT) {
-        const Coord coord = coord_of<steps, lanes>(slot);
-        visit(numbers_at(first) + within, padded(slot), reinterpret_cast<T*>(global),
+      for (int done = 0; done < slots; done += COPIERS * UNIT) {
+        const Coord coord = coord_of<steps, lanes>(nth(done));
+        visit(numbers_at(first) + within, padded(nth(done)), reinterpret_cast<T*>(global),
               is_inside(tile, extent, start, coord));
         // Successive packs are one of very few distances apart, so stepping beats multiplying.
-        global += offset(tile, coord_of<steps, lanes>(slot + COPIERS * UNIT) - coord) * sizeof(T);
+        const Coord next = coord_of<steps, lanes>(nth(done + COPIERS * UNIT));
+        global += offset(tile, next - coord) * sizeof(T);
       }
     }
+  }
+
+  // Likewise for a tile whose slots follow each other in memory, so that a pack may span two rows.
+  template <int WIDTH, int UNROLL, typename Visit>
+  static DEVICE void for_flat_packs(const Tile& tile, Coord extent, Visit visit) {
+    T* global = reinterpret_cast<T*>(tile.args.buffers[OPERAND]) + tile.origin(OPERAND, steps);
+    const u32 own = threadIdx.x * WIDTH, filled = extent.step * lanes;
+#pragma unroll UNROLL
+    for (int slot = 0; slot < slots; slot += THREADS * WIDTH)
+      if (WIDTH <= ITEMS || own + slot < slots)
+        visit(numbers_at(own + slot), 0, global + own + slot, own + slot < filled);
   }
 
   static DEVICE bool is_inside(const Tile& tile, Coord extent, Coord start, Coord further) {
@@ -179,14 +231,15 @@ struct SharedTile {
 };
 
 // Starts to fill the input tiles. Blocks that wait, for each other or for their arithmetic, load in
-// bursts; asking the cache for the tile LOOKAHEAD further on keeps memory busy in between.
+// bursts; asking the cache for a tile further on keeps memory busy in between.
 template <int BASE = 0>
 DEVICE void request_inputs(const Tile& tile) {
 #define LOAD(n, member, T, NUMBERS) SharedTile<n, T, NUMBERS, BASE>::load(tile);
   EACH_INPUT_OPERAND(LOAD)
 #undef LOAD
-  if (Policy::LOOKAHEAD && tile.number + Policy::LOOKAHEAD < gridDim.x) {
-    const Tile later(tile.args, tile.number + Policy::LOOKAHEAD);
+  const u32 lookahead = Policy::LOOKAHEAD ? tile.args.lookahead : 0;
+  if (lookahead && tile.number + lookahead < gridDim.x) {
+    const Tile later(tile.args, tile.number + lookahead);
 #define PREFETCH(n, member, T, NUMBERS) SharedTile<n, T, NUMBERS>::prefetch(later);
     EACH_INPUT_OPERAND(PREFETCH)
 #undef PREFETCH
@@ -200,9 +253,9 @@ DEVICE void await_inputs() {
 
 // Calls `visit(item, its inputs, their lifted state)` for each item of this thread's run, in order.
 // The items are read GROUP at a time, and `flush(first item)` follows each group.
-template <int BASE = 0, typename Visit, typename Flush>
+template <int BASE = 0, int UNROLL = ITEMS, typename Visit, typename Flush>
 DEVICE void walk_run(const Tile& tile, Visit visit, Flush flush) {
-#pragma unroll
+#pragma unroll UNROLL
   for (int first = 0; first < ITEMS; first += GROUP) {
     Inputs group[GROUP];
 #define READ(n, member, T, NUMBERS)                                                        \
@@ -226,6 +279,7 @@ DEVICE void write_result(int item, const Outputs& outputs) {
 }
 
 DEVICE void write_group(int first, const Outputs (&group)[GROUP]) {
+  asm volatile("" ::: "memory");  // These may overwrite inputs that were read as another type.
 #define WRITE(n, member, T, NUMBERS)                           \
   Pack<Pack<T, NUMBERS>, GROUP> pack##n;                       \
   _Pragma("unroll") for (int item = 0; item < GROUP; ++item)   \

@@ -1,11 +1,12 @@
 """The launch of a kernel whose blocks each own a tile."""
 
 import struct
+from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
 from xscan_cuda.fold import cost
-from xscan_cuda.fold.launch import Pass, Program
+from xscan_cuda.fold.launch import Fold, Pass, Program
 from xscan_cuda.fold.staging import stage, start
 from xscan_cuda.fold.tiling import Lines, Tiling
 from xscan_cuda.runtime import Device
@@ -16,6 +17,7 @@ MOST_OPERANDS = 64
 LEAST_FILL, FEW_TILES = 1 / 16, 1024
 """Many short loops that do not merge leave a tile nearly empty, which only a few tiles may be."""
 _REGISTERS, _STATIC_SHARED_BYTES = 65536, 48 * 1024
+_COUNTER_BYTES, _FULL = 128, 0.9
 _PREFETCHED_PART = 8
 """Of the L2 cache. Much more, and data is evicted before its block starts."""
 
@@ -35,9 +37,11 @@ class Policy(NamedTuple):
     """The items of a run that are read or written at once."""
     split: bool
     """Whether a line is longer than a tile."""
+    joined: bool
+    """Whether the tiles of such a line hand on their totals within the launch."""
     radix_bits: int
     lookahead: int
-    """How many tiles further on a block prefetches."""
+    """Whether a block may prefetch for a later one."""
     exclusive: bool
     chained: bool
     """Whether a run is folded onto its prefix, for one `combine` an element less."""
@@ -50,10 +54,21 @@ class Tiled:
         self.lines, self.tiling, self.device = lines, tiling, device
         self.stagings, self.shared_bytes = stage(lines, tiling)
         self.split = tiling.steps.tiles > 1
+        self.joined = self.split and not (lines.leaves_states or tiling.walks)
+        self.elements = prod(loop.size for loop in (lines.axis, *lines.batch))
 
     def __str__(self) -> str:
         outer, steps, inner = self.tiling[:3]
         return f"{self.tiling.blocks:,} tiles of {outer.size} x {steps.size} steps x {inner.size}"
+
+    def alone(self, parameters: Sequence[int]) -> Fold:
+        """Return the launch of a whole scan or reduction: see `lookback.cuh` for its scratch."""
+        tiling = self.tiling
+        others = tiling.blocks // tiling.steps.tiles * (tiling.steps.tiles - 1)
+        nodes = others * tiling.lanes if self.joined else 0
+        tree_bytes = nodes and _COUNTER_BYTES + nodes * self.lines.handed_on
+        how = ", joined by a tree in one pass" if nodes else ", in turn" * tiling.walks
+        return Fold([self.launch(tree_bytes)], f"{self}{how}", parameters, tree_bytes)
 
     @property
     def fits(self) -> bool:
@@ -62,14 +77,13 @@ class Tiled:
         # The totals of `earlier_runs`, and of the levels in `earlier_tiles`.
         peers = 32 // tiling.lanes if 32 % tiling.lanes == 0 else 1
         totals = tiling.threads // peers * (tiling.steps.size > tiling.items)
-        totals += (30 // self._radix_bits + 1) * tiling.lanes * (self.split and not lines.reduces)
+        totals += (30 // self._radix_bits + 1) * tiling.lanes * self.joined
         static = 4 * lines.state_words * totals + 64
-        elements = prod(loop.size for loop in (lines.axis, *lines.batch))
         return (
             lines.state_words <= MOST_STATE_WORDS
             and cost.instructions(lines.operator.combine) <= MOST_INSTRUCTIONS
             and len(lines.operands.all) <= MOST_OPERANDS
-            and (tiling.blocks - FEW_TILES) * tiling.slots * LEAST_FILL <= elements
+            and (tiling.blocks - FEW_TILES) * tiling.slots * LEAST_FILL <= self.elements
             and static <= min(_STATIC_SHARED_BYTES, self.device.shared_bytes - self.shared_bytes)
         )
 
@@ -79,7 +93,8 @@ class Tiled:
         program = Program(lines.operator, lines.operands, self.stagings, self.device)
         name, policy = "reduce" if lines.reduces else "scan", self.policy()
         kernel = program.kernel(f"{name}/{name}.cu", name, policy, len(shape), self.shared_bytes)
-        return Pass(kernel, program.slots, self.tiling.blocks, shape, zeroed)
+        blocks = self.tiling.blocks // (self.tiling.steps.tiles if self.tiling.walks else 1)
+        return Pass(kernel, program.slots, blocks, shape, zeroed)
 
     def shape(self) -> bytes:
         """Return the `Arguments` from `strides` on. Each `rest` has a spare member at its end."""
@@ -90,7 +105,7 @@ class Tiled:
             wide += start(lines, operand), *map(operand.stride, loops), 0
         wide += outer.loop.size, lines.axis.size, lines.readable, inner.loop.size
         counts = inner.tiles, steps.tiles, outer.tiles, *(loop.size for loop in rest), 0
-        return struct.pack(f"{len(wide)}q{len(counts)}I0q", *wide, *counts)
+        return struct.pack(f"{len(wide)}q{len(counts) + 1}I0q", *wide, *counts, self._lookahead())
 
     def policy(self) -> Policy:
         """Return the constants for a scan or a reduction."""
@@ -98,13 +113,11 @@ class Tiled:
         inputs, outputs, _ = lines.operands
         by_registers = _REGISTERS // (self._registers() * tiling.threads)
         by_memory = device.shared_bytes // (self.shared_bytes + 1024)
-        prefetched = device.cache_bytes // _PREFETCHED_PART // max(self.shared_bytes, 1)
         # Chains start from the totals of the first walk, which whole lines in a run do not need.
         walks_twice = self.split or tiling.steps.size > tiling.items
         operator = lines.operator
         # A sum, even with segments, is too cheap to gain what the totals' registers cost.
-        is_sum = operator.wide is not None and not cost.slow_operations(operator.combine)
-        gains = len(operator.state) > 1 and not is_sum
+        gains = len(operator.state) > 1 and not cost.is_sum(operator)
         return Policy(
             outer=tiling.outer.size,
             steps=tiling.steps.size,
@@ -114,11 +127,19 @@ class Tiled:
             min_blocks=max(min(by_registers, by_memory, 6), 1),
             group=min(tiling.items, 8, max(2, *(each.unit for each in inputs + outputs))),
             split=self.split,
+            joined=self.joined,
             radix_bits=self._radix_bits,
-            lookahead=prefetched if (self.split or lines.reduces) and not tiling.general else 0,
+            lookahead=not (tiling.general or tiling.walks),
             exclusive=lines.exclusive,
             chained=gains and (walks_twice or tiling.items <= 16),
         )
+
+    def _lookahead(self) -> int:
+        """Return how many tiles further on to prefetch: fewer, for full ones that never wait."""
+        fill = self.elements / (self.tiling.blocks * self.tiling.slots)
+        waits = self.split or self.lines.reduces or fill < _FULL
+        ahead = self.device.cache_bytes // _PREFETCHED_PART // (1 if waits else 2)
+        return int(ahead / max(self.shared_bytes * fill, 1))
 
     @property
     def _radix_bits(self) -> int:
@@ -128,11 +149,14 @@ class Tiled:
     def _registers(self) -> int:
         """Return about how many registers a thread needs."""
         words = self.lines.state_words
-        registers = 28 + 4 * words if self.lines.reduces else min(28 + 12 * words, 64 + 4 * words)
+        registers = min(28 + 12 * words, 56 + 4 * words)
+        if self.lines.reduces and not self.joined:
+            registers = 28 + 4 * words
         for operand, staging in zip(self.lines.operands.inputs, self.stagings, strict=False):
             size = staging.width * operand.itemsize
             mirrored = staging.direction < 0 and staging.width > operand.numbers
-            if size < 4 or mirrored:  # Such a tile passes through registers.
+            skewed = staging.skewed and self.device.architecture >= 80
+            if (size < 4 and not skewed) or mirrored:  # Such a tile passes through registers.
                 accesses = self.tiling.items * operand.numbers // staging.width
                 registers = max(registers, 16 + accesses * max(size // 4, 1))
         return registers

@@ -54,6 +54,7 @@ struct Arguments {
   Strides strides[OPERANDS];
   i64 outer, steps, readable, inner;
   u32 inner_tiles, step_tiles, outer_tiles, rest[RANK + 1];
+  u32 lookahead;  // how many tiles further on a block prefetches, if any
 };
 
 // Tiles are numbered in memory order: across, then along the axis, then over the other loops.

@@ -1,13 +1,13 @@
-"""Chooses the tile that a block owns: see `tiling.cuh`. Pure, and needs no device."""
+"""Fits the tile that a block owns to some lines: see `tiling.cuh`. Pure, and needs no device."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import gcd, prod
+from math import prod
 from typing import NamedTuple
 
 from xscan.contract import Accessor, Loop
-from xscan.contract.rounding import ceil_div, power_above, power_below, round_up
+from xscan.contract.rounding import ceil_div, power_above, power_below
 from xscan.operators import Operator
 from xscan_cuda.fold import cost
 from xscan_cuda.fold.operands import Operand, Operands, join
@@ -15,8 +15,6 @@ from xscan_cuda.fold.operands import Operand, Operands, join
 THREADS = 256
 TILE_BYTES = 36 * 1024
 """Of shared memory for a tile, before padding: six blocks then fit a multiprocessor of an H100."""
-LARGEST_TILE_BYTES = 80 * 1024
-"""Two blocks then fit."""
 MOST_ITEMS, GOOD_ITEMS = 64, 16
 """In a thread's run. With fewer than is good, most of the work is in joining the runs."""
 COLUMN_BYTES, UNALIGNED_COLUMN_BYTES = 128, 512
@@ -42,10 +40,11 @@ class Lines:
     batch: tuple[Loop, ...]
     readable: int
     reduces: bool = False
-    """If so, the outputs' stride along the axis is from one tile to the next."""
     exclusive: bool = False
     moves: bool = False
     """Whether a tile may start anywhere along the axis, even before it."""
+    leaves_states: bool = False
+    """Whether each tile has outputs of its own. Their stride along the axis is then a tile's."""
 
     @cached_property
     def operands(self) -> Operands:
@@ -57,6 +56,18 @@ class Lines:
         """The size of the state, in 32-bit words."""
         return cost.state_words(self.operator)
 
+    @cached_property
+    def leader(self) -> Operand:
+        """The operand whose layout the tile follows: the one that moves the most bytes."""
+
+        def traffic(operand: Operand) -> int:
+            moving = (loop.size for loop in (self.axis, *self.batch) if operand.stride(loop))
+            return 0 if operand.slot is None else operand.size * prod(moving)
+
+        # Scattered writes cost more than scattered reads, so an output wins a tie.
+        inputs, outputs, _ = self.operands
+        return max(inputs if self.reduces else outputs + inputs, key=traffic)
+
     def is_constant(self, operand: Operand) -> bool:
         """Return whether an input is the same all along lines that are long enough to care."""
         return not operand.stride(self.axis) and self.axis.size >= BROADCAST_SIDE
@@ -65,7 +76,7 @@ class Lines:
     def handed_on(self) -> int:
         """The bytes of scratch for each line of a tile, if lines are longer than a tile."""
         words = self.state_words
-        return 4 * words if self.reduces else 8 if words == 1 else 16 * ceil_div(words, 3)
+        return 4 * words if self.leaves_states else 8 if words == 1 else 16 * ceil_div(words, 3)
 
 
 class Side(NamedTuple):
@@ -92,6 +103,10 @@ class Tiling(NamedTuple):
     """Whether the kernel assumes nothing of strides and alignment."""
     threads: int
     """The size of a block."""
+    by_runs: bool = False
+    """Whether runs lie along the axis, and each is reached only by `walk_run` and `write_group`."""
+    walks: bool = False
+    """Whether one block takes all the tiles of its lines in turn. Each thread then has one line."""
 
     @property
     def slots(self) -> int:
@@ -114,44 +129,9 @@ class Tiling(NamedTuple):
         return prod(side.tiles for side in self[:3]) * prod(loop.size for loop in self.rest)
 
 
-def choose_tiling(lines: Lines, shared_bytes: int = 0) -> Tiling:
-    """Fit a tile to the lines: as much of the axis as leaves memory accesses wide enough.
-
-    Where three tiles of twice the size fit in `shared_bytes`, they halve the work between threads
-    and between tiles. That pays for long columns, wide states, and tiles that move little.
-    """
-    tiling = fit(lines, TILE_BYTES)
-    if tiling.general:
-        return tiling
-    split, words = tiling.steps.tiles > 1, lines.state_words
-    traffic = tiling.slots * sum(each.size for each in lines.operands.all)
-    if words > 1:
-        pays = split or tiling.items < 32
-    else:
-        pays = split and (tiling.lanes > 1 or traffic < TILE_BYTES)
-    if pays and shared_bytes >= 6 * TILE_BYTES:
-        tiling = fit(lines, 2 * TILE_BYTES)
-        if tiling.items < GOOD_ITEMS:
-            tiling = fit(lines, LARGEST_TILE_BYTES)
-    if words > 4:
-        threads = tiling.slots // min(GOOD_ITEMS, power_below(_most_items(lines.operator)))
-        tiling = tiling._replace(threads=min(max(threads, 64), tiling.threads))
-    return _trimmed(tiling) if _is_table(lines, tiling.inner.loop) else tiling
-
-
-def _is_table(lines: Lines, inner: Loop) -> bool:
+def is_table(lines: Lines, inner: Loop) -> bool:
     """Return whether a scan runs down a few columns that are each many tiles long."""
     return not lines.reduces and inner.size in TABLE_WIDTHS and lines.axis.size >= SMALL // 4
-
-
-def _trimmed(tiling: Tiling) -> Tiling:
-    """Drop the lanes that would be idle, and their threads, so that more blocks fit."""
-    width, columns = tiling.inner
-    lanes = round_up(ceil_div(columns.size, tiling.inner.tiles), gcd(columns.size, 8))
-    threads = tiling.threads // width * lanes
-    if lanes <= 16 or threads < 32 or tiling.outer.size > 1:
-        return tiling
-    return tiling._replace(inner=Side(lanes, columns), threads=threads)
 
 
 def fit(
@@ -161,13 +141,18 @@ def fit(
     threads: int = THREADS,
     whole_runs: int = 0,
     column_bytes: int = UNALIGNED_COLUMN_BYTES,
+    small_slots: int = SMALL_SLOTS,
+    by_runs: bool = False,
+    lanes: int = 0,
+    items: int = MOST_ITEMS,
 ) -> Tiling:
     """Return a tiling within some shared memory, with long columns at most `column_bytes` wide.
 
-    With `whole_runs`, a run has at most that many items, and lies within one line.
+    With `whole_runs`, a run has at most that many items, and lies within one line. With `lanes`,
+    long columns have just that width.
     """
     once = Loop(1, (0,) * len(lines.accessors))
-    leader = _leader(lines)
+    leader = lines.leader
     batch = sorted(lines.batch, key=lambda loop: _distance(loop, leader))
     length = power_above(max(lines.axis.size, whole_runs))
     general = lines.axis.size * prod(loop.size for loop in batch) <= SMALL
@@ -179,23 +164,44 @@ def fit(
         if each.slot is not None and not lines.is_constant(each)
         if each.stride(inner) or inner.size < BROADCAST_SIDE
     ]
-    slots = min(_slots(lines, read, tile_bytes), threads * (whole_runs or MOST_ITEMS))
+    by_runs = by_runs and not (general or across)
+    slots = _slots(lines, [] if by_runs and can_nest(lines) else read, tile_bytes, items)
+    slots = min(slots, threads * (whole_runs or items))
     if general:
-        slots = min(slots, SMALL_SLOTS)
+        slots = min(slots, small_slots)
         steps, width = SMALL_STEPS if length <= SMALL_STEPS else slots, 1
     else:
-        narrowest = min(_column_width(lines, leader, slots, sum(read)), power_above(inner.size))
-        narrowest = min(narrowest, max(column_bytes // power_below(leader.size), 2))
-        if _is_table(lines, inner):
+        wanted = _column_width(lines, leader, slots, sum(read))
+        wanted = min(wanted, max(column_bytes // power_below(leader.size), 2))
+        narrowest = min(wanted, power_above(inner.size))
+        if is_table(lines, inner):
             narrowest = min(narrowest, TABLE_LANES)
-        steps = min(length, slots // narrowest)
+        elif lines.reduces and across and _goes_on(lines, inner, batch):
+            narrowest = min(wanted, narrowest * power_above(batch[0].size))
+        steps = min(length, slots // (lanes or narrowest))
         width = min(power_above(inner.size), slots // steps)
     height = slots // (steps * width)
     # The nearest loop that fills the tile, or else the longest.
     outer = max(batch, key=lambda loop: min(loop.size, height), default=once)
     rest = tuple(loop for loop in batch if loop is not outer)
     sides = Side(height, outer), Side(steps, lines.axis), Side(width, inner)
-    return Tiling(*sides, rest, general, min(threads, slots))
+    return Tiling(*sides, rest, general, min(threads, slots), by_runs)
+
+
+def _goes_on(lines: Lines, inner: Loop, batch: Sequence[Loop]) -> bool:
+    """Return whether rows are shorter than a cache line, and the next loop holds the rest of it."""
+    short, leader = inner.size * lines.leader.size < COLUMN_BYTES, lines.leader
+    return short and any(_distance(x, leader) < _distance(lines.axis, leader) for x in batch[:1])
+
+
+def can_nest(lines: Lines) -> bool:
+    """Return whether a scan turns one array of numbers into one of wider numbers."""
+    inputs, outputs, _ = lines.operands
+    if lines.reduces or len(inputs) != 1 or len(outputs) != 1:
+        return False
+    (x,), (y,) = inputs, outputs
+    staged = x.slot is not None and not lines.is_constant(x)
+    return staged and x.numbers == y.numbers == 1 and x.size < y.size
 
 
 def _column_width(lines: Lines, leader: Operand, slots: int, bytes_read: int) -> int:
@@ -213,32 +219,21 @@ def _distance(loop: Loop, operand: Operand) -> float:
     return abs(operand.stride(loop)) if operand.stride(loop) and loop.size > 1 else float("inf")
 
 
-def _leader(lines: Lines) -> Operand:
-    """Return the operand whose layout the tile follows: the one that moves the most bytes."""
-
-    def traffic(operand: Operand) -> int:
-        moving = (loop.size for loop in (lines.axis, *lines.batch) if operand.stride(loop))
-        return 0 if operand.slot is None else operand.size * prod(moving)
-
-    # Scattered writes cost more than scattered reads, so an output wins a tie.
-    inputs, outputs, _ = lines.operands
-    return max(inputs if lines.reduces else outputs + inputs, key=traffic)
-
-
-def _slots(lines: Lines, read: Sequence[int], tile_bytes: int) -> int:
+def _slots(lines: Lines, read: Sequence[int], tile_bytes: int, items: int) -> int:
     """Return the size of the largest tile that shared memory and the compiler's patience allow."""
     written = [each.size for each in lines.operands.outputs]
     if lines.reduces:
         bytes_each = sum(read) + sum(written) // lines.axis.size
     else:
         bytes_each = _shared_by(read, written)
-    most = THREADS * _most_items(lines.operator)
+    most = THREADS * most_items(lines.operator, items)
     return power_below(max(min(tile_bytes // max(bytes_each, 1), most), 64))
 
 
-def _most_items(operator: Operator) -> int:
+def most_items(operator: Operator, items: int = MOST_ITEMS) -> int:
+    """Return the longest run, up to `items`, that compiles quickly."""
     graphs = operator.lift, operator.combine, operator.emit or operator.finish
-    return max(min(MOST_ITEMS, cost.MOST_UNROLLED // sum(len(each.nodes) for each in graphs)), 1)
+    return max(min(items, cost.MOST_UNROLLED // sum(len(each.nodes) for each in graphs)), 1)
 
 
 def _shared_by(inputs: Sequence[int], outputs: Sequence[int]) -> int:

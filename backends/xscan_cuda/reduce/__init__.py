@@ -8,22 +8,37 @@ from xscan.contract.rounding import round_up
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_cuda import serial
 from xscan_cuda.fold.launch import SCRATCH, Fold
+from xscan_cuda.fold.regimes import choose_tiling
 from xscan_cuda.fold.tiled import Tiled
-from xscan_cuda.fold.tiling import Lines, Tiling, choose_tiling
+from xscan_cuda.fold.tiling import Lines, Tiling
 from xscan_cuda.runtime import Device
 
 _MOST_PASSES = 6
 """Each is a kernel to compile, where serial runs take any number of axes at once."""
+_MOST_JOINED, _WIDEST_JOINED = 1024, 4
+"""Of tiles, and of their lanes."""
 
 
 def plan(geometry: ReduceGeometry, device: Device) -> Fold:
     """Schedule a reduction."""
+    if len(geometry.axes) == 1:
+        (axis,) = geometry.axes
+        whole = Lines(geometry.operator, geometry.accessors, axis, geometry.batch, axis.size, True)
+        tiled = Tiled(whole, choose_tiling(whole, device.shared_bytes), device)
+        if tiled.fits and (not tiled.split or _is_worth_joining(tiled.tiling)):
+            return tiled.alone(geometry.parameters)
     planned, scratch_bytes = _split(geometry)
     passes = [Tiled(lines, tiling, device) for lines, tiling in planned]
     if len(passes) > _MOST_PASSES or not all(each.fits for each in passes):
         return serial.reduce(geometry, device)
     launches = [each.launch() for each in passes]
     return Fold(launches, "; then ".join(map(str, passes)), geometry.parameters, scratch_bytes)
+
+
+def _is_worth_joining(tiling: Tiling) -> bool:
+    """Return whether a second launch would cost the host more than waiting costs the GPU."""
+    narrow = tiling.lanes <= _WIDEST_JOINED and tiling.outer.size == 1
+    return narrow and tiling.blocks <= _MOST_JOINED
 
 
 def _split(geometry: ReduceGeometry) -> tuple[list[tuple[Lines, Tiling]], int]:
@@ -72,6 +87,7 @@ def _early_pass(
         merged(writing(loops[at], strides[at]) for at in reversed(fastest_first)),
         axis.size,
         reduces=True,
+        leaves_states=True,
     )
     tiling = choose_tiling(lines)
     states = []

@@ -45,8 +45,8 @@ DEVICE void send(Packet* address, const Packet& packet) {
 }
 
 // Masked, since behind a branch each load would be waited for before the next was sent.
-DEVICE Packet poll(const Packet* address, bool mask) {
-  Halves bits = {};
+DEVICE void poll(Packet& packet, const Packet* address, bool mask) {
+  Halves bits = bit_cast<Halves>(packet);
   if constexpr (PAYLOAD == 1)
     asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.relaxed.gpu.global.b64 %0, [%1]; }"
                  : "+l"(bits.low) : "l"(address), "r"(u32(mask)) : "memory");
@@ -54,7 +54,7 @@ DEVICE Packet poll(const Packet* address, bool mask) {
     asm volatile("{ .reg .pred p; .reg .b128 t; setp.ne.u32 p, %3, 0; mov.b128 t, {%0, %1}; "
                  "@p ld.relaxed.gpu.global.b128 t, [%2]; mov.b128 {%0, %1}, t; }"
                  : "+l"(bits.low), "+l"(bits.high) : "l"(address), "r"(u32(mask)) : "memory");
-  return bit_cast<Packet>(bits);
+  packet = bit_cast<Packet>(bits);
 }
 
 // The first packet of a lane's node, `back` tiles before this one. The counter comes first, and the
@@ -72,7 +72,7 @@ struct Node {
   DEVICE void poll_some(const Packet* address, bool mask = true) {
 #pragma unroll
     for (int index = FROM; index < END; ++index)
-      packets[index] = poll(address + index * LANES, mask);
+      poll(packets[index] = {}, address + index * LANES, mask);
   }
 
   DEVICE bool ready() const {
@@ -119,6 +119,17 @@ DEVICE void fold_level(const Tile& tile, int level, int lane, State& result) {
 #pragma unroll
   for (int index = 0; index < SHARE; ++index)
     nodes[index].poll_some<0, POLLED>(node(first + index), first + index < count);
+  // As registers allow, late nodes are waited for together, not with a trip to memory for each.
+  constexpr bool ROOMY = THREADS * Policy::MIN_BLOCKS * 80 <= 65536;
+  for (bool waits = PAYLOAD == 1 && SHARE > 1 && ROOMY; waits;) {
+    waits = false;
+#pragma unroll
+    for (int index = 0; index < SHARE; ++index) {
+      const bool missing = (first + index < count) & !nodes[index].ready();
+      poll(nodes[index].packets[0], node(first + index), missing);
+      waits |= missing;
+    }
+  }
   Prefix share = {};
 #pragma unroll
   for (int index = 0; index < SHARE; ++index)
@@ -129,12 +140,13 @@ DEVICE void fold_level(const Tile& tile, int level, int lane, State& result) {
 }
 
 // Returns the total of the earlier tiles that differ from this one only in the lowest `levels`
-// digits. The whole block calls this, and its warps share the levels.
+// digits. The whole block calls this, and its warps share the levels. The lowest come last, since
+// their nodes are the last to be ready.
 DEVICE Prefix earlier_tiles(const Tile& tile, int levels) {
   constexpr int SLICES = (LANES + WARP - 1) / WARP;
   __shared__ State totals[MOST_LEVELS][LANES];
 #pragma unroll 1
-  for (int job = threadIdx.x / WARP; job < levels * SLICES; job += WARPS) {
+  for (int job = levels * SLICES - 1 - int(threadIdx.x / WARP); job >= 0; job -= WARPS) {
     const int level = job / SLICES, lane = job % SLICES * WARP + threadIdx.x % (WARP / PEERS);
     const bool idle = (LANES % (WARP / PEERS) && lane >= LANES) || threadIdx.x >= WARPS * WARP;
     if (!idle) fold_level(tile, level, lane, totals[level][lane]);

@@ -8,6 +8,9 @@
 // A run is cut into chains, each short enough to be folded straight onto what came before it.
 constexpr int CHAIN = ITEMS < 16 ? ITEMS : 16, CHAINS = ITEMS / CHAIN;
 
+// Whether a block takes all the tiles of its lines in turn, with a line for each thread.
+constexpr bool WALKS = Policy::SPLIT && !Policy::JOINED;
+
 // The total of this thread's run up to the end of each chain.
 using Totals = State[CHAINS];
 
@@ -19,14 +22,18 @@ DEVICE void fold_run(const Tile& tile, Totals& totals) {
   walk_run(tile, visit, [](int) {});
 }
 
-// Returns all that comes before this thread's run, the seed aside.
-DEVICE Prefix before_run(const Tile& tile, bool inside, Totals& totals) {
+// Returns all that comes before this thread's run, the seed aside. `walked` is the total of the
+// tiles that this thread has been down already.
+DEVICE Prefix before_run(const Tile& tile, bool inside, Totals& totals, Prefix& walked) {
   if constexpr (RUNS == 1 && !Policy::SPLIT) return {};
   const Parameters& parameters = tile.args.parameters;
   if (inside) fold_run(tile, totals);
   const State total = totals[CHAINS - 1];
   Prefix prefix = earlier_runs(total, parameters);
-  if constexpr (Policy::SPLIT) {
+  if constexpr (WALKS) {
+    prefix = walked;
+    walked.append(total, parameters);
+  } else if constexpr (Policy::SPLIT) {
     publish(tile, prefix.then(total, parameters));
     const Prefix carry = all_earlier_tiles(tile);
     if (carry.exists) prefix.prepend(carry.state, parameters);
@@ -74,15 +81,28 @@ DEVICE void scan_run(const Tile& tile, const Prefix& before, const Totals& total
   walk_run(tile, visit, [&](int first) { write_group(first, group); });
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, Policy::MIN_BLOCKS) scan(Arguments args) {
-  const Tile tile(args, Policy::SPLIT ? take_ticket(args) : blockIdx.x);
+DEVICE void scan_tile(const Tile& tile, Prefix& walked) {
   request_inputs(tile);
   await_inputs();
 
-  const Coord extent = tile.extent(args.steps);
+  const Coord extent = tile.extent(tile.args.steps);
   const bool inside = own_coord() < extent;
   Totals totals = {};
-  const Prefix before = before_run(tile, inside, totals);
+  const Prefix before = before_run(tile, inside, totals, walked);
   if (inside) scan_run(tile, before, totals);
   store_outputs(tile, extent);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, Policy::MIN_BLOCKS) scan(Arguments args) {
+  Prefix walked = {};
+  if constexpr (WALKS) {
+    const u32 across = blockIdx.x % args.inner_tiles;
+    const u32 first = (blockIdx.x - across) * args.step_tiles + across;
+    for (u32 along = 0; along < args.step_tiles; ++along) {
+      scan_tile(Tile(args, first + along * args.inner_tiles), walked);
+      __syncthreads();
+    }
+  } else {
+    scan_tile(Tile(args, Policy::SPLIT ? take_ticket(args) : blockIdx.x), walked);
+  }
 }
