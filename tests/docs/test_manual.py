@@ -79,8 +79,9 @@ def test_the_kalman_filter_is_fitted_by_gradient(monkeypatch, capsys):
 
 def test_the_table_of_layers_is_true():
     table = (DOCS / "support.md").read_text().partition("## Layers")[2].replace("`", "")
+    table = next(block for block in table.split("\n\n") if block.startswith("| Kernels for"))
     header, *rows = (line[2:-2].split(" | ") for line in table.splitlines() if " | " in line)
-    endings = {"forward": ("", "_step"), "backward": ("_backward",), "none": ()}
+    endings = {"forward": ("", "_step"), "backward": ("_backward",)}
     for column, backend in enumerate(header[1:], 1):
         promised = {
             name + ending
