@@ -8,8 +8,8 @@
 #include "layers/ssd/layer.cuh"
 
 // Whether a block of a scan may take one share after another. Without the copy engine its
-// producer has no registers for that, and the shares of packed sequences are too uneven.
-constexpr bool SEVERAL_SHARES = MAPPED && !PACKED;
+// producer has no registers for that.
+constexpr bool SEVERAL_SHARES = MAPPED;
 
 typedef TileBuffer<Half, PARTS> Buffer;
 typedef Fragment<Half, PARTS> Operand;

@@ -188,7 +188,7 @@ def _walkers(layer: Layer, device: Device, policy: CheckpointsPolicy, scans: int
 
     Over long ones, blocks that read neighbouring heads would drift apart.
     """
-    if "indices" in layer.specs or layer.sizes.length > _SHORT_LENGTH:
+    if layer.sizes.length > _SHORT_LENGTH:
         return scans
     return min(scans, policy.resident * device.multiprocessors)
 

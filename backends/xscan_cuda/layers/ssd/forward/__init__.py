@@ -56,7 +56,6 @@ def launch(layer: Layer, device: Device, partition: Partition) -> LayerLaunch:
     halved = _halved(per_span * spans, units, device)
     shares = per_span * spans + halved
     rounds = ceil_div(sizes.state_size, panels * TILE)
-    several = maps and "indices" not in layer.specs
     each_round = [
         (_kernel(layer, device, units, maps, summary=True), per_span * (spans - 1)),
         (_kernel(layer, device, units, maps, summary=False), shares),
@@ -64,7 +63,7 @@ def launch(layer: Layer, device: Device, partition: Partition) -> LayerLaunch:
     passes = [
         Pass(
             kernel,
-            min(count, device.multiprocessors) if several else count,
+            min(count, device.multiprocessors) if maps else count,
             pack("5qi", spans, span_work, per_group, count, shares - 2 * halved, number),
         )
         for number in range(rounds)
@@ -203,4 +202,4 @@ def _stage_bytes(layer: Layer, panels: int, units: int, *, summary: bool) -> int
     matrices = panels + units
     if not summary:
         matrices += panels + units * (1 + _stages_gate(layer))
-    return matrices * layer.operand_type("x", "B", "C")[1] * TILE_BYTES + 2048 * units
+    return matrices * layer.operand_type("x", "B", "C")[1] * TILE_BYTES + 3072 * units

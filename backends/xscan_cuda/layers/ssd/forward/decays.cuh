@@ -78,6 +78,22 @@ struct DecayMaker {
     return 2 * lane_id() + i < chunk.count ? token : Token{};
   }
 
+#if !MAPPED
+  // Writes them into a stage whose entries are in.
+  DEVICE void make(Stage& stage, Chunk chunk) const {
+    if (warp >= work.units) return;
+    const Entries& entries = stage.entries[warp];
+    const auto token = [&](int t) {
+      const int time = chunk.start + t;
+      const float dt = entries.dt.get(t, layer.dt.at(work.batch, time, h));
+      const float log_decay = entries.log_decay.get(t, layer.log_decay.at(work.batch, time, h));
+      const Token token = layer.token(head, dt, log_decay);
+      return t < chunk.count ? token : Token{};
+    };
+    write_decays(stage.decays[warp], token(2 * lane_id()), token(2 * lane_id() + 1));
+  }
+#endif
+
   // Writes them into the pipeline's stage, once that is empty.
   DEVICE void make(const Stages& pipeline, Chunk chunk) {
     if (number >= work.units) return;

@@ -56,7 +56,7 @@ struct Copies {
 #endif
   }
 
-  DEVICE void end_stores(Stage&, const Target*) const {
+  DEVICE void end_stores(const Work&, Stage&, const Target*) const {
     if (asks()) await_committed_stores();
   }
 };

@@ -86,10 +86,13 @@ struct IntraChunk {
     shares.each([&](const Work& work) {
       DecayMaker decays{work};
       work.each_chunk([&](Chunk chunk) {
-        if constexpr (!PRODUCER_MAKES_DECAYS) decays.make(pipeline, chunk);
+        if constexpr (!PRODUCER_MAKES_DECAYS && !STAGED_ENTRIES) decays.make(pipeline, chunk);
         Stage& stage = pipeline.stage();
         stage.loaded.await(pipeline.phase);
-        if constexpr (!MAPPED) publish_tiles();
+#if !MAPPED
+        publish_tiles();
+        if constexpr (STAGED_ENTRIES) decays.make(stage, chunk);
+#endif
 #if !SUMMARY
         mix_chunk(stage, work.units);
 #endif

@@ -29,7 +29,7 @@ struct Producer {
         Stage& stage = pipeline.await_empty();
         if constexpr (DRAINS) copies.begin_stores(stage, targets(stage));
         copies.load_B_and_C(work, stage, chunk);
-        if constexpr (DRAINS) copies.end_stores(stage, targets(stage));
+        if constexpr (DRAINS) copies.end_stores(work, stage, targets(stage));
         copies.load_x(work, stage, chunk);
 #pragma unroll
         for (int number = 0; number < Policy::UNITS && !SUMMARY; ++number) {
@@ -38,7 +38,8 @@ struct Producer {
 #if GATE_PASS
           prepare_gate(work.layer, target);
 #else
-          if (lane_id() == 0) targets(stage)[number] = target;
+          if (MAPPED && lane_id() == 0) targets(stage)[number] = target;
+          if (!MAPPED && lane_id() == 0) targets(stage)[0].place.chunk = chunk;
 #endif
         }
         __syncwarp();
@@ -50,7 +51,7 @@ struct Producer {
     for (int left = DRAINS * Policy::STAGES; left > 0; --left, pipeline.advance()) {
       Stage& stage = pipeline.await_empty();
       copies.begin_stores(stage, targets(stage));
-      copies.end_stores(stage, targets(stage));
+      copies.end_stores(shares.first, stage, targets(stage));
     }
   }
 };

@@ -15,6 +15,27 @@
 // overflows only if the state does, which matters in float16.
 constexpr bool STEP_IN_X = SAME<Half, float16>;
 
+// One head's entries of a (batch, time, head) array for a chunk. The least that can be copied
+// asynchronously is four bytes, so a half comes with its neighbour.
+template <class T> struct Column {
+  static constexpr int WORD = sizeof(T) < 4 ? 4 : sizeof(T);
+  alignas(8) u8 words[TILE][WORD];
+
+  DEVICE void begin_copy(int t, const T* source) {
+    if constexpr (GIVEN<T>)
+      copy_word_async<WORD>(shared_address(words[t]), (const u8*)source - u64(source) % WORD);
+  }
+
+  DEVICE float get(int t, const T* source) const {
+    return cast<float>(*reinterpret_cast<const T*>(words[t] + u64(source) % WORD));
+  }
+};
+
+struct Entries {
+  Column<Types::dt> dt;
+  Column<Types::log_decay> log_decay;
+};
+
 // For each token of a chunk. The chunk is cut into slices of 16 tokens.
 struct alignas(16) Decays {
   float from_start[TILE];    // what is left, after this token, of the state that entered the chunk
@@ -29,6 +50,9 @@ struct alignas(16) Decays {
 };
 
 constexpr bool PRODUCER_MAKES_DECAYS = MAPPED && !SUMMARY;
+
+// Whether dt comes in with B and C. Otherwise the warps that make the decays read it themselves.
+constexpr bool STAGED_ENTRIES = !MAPPED && PARTS == 1;
 
 // Where a unit's y belongs.
 struct Target {
@@ -48,8 +72,11 @@ struct Stage {
   Buffer z[Policy::UNITS];
 #endif
   Decays decays[Policy::UNITS];
+#if !MAPPED
+  Entries entries[Policy::UNITS];
+#endif
   Target targets[WARPS][Policy::UNITS];  // as each warp of the producer has noted them
-  Barrier loaded;  // B and C are in, and the decays if the producer makes them
+  Barrier loaded;  // B and C are in, and the entries or the decays if they come with them
   Barrier full;    // so are x and z, and the decays and mixing matrices are made
   Barrier empty;   // y is made
 };

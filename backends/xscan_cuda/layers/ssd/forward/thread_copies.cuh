@@ -45,7 +45,16 @@ struct Copies {
     }
   }
 
+  DEVICE void load_entries(const Work& work, Stage& stage, Chunk chunk) const {
+    const int number = thread_rank() / TILE, t = thread_rank() % TILE, time = chunk.start + t;
+    if (number >= work.units || t >= chunk.count) return;
+    const int h = work.unit(number).head;
+    stage.entries[number].dt.begin_copy(t, layer.dt.at(work.batch, time, h));
+    stage.entries[number].log_decay.begin_copy(t, layer.log_decay.at(work.batch, time, h));
+  }
+
   DEVICE void load_B_and_C(const Work& work, Stage& stage, Chunk chunk) const {
+    if constexpr (STAGED_ENTRIES) load_entries(work, stage, chunk);
 #pragma unroll (PARTS == 1 ? PANELS : 1)  // Splitting floats takes much code.
     for (int panel = 0; panel < PANELS; ++panel) {
       auto B = of_panel<Layouts::B>(work, layer.B, chunk, panel);
@@ -85,12 +94,14 @@ struct Copies {
 
   DEVICE void begin_stores(Stage&, const Target*) const {}
 
-  DEVICE void end_stores(Stage& stage, const Target* targets) const {
+  // A block has one share, so only the chunk differs from one stage to the next.
+  DEVICE void end_stores(const Work& work, Stage& stage, const Target* targets) const {
 #if !GATE_PASS && !SUMMARY
 #pragma unroll
     for (int number = 0; number < Policy::UNITS; ++number) {
-      if (number > 0 && targets[number].rows == 0) break;
-      tile_at<Layouts::y>(layer.y, targets[number]).copy_from(stage.x[number], !round.is_first());
+      if (number > 0 && number == work.units) break;
+      auto y = of_unit<Layouts::y>(work, layer.y, targets[0].place.chunk, number);
+      y.copy_from(stage.x[number], !round.is_first());
     }
 #endif
     // Tiles of halves are drained and filled in the same pieces, each by one thread.
