@@ -90,7 +90,8 @@ def test_the_table_of_layers_is_true():
             for word in row[column].split(", ")
             for ending in endings[word]
         }
-        assert promised == pytest.importorskip(f"xscan_{backend}").kernels.layers.keys()
+        planned = pytest.importorskip(f"xscan_{backend}").kernels.layers
+        assert promised == {name.replace("_whole", "") for name in planned}
 
 
 def test_the_table_of_dtypes_is_true(target):
