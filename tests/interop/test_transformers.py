@@ -190,6 +190,13 @@ def test_a_layer_is_switched_where_it_has_a_kernel_or_transformers_cannot_do(mon
     assert is_ours(x)
 
 
+@pytest.mark.parametrize("backend", ["numpy", "cuda"])
+@pytest.mark.parametrize("trains", [False, True])
+def test_every_layer_is_switched_on_the_cpu_and_cuda(monkeypatch, backend, trains):
+    monkeypatch.setattr(switch, "device_of", lambda *_: SimpleNamespace(backend=backend))
+    assert all(switch._has_kernel(None, swap.layer, trains) for swap in switch._SWAPS.values())
+
+
 def test_a_package_keeps_the_packed_calls_that_it_heeds(monkeypatch, put):
     module, x, offsets = modeling("qwen3_next"), put([[[[1.0]], [[2.0]]]]), put([0, 1, 2])
 

@@ -104,6 +104,8 @@ def _kinds() -> dict[str, Any]:
 def _build(model: _Model) -> Any:
     torch, kind = import_module("torch"), _kinds()[model.name]
     torch.manual_seed(0)
+    # cuDNN's attention plans for 40 ms at each new length, and whoever decodes first would pay.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     with torch.device(model.device):
         built = kind(kind.config_class(**_COMMON, **_MODELS[model.name][1]))
     return built.to(getattr(torch, model.dtype))

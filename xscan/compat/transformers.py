@@ -128,14 +128,13 @@ def _parameters(function: Callable[..., Any]) -> list[str]:
 def _switched(theirs: Callable[..., Any], swap: _Swap) -> Callable[..., Any]:
     """Return a function that sends each call to xscan, unless transformers does it better."""
     replacement, layer, package, packs_by = swap
-    backward = layer.removesuffix("_step") + "_backward"
     # Keywords that change the result, but that transformers' plain torch would not heed.
     unheeded = [x for x in (*_PACKING, "z", "state_batch_indices") if x not in _parameters(theirs)]
 
     def call(*args: Any, **kwargs: Any) -> Any:
         operands = (*args, *kwargs.values())
         x = next(each for each in operands if isinstance(each, torch.Tensor))
-        tuned = _has_kernel(x.device, backward if needs_derivative(operands) else layer)
+        tuned = _has_kernel(x.device, layer, needs_derivative(operands))
         if tuned and kwargs.get("dilation", 1) == 1:
             return replacement(*args, **kwargs)
         if all(kwargs.get(name) is None for name in unheeded) or (
@@ -148,9 +147,13 @@ def _switched(theirs: Callable[..., Any], swap: _Swap) -> Callable[..., Any]:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _has_kernel(device: Any, layer: str) -> bool:
+def _has_kernel(device: Any, layer: str, trains: bool) -> bool:
     backend = device_of(device, torch.float32).backend
-    return backend != "portable" and layer in kernels_of(backend).layers
+    planned = () if backend == "portable" else kernels_of(backend).layers
+    if not trains:
+        return layer in planned
+    stem = layer.removesuffix("_step")
+    return any(name.startswith(stem) and name.endswith("_backward") for name in planned)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

@@ -35,12 +35,12 @@ delta_rule_chunked(const __grid_constant__ Parameters parameters) {
     for (auto& origin : stage.origin) origin = {};
     stage.loaded.expect(Copies::ARRIVALS);
     stage.full.expect(Copies::ARRIVALS);
-    stage.empty.expect(work.units() * WARPS);
+    stage.empty.expect(work.units() * WARPGROUP);
     publish_tiles();
   });
   Solutions::start([&](Solution& solution) {
-    solution.full.expect(WARPS);
-    solution.empty.expect(work.units() * WARPS);
+    solution.full.expect(WARPGROUP);
+    solution.empty.expect(work.units() * WARPGROUP);
   });
 
   const int warpgroup = warpgroup_id();

@@ -12,7 +12,7 @@ DEVICE GlobalTile<T, Layout> global_tile(const Array<T>& array, Place place, int
 
 // By the copy engine. One thread asks for them all, of a warp that has nothing else to load.
 struct Copies {
-  static constexpr int ARRIVALS = WARPS;
+  static constexpr int ARRIVALS = WARPGROUP;
   const Maps& maps;
   const bool asks = uniform(warp_rank()) == 2 && is_elected();
 
@@ -36,7 +36,7 @@ struct Copies {
   }
 #endif
 
-  static DEVICE void arrive(Barrier& barrier) { arrive_as_warp(barrier); }
+  static DEVICE void arrive(Barrier& barrier) { barrier.arrive(); }
 };
 
 #else

@@ -25,8 +25,8 @@ struct InterChunk {
         Solution& solution = solutions.await_full();
         Advance{{state, stage, solution, parameters.records[record]}}.run();
         if constexpr (MAPPED && !SUMMARY) publish_tiles();
-        arrive_as_warp(solution.empty);
-        arrive_as_warp(stage.empty);
+        solution.empty.arrive();
+        stage.empty.arrive();
       }
       state.close(run);
     });

@@ -92,7 +92,7 @@ struct IntraChunk {
     if (solution.precise.vote(warp, alike).any()) finish<PRECISE_PARTS>(scores, solution);
     else finish<1>(scores, solution);
     publish_tiles();
-    arrive_as_warp(solution.full);
+    solution.full.arrive();
   }
 
   // Several of these warpgroups take the chunks in turn.
