@@ -49,10 +49,6 @@ DEVICE void load_bytes(u32 target, const void* source, u32 bytes, Barrier& barri
 
 DEVICE void prefetch_map(const TensorMap& map) { BULK("prefetch.tensormap [%0];" :: "l"(&map)); }
 
-DEVICE void prefetch_box(const TensorMap& map, Corner corner) {
-  BULK("cp.async.bulk.prefetch.tensor.4d.L2.global " BOX ";" :: BOX_OPERANDS : "memory");
-}
-
 DEVICE void store_box(const TensorMap& map, Corner corner, u32 source) {
   BULK("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group " BOX ", [%5];"
        :: BOX_OPERANDS, "r"(source) : "memory");

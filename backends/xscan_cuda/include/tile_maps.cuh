@@ -26,9 +26,6 @@ template <bool BY_TIME = false> struct TileMap {
     load_box(shared_address(&matrix), map, corner(place), TILE_BYTES, barrier);
   }
 
-  // Asks L2 for a tile.
-  DEVICE void prepare(Place place) const { prefetch_box(map, corner(place)); }
-
   template <class Matrix> DEVICE void store(Matrix& matrix, Place place, bool adds = false) const {
     if (adds) add_box(map, corner(place), shared_address(&matrix));
     else store_box(map, corner(place), shared_address(&matrix));

@@ -6,6 +6,9 @@ template <class T> DEVICE T softplus(T x) { return greater(x, T(0)) + log1p(exp(
 
 template <class T> DEVICE T silu(T z) { return z / (1 + exp(-z)); }
 
+DEVICE float fast_sigmoid(float z) { return fast_reciprocal(1 + fast_exp2(-LOG2_E * z)); }
+DEVICE double fast_sigmoid(double z) { return 1 / (1 + exp(-z)); }
+
 // Near one, where the same error is made at token after token, this rounds better than `exp`.
 template <class T> DEVICE T decay_of(T log_decay) {
   return fabs(log_decay) < T(0.25) ? 1 + expm1(log_decay) : exp(log_decay);

@@ -84,10 +84,13 @@ class Arrays:
             and all(stride * itemsize % size == 0 for stride in others)
         )
 
+    def is_by_time(self, name: str, other: int = 3) -> bool:
+        """Return whether an array's tokens are closer together than the places of another axis."""
+        return 0 < abs(self.strides[name][1]) < abs(self.strides[name][other])
+
     def describe(self, name: str, *, may_transpose: bool = True) -> str:
         """Return an array's `Layout`, as include/copies.cuh takes it."""
-        _, time, _, column = self.strides[name]
-        by_time = may_transpose and 0 < abs(time) < abs(column)
+        by_time = may_transpose and self.is_by_time(name)
         axis, spec = 1 if by_time else 3, self.specs.get(name)
         starts_anywhere = by_time and "indices" in self.specs
         aligned = spec and self.is_aligned(name, axis, _PIECE) and not starts_anywhere

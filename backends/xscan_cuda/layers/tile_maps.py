@@ -48,7 +48,7 @@ def can_map(arrays: Arrays, device: Device, *names: str) -> bool:
     """
 
     def fits(name: str) -> bool:
-        spec, strides, by_time = arrays.specs[name], arrays.strides[name], _by_time(arrays, name)
+        spec, strides, by_time = arrays.specs[name], arrays.strides[name], arrays.is_by_time(name)
         pairs = zip(spec.shape, strides, strict=True)
         return (
             spec.dtype in HALVES
@@ -61,7 +61,7 @@ def can_map(arrays: Arrays, device: Device, *names: str) -> bool:
 
 def map_of(arrays: Arrays, name: str) -> TileMap:
     """Map an array that `can_map`. Its tiles lie as `Arrays.describe` says."""
-    spec, by_time = arrays.specs[name], _by_time(arrays, name)
+    spec, by_time = arrays.specs[name], arrays.is_by_time(name)
     return TileMap(spec.dtype, spec.shape, arrays.strides[name], by_time=by_time)
 
 
@@ -69,11 +69,6 @@ def declared(maps: dict[str, TileMap]) -> str:
     """Return the struct `Maps`, with which the kernels' parameter must then start."""
     members = "".join(f"  {each.type} {name};\n" for name, each in maps.items())
     return f'#include "include/tile_maps.cuh"\nstruct Maps {{\n{members}}};\n'
-
-
-def _by_time(arrays: Arrays, name: str) -> bool:
-    _, time, _, column = arrays.strides[name]
-    return 0 < abs(time) < abs(column)
 
 
 def encode(

@@ -63,11 +63,6 @@ class Layer(Operands):
         self.types += f"constexpr int WIDTH = {sizes['W']};\n"
         self.types += f"constexpr bool SILU = {problem.silu:d};\n"
 
-    def is_by_time(self, name: str) -> bool:
-        """Return whether an array's tokens are closer together than its channels."""
-        _, time, channel, _ = self.strides[name]
-        return 0 < abs(time) < abs(channel)
-
     def axis(self, name: str, policy: Policy) -> Axis:
         """Return the axis along which a thread can move an array in vectors."""
         if self.is_aligned(name, 2, policy.channels):
@@ -134,7 +129,7 @@ def _walk(
 
 def _fit(layer: Layer, policies: dict[bool, Policy], inputs: tuple[str, ...]) -> Policy:
     """Narrow a policy for wider types and windows, and for channels that it does not divide."""
-    by_time = any(map(layer.is_by_time, inputs))
+    by_time = any(layer.is_by_time(name, 2) for name in inputs)
     channels, tokens, run, lanes, *_ = policy = policies[by_time]
     E, W = layer.sizes["E"], layer.sizes["W"]
     halves = max(ITEMSIZE[layer.specs[name].dtype] for name in inputs) // 2

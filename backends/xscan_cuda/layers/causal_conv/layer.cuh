@@ -3,7 +3,7 @@
 // The host defines `Types`, `Real`, the number of ALL_CHANNELS, the WIDTH of the window, and
 // whether the activation is SILU.
 #pragma once
-#include "include/ptx.cuh"
+#include "layers/activations.cuh"
 #include "layers/packing.cuh"
 
 constexpr int HISTORY = WIDTH - 1;
@@ -32,12 +32,9 @@ struct Layer {
   }
 };
 
-DEVICE float logistic(float z) { return fast_reciprocal(1 + fast_exp2(-LOG2_E * z)); }
-DEVICE double logistic(double z) { return 1 / (1 + exp(-z)); }
-
-DEVICE Real activation(Real z) { return SILU ? z * logistic(z) : z; }
+DEVICE Real activation(Real z) { return SILU ? z * fast_sigmoid(z) : z; }
 
 DEVICE Real activation_slope(Real z) {
-  const Real gate = logistic(z);
+  const Real gate = fast_sigmoid(z);
   return SILU ? fma(z * gate, 1 - gate, gate) : 1;
 }

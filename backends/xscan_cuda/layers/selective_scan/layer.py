@@ -25,9 +25,9 @@ class Layer(Operands):
         return f"struct Layouts {{\n{''.join(map(self._layout, _OF_CHANNELS + _OF_STATES))}}};\n"
 
     def _layout(self, name: str) -> str:
-        of_states, strides = name in _OF_STATES, self.strides[name]
+        of_states = name in _OF_STATES
         last, columns = (3, self.sizes["N"]) if of_states else (2, self.channels)
-        by_time = 0 < abs(strides[1]) < abs(strides[last])
+        by_time = self.is_by_time(name, last)
         # A packed sequence may start at any token.
         whole = self.sizes["L"] % QUAD == 0 and not self.packed if by_time else columns % QUAD == 0
         quads = whole and name in self.specs and self.is_aligned(name, 1 if by_time else last, QUAD)

@@ -11,7 +11,6 @@
 
 constexpr bool GATED = GIVEN<Types::z> && !GATE_PASS;
 
-DEVICE float fast_sigmoid(float z) { return fast_reciprocal(1 + fast_exp2(-LOG2_E * z)); }
 DEVICE Pair fast_sigmoid(Pair z) { return {fast_sigmoid(z.first), fast_sigmoid(z.second)}; }
 DEVICE float fast_silu(float z) { return z * fast_sigmoid(z); }
 DEVICE Pair fast_silu(Pair z) { return z * fast_sigmoid(z); }
