@@ -16,7 +16,6 @@ _SCALARS: dict[type, Scalar] = {
     float: Scalar("float64", weak=True),
     complex: Scalar("complex128", weak=True),
 }
-_adapter_of = dispatch.adapters.get
 
 
 def describe(operands: Sequence[Any]) -> tuple[Adapter, Sequence[Any], tuple[Described, ...]]:
@@ -26,7 +25,7 @@ def describe(operands: Sequence[Any]) -> tuple[Adapter, Sequence[Any], tuple[Des
     for x in operands:
         if x is None:
             described += (None,)
-        elif own := _adapter_of(type(x)):
+        elif own := dispatch.adapters.get(type(x)):
             if adapter is not own and adapter is not None:
                 raise mixed(adapter.library, own.library)
             adapter = own
