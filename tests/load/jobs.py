@@ -10,6 +10,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
+import numpy.testing  # Left until first use, its import could be cut by a fork, and hang the child.
 
 import xscan
 
