@@ -2,9 +2,9 @@
 
 import pytest
 
+from tests.cuda.compiling import assert_fits_registers, compile_all
 from tests.cuda.declared_layers import array, problem
 from tests.cuda.devices import ADA, AMPERE, HOPPER, TURING
-from tests.cuda.test_cuda_ssd_plans import compile_all
 from xscan_cuda.layers import delta_rule
 
 
@@ -59,5 +59,5 @@ def test_kernels_compile(device, changes):
 
 def test_the_usual_layer_does_not_spill():
     (log,) = compile_all(plan(), HOPPER)
-    assert " 0 bytes spill stores" in log
     assert "serialized" not in log
+    assert_fits_registers(log)

@@ -2,11 +2,11 @@
 
 import pytest
 
+from tests.cuda.compiling import assert_fits_registers, compile_all
 from tests.cuda.devices import ADA, AMPERE, HOPPER, TURING
 from xscan.contract import Spec
 from xscan.contract.strided import dense
 from xscan.layers.ssd.problem import SSDOperands, SSDProblem, SSDSizes
-from xscan_cuda import compiler
 from xscan_cuda.layers import ssd
 from xscan_cuda.layers.ssd.layer import Layer
 
@@ -96,21 +96,6 @@ def test_kernels_do_not_depend_on_the_length_or_the_batch():
     assert len(sources) == 1
 
 
-def compile_all(launch, device):
-    """Return the compiler's log for each kernel."""
-    pytest.importorskip("cuda.bindings.nvrtc")
-    target = compiler.target_for(device.architecture)
-    assert target.startswith("sm_")
-    logs = []
-    for kernel in launch.kernels:
-        assert kernel.shared_bytes <= device.shared_bytes
-        module, log = compiler.compile_source(kernel.source, target, ("--ptxas-options=-v",))
-        assert kernel.name.encode() in module
-        assert "before its value is set" not in log
-        logs.append(log)
-    return logs
-
-
 @pytest.mark.parametrize("device", [AMPERE, HOPPER], ids=["sm_80", "sm_90a"])
 @pytest.mark.parametrize(
     "options",
@@ -129,7 +114,7 @@ def test_fused_kernels_compile(device, options):
 
 def test_the_usual_layer_does_not_spill():
     (log,) = compile_all(ssd.plan(problem(4, 8192, 128, G=8, extras="D"), HOPPER), HOPPER)
-    assert " 0 bytes spill stores" in log
+    assert_fits_registers(log)
 
 
 @pytest.mark.parametrize("device", [TURING, AMPERE, HOPPER], ids=["sm_75", "sm_80", "sm_90a"])
