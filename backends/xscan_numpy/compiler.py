@@ -22,6 +22,7 @@ Kernel: TypeAlias = Callable[[bytes, int, int, int], None]
 The arguments are packed 64-bit words. The call releases the GIL.
 """
 
+CACHE_LINE = 64
 PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 
 # Kernels arrive vectorised and unrolled as they should be, so only these cheap passes run.

@@ -20,7 +20,6 @@ _LEAST_GRAIN, _MOST_GRAIN = 1 << 19, 1 << 24
 Less than the first is not worth waking a thread for. The second spans several huge pages, so that
 threads seldom fault on the same one.
 """
-_CLAIMS_PER_THREAD = 8
 
 
 class Pass(Protocol):
@@ -70,10 +69,6 @@ class _Step:
         self.table, self.tiles, work = each.table(), each.tiles, each.work
         self.least, self.most = ceil_div(_LEAST_GRAIN, work), ceil_div(_MOST_GRAIN, work)
 
-    def share(self, arguments: bytes, workers: int | None) -> None:
-        even = self.tiles // (_CLAIMS_PER_THREAD * pool.threads())
-        pool.run(self.kernel, arguments, self.tiles, min(max(even, self.least), self.most), workers)
-
 
 class FoldLaunch:
     """The `Launch` of a scan, a reduction or a map."""
@@ -104,7 +99,7 @@ class FoldLaunch:
             if step.tiles <= step.least:
                 step.kernel(arguments, 0, step.tiles, 0)
             else:
-                step.share(arguments, self._workers)
+                pool.run(step.kernel, arguments, step.tiles, step.least, self._workers, step.most)
 
     def _compile(self) -> list[_Step]:
         self._steps = [_Step(each) for each in self._passes]

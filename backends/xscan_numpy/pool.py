@@ -17,7 +17,7 @@ from xscan.contract.once import built_once
 from xscan.contract.rounding import ceil_div
 from xscan_numpy import compiler
 
-_CLAIMS_BETWEEN_SIGNALS = 4
+_CLAIMS_PER_THREAD, _CLAIMS_BETWEEN_SIGNALS = 8, 4
 _UNLIMITED = 0
 _PATIENCE = 200
 """How often an idle helper yields before it sleeps: enough to stay for a call's next pass."""
@@ -106,6 +106,7 @@ def run(
     tasks: int,
     grain: int = 1,
     workers: int | None = None,
+    coarsest: int = 0,
 ) -> None:
     """Do tasks 0 to `tasks - 1`. When this returns or raises, no thread is running the kernel.
 
@@ -115,12 +116,14 @@ def run(
         tasks: How many there are.
         grain: The length of a range. Ctrl-C takes effect within a few of them.
         workers: A bound on the worker numbers, for kernels that have scratch memory for each.
+        coarsest: What the grain may grow to, where each thread would still have several ranges.
     """
     if tasks <= grain:
         kernel(arguments, 0, tasks, 0)
         return
-    work, dismiss = _native("work"), _native("dismiss")
-    helpers = min(threads(), workers or tasks, ceil_div(tasks, grain)) - 1
+    work, dismiss, available = _native("work"), _native("dismiss"), threads()
+    grain = max(grain, min(tasks // (_CLAIMS_PER_THREAD * available), coarsest))
+    helpers = min(available, workers or tasks, ceil_div(tasks, grain)) - 1
     job = ctypes.byref(_Job(0, tasks, grain, kernel, arguments, helpers, _helpers.seats(helpers)))
     # Only the main thread handles signals, so no other need come back for the GIL.
     is_main = threading.get_ident() == threading.main_thread().ident

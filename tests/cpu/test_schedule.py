@@ -168,7 +168,9 @@ def test_a_search_finds_the_first_of_equals(each_processor, dtype):
 def test_narrow_integers_fill_a_vector(each_processor, dtype, axis):
     x = (np.random.default_rng(0).exponential(20, (601, 703)) % 256 // 130 * 99).astype(dtype)
     np.testing.assert_array_equal(xscan.max(x, axis=axis), x.max(axis))
-    lanes = max(compiler.target().vector_bytes // x.itemsize, 8)
+    register = compiler.target().vector_bytes
+    filled = register if axis or dtype == "bool" else min(2 * register, 64)
+    lanes = max(filled // x.itemsize, 8)
     assert f" {lanes} lanes" in xscan.explain(xscan.max, x, axis=axis).schedule
 
 

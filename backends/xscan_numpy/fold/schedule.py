@@ -13,16 +13,17 @@ from xscan.contract import Accessor, Geometry, Loop, ReduceGeometry, ScanGeometr
 from xscan.contract.rounding import round_up
 from xscan.operators import Operator
 from xscan.operators.dtypes import ITEMSIZE
+from xscan_numpy.compiler import CACHE_LINE
+from xscan_numpy.fold.costs import work_of
 from xscan_numpy.fold.passes import Pass, Split
-from xscan_numpy.fold.tiles import Tile, Variant, streams
-from xscan_numpy.fold.tiling import Tiling, work_of
+from xscan_numpy.fold.tiles import FAR, Tile, Variant, streams
+from xscan_numpy.fold.tiling import Tiling
 from xscan_numpy.launch import SCRATCH
 
 G = TypeVar("G", bound=Geometry)
 
 Body = Callable[[Tile], None]
 
-_CACHE_LINE = 64
 _WORTH_A_KERNEL = 1 << 16
 """The elements for which a reversed, broadcast or strided layout is compiled apart from others."""
 _LONGEST_STEP = 8
@@ -50,7 +51,7 @@ class Partials:
         for dtype in geometry.operator.state:
             self.accessors += (Accessor(SCRATCH, dtype, self.end // ITEMSIZE[dtype], 16),)
             size = geometry.lines * prod(counts) * ITEMSIZE[dtype]
-            self.end += round_up(size, _CACHE_LINE)
+            self.end += round_up(size, CACHE_LINE)
 
     def reducing(
         self,
@@ -127,26 +128,33 @@ def tiled(
 
     reduces = isinstance(geometry, ReduceGeometry)
     positions = tuple([each.slot is None for each in accessors])
-    vector = lines if tiling.across else axis
-    steps = [
-        vector.strides[at] if vector.size > 1 else 1 for at in streams(operator, reduces, positions)
-    ]
+    vector, moving = lines if tiling.across else axis, streams(operator, reduces, positions)
+    steps = [vector.strides[at] if vector.size > 1 else 1 for at in moving]
     count = geometry.lines * axis.size * repeats.size
-    longest = min(_LONGEST_STEP, tiling.lanes // 2)
-    fixed = range(-1, longest + 1) if count >= _WORTH_A_KERNEL else (1,)
     variant = Variant(
         *(body, operator, reduces, tiling.across, tiling.lanes, positions),
         shifts=tuple([each.shift for each in accessors]),
-        steps=tuple(steps) if all(step in fixed for step in steps) else (),
+        steps=_compiled_in(steps, tiling, count),
         exclusive=isinstance(geometry, ScanGeometry) and geometry.exclusive,
         depth=tiling.depth,
+        gathers=tiling.gathers,
         carried=partials > 0 and not reduces,
-        prefetch_level=1 if reduces and not tiling.across and count <= _IN_LAST_CACHE else 2,
+        cached=reduces and count <= _IN_LAST_CACHE,
     )
     readable = geometry.readable if isinstance(geometry, ScanGeometry) else axis.size
     elements = tiling.strip * tiling.piece * tiling.repeats
     work = work_of(elements, operator, tiling.lanes, tiling.searches)
     return Pass(variant, accessors, splits, tuple(grid), readable, work)
+
+
+def _compiled_in(steps: list[int], tiling: Tiling, count: int) -> tuple[int, ...]:
+    """Return `Variant.steps`. Small problems share a few kernels."""
+    if count >= _WORTH_A_KERNEL:
+        longest = max(min(_LONGEST_STEP, tiling.lanes // 2), 1)
+        return tuple([step if -1 <= step <= longest else FAR for step in steps])
+    if tiling.gathers:
+        return (FAR,) * len(steps)
+    return tuple(steps) if all(step == 1 for step in steps) else ()
 
 
 def of_states(operator: Operator, finished: bool) -> Operator:

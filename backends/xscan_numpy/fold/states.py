@@ -4,7 +4,7 @@ Short runs are combined in the operator's own precision. A *total* is a state in
 `operator.wide`, so its error does not grow with the length.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 from xscan.operators import DType, Graph, Operator
@@ -38,6 +38,12 @@ def lane_of(state: State, number: Value | int) -> State:
     return [member.lane(number) for member in state]
 
 
+def shuffled(shuffle: Callable[[list[Value]], list[Value]], vectors: list[State]) -> list[State]:
+    """Shuffle some vectors of states, member by member."""
+    members = [shuffle(list(member)) for member in zip(*vectors, strict=True)]
+    return [[member[number] for member in members] for number in range(len(vectors))]
+
+
 class Fold:
     """Writes an operator's graphs into a function."""
 
@@ -64,14 +70,14 @@ class Fold:
         """Evaluate the operator's graph of that name."""
         return self._evaluate(name, getattr(self.operator, name), arguments, lanes)
 
-    def read(self, here: Cursor, span: Span, count: Value) -> list[Value]:
-        """Read `count` elements of the inputs along a loop."""
-        here.prefetch()
+    def read(self, here: Cursor, span: Span, count: Value, number: int = 0) -> list[Value]:
+        """Read `count` elements of the inputs along a loop. `number` is as for `prefetch`."""
+        here.prefetch(number)
         return here.read(self.inputs, span, count, self.lanes)
 
-    def lifted(self, here: Cursor, span: Span, count: Value) -> State:
+    def lifted(self, here: Cursor, span: Span, count: Value, number: int = 0) -> State:
         """Read `count` elements along a loop, as a vector of states."""
-        return self.apply("lift", self.read(here, span, count), self.lanes)
+        return self.apply("lift", self.read(here, span, count, number), self.lanes)
 
     def combine(self, earlier: State, later: State) -> State:
         """Join two states."""

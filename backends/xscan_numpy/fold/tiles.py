@@ -4,12 +4,17 @@ A tile is one task: some lines, a piece of the axis and, in a reduction, some re
 """
 
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import NamedTuple
 
 from xscan.operators import DType, Operator
+from xscan.operators.dtypes import ITEMSIZE
 from xscan.operators.lowering import real_parts
+from xscan_numpy.compiler import CACHE_LINE
 from xscan_numpy.ir import BYTE, POINTER, WORD, Function, Type, Value, Variable, access, stages
 
+FAR = 64
+"""Stands for any step at which each lane has to be moved by itself."""
 RUN = 8
 """The vectors that a reduction combines before the result joins a total."""
 
@@ -33,15 +38,18 @@ class Variant(NamedTuple):
     """For each accessor, whether it is a `Position`."""
     shifts: tuple[int, ...]
     steps: tuple[int, ...] = ()
-    """For each of the `streams`, the stride between lanes, from -1 up. Empty if any will do."""
+    """For each of the `streams`, the stride between lanes: small or `FAR`. Empty if any will do."""
     exclusive: bool = False
     carried: bool = False
     """Whether pieces after the first start from a state that an earlier pass has stored."""
-    prefetch_level: int = 2
+    cached: bool = False
+    """Whether a reduction's input fits the last cache, so that instructions set its pace."""
     extras: tuple[DType, ...] = ()
     """Of further arrays, which take the place of seeds."""
     depth: int = 1
-    """The neighbours along the axis that each lane of a scan takes at once."""
+    """The neighbours along the axis that each lane takes at once, if their order matters."""
+    gathers: bool = False
+    """Whether vectors lie across lines whose own elements are closer together than the lines."""
 
     @property
     def dtypes(self) -> tuple[DType, ...]:
@@ -54,6 +62,10 @@ class Variant(NamedTuple):
     def streams(self) -> list[int]:
         """The arrays that are read or written at every element."""
         return streams(self.operator, self.reduces, self.positions)
+
+    def is_apart(self, at: int) -> bool:
+        """Return whether an accessor is known to have gaps between the lanes of a vector."""
+        return dict(zip(self.streams, self.steps, strict=False)).get(at, 1) > 1
 
     def write(self, f: Function) -> None:
         """Write the kernel."""
@@ -107,7 +119,8 @@ class Cursor(NamedTuple):
             elif self.variant.shifts[at]:
                 values += self._read_shifted(at, stride, count, lanes)
             elif lanes:
-                values += access.load(self.pointer(at), dtype, stride, count, lanes)
+                apart = self.variant.is_apart(at)
+                values += access.load(self.pointer(at), dtype, stride, count, lanes, apart=apart)
             else:
                 values += access.load_one(self.pointer(at), dtype)
         return values
@@ -119,7 +132,8 @@ class Cursor(NamedTuple):
             dtype = self.variant.dtypes[at]
             own = [next(remaining) for _ in real_parts([dtype])]
             if own[0].lanes:
-                access.store(self.pointer(at), dtype, span.strides[at], count, own)
+                apart = self.variant.is_apart(at)
+                access.store(self.pointer(at), dtype, span.strides[at], count, own, apart=apart)
             else:
                 access.store_one(self.pointer(at), dtype, own)
 
@@ -128,13 +142,16 @@ class Cursor(NamedTuple):
         """How many positions of the inputs exist from here on."""
         return self.readable - self.offsets[-1]
 
-    def prefetch(self) -> None:
-        """Ask for what the kernel will want soon."""
-        for at in self.variant.streams:
-            element = access.stored(self.variant.dtypes[at])
-            access.prefetch(
-                self.pointer(at).offset(self.ahead[at], element), self.variant.prefetch_level
-            )
+    def prefetch(self, number: int = 0) -> None:
+        """Ask for what the kernel will want soon. Neighbours in a cache line may be numbered."""
+        variant, here = self.variant, self
+        if variant.gathers:  # A vector's lines are asked for in the order of memory.
+            here = self.moved(self.axis, self.offsets[-1] * (variant.lanes - 1))
+        for at, step in zip_longest(variant.streams, variant.steps, fillvalue=FAR):
+            size = abs(step) * variant.lanes * ITEMSIZE[variant.dtypes[at]]
+            if not variant.cached or number * size % CACHE_LINE < size:
+                later = here.pointer(at).offset(self.ahead[at], access.stored(variant.dtypes[at]))
+                access.prefetch(later, 1 if variant.cached and not variant.across else 2)
 
     def _read_shifted(self, at: int, stride: Value, count: Value, lanes: int) -> list[Value]:
         """Read the neighbours along the axis, and nothing past its ends."""
@@ -143,7 +160,9 @@ class Cursor(NamedTuple):
 
         def load(by: Value | int, count: Value) -> list[Value]:
             pointer = self.pointer(at).offset(self.axis.strides[at] * by, access.stored(dtype))
-            return access.load(pointer, dtype, stride, count, lanes)
+            return access.load(
+                pointer, dtype, stride, count, lanes, apart=self.variant.is_apart(at)
+            )
 
         if self.variant.across:
             return load(exists.where(position.like(shift), 0), count)
@@ -189,7 +208,8 @@ class _Arguments:
         self._offsets = self._take(accessors)
         self._splits = [self._take(2 + accessors) for _ in range(3)]
         for at, step in zip(variant.streams, variant.steps, strict=False):
-            self._splits[0 if variant.across else 1][2 + at] = f.word(step)
+            if step != FAR:
+                self._splits[0 if variant.across else 1][2 + at] = f.word(step)
         self._readable, self._rank = self._take(2)
 
     def tile(self, task: Value) -> Tile:
@@ -221,6 +241,8 @@ class _Arguments:
         if variant.extras and not variant.across:
             return [stride * (_AHEAD_IN_A_STREAM * variant.lanes) for stride in axis.strides]
         near, elements = _AHEAD_IN_A_STREAM * variant.lanes, _AHEAD_IN_A_BLOCK * variant.lanes
+        if variant.gathers:
+            return [stride * lines.size for stride in lines.strides]
         if variant.across:
             rows = ((lines.size + (elements - 1)) / lines.size).at_least(
                 RUN if variant.reduces else 1

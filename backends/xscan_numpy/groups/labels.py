@@ -17,10 +17,11 @@ from xscan.operators import Operator
 from xscan.operators.dtypes import ITEMSIZE
 from xscan.operators.lowering import real_parts
 from xscan_numpy import pool, reduce, runs
+from xscan_numpy.fold.costs import rounds
 from xscan_numpy.fold.schedule import with_a_batch
 from xscan_numpy.fold.states import Fold, choose
 from xscan_numpy.fold.tiles import Tile
-from xscan_numpy.fold.tiling import LONGEST_CHAIN, Tiling, rounds
+from xscan_numpy.fold.tiling import LONGEST_CHAIN, Tiling
 from xscan_numpy.groups import tiles
 from xscan_numpy.groups.bins import Bins, Policy
 from xscan_numpy.groups.operators import flagging, of_flagged

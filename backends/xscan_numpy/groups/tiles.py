@@ -7,11 +7,13 @@ from typing import NamedTuple
 from xscan.contract import Accessor, Geometry, Loop
 from xscan.contract.groups import GroupGeometry
 from xscan.contract.rounding import power_above
+from xscan_numpy.fold import direction
+from xscan_numpy.fold.costs import cost, lanes_of
 from xscan_numpy.fold.passes import Pass
 from xscan_numpy.fold.schedule import Body, tiled, with_a_batch
 from xscan_numpy.fold.states import Fold, buffered_lines
 from xscan_numpy.fold.tiles import Tile
-from xscan_numpy.fold.tiling import Tiling, cost, direction_of, lanes_of
+from xscan_numpy.fold.tiling import Tiling
 from xscan_numpy.ir import Value, Variable
 from xscan_numpy.ir.casts import cast
 
@@ -42,7 +44,9 @@ def flipped(accessors: Sequence[Accessor], axis: Loop) -> tuple[tuple[Accessor, 
 def tiling_of(geometry: GroupGeometry, vector_bytes: int, along: bool) -> Tiling:
     """Lay vectors across dense lines. Failing that lay them `along` the axis, or use one lane."""
     lanes = lanes_of(geometry.operator, vector_bytes)
-    across, line_loop = direction_of(geometry, geometry.axis._replace(size=TASK), lanes)
+    fills = [1, *(loop.size / min(direction.FEWEST_LANES, lanes / 2) for loop in geometry.batch)]
+    loops = geometry.axis._replace(size=TASK), *geometry.batch
+    across, line_loop = direction.densest(fills, direction.pitches(geometry, loops))
     strip = 1
     if across:
         lanes = min(lanes, power_above(max(geometry.batch[line_loop].size, 2)))

@@ -14,8 +14,8 @@ from xscan.contract.groups import ByWindow, GroupGeometry
 from xscan.contract.rounding import ceil_div, round_up
 from xscan.operators import Operator
 from xscan.operators.lowering import real_parts
+from xscan_numpy.fold.costs import lanes_of
 from xscan_numpy.fold.schedule import with_a_batch
-from xscan_numpy.fold.tiling import lanes_of
 from xscan_numpy.groups import strips, tiles
 from xscan_numpy.groups.operators import in_totals
 from xscan_numpy.ir import FLAG, WORD, Value, Variable

@@ -1,21 +1,23 @@
 """Vectors to and from memory, at any stride.
 
-Neighbours move with one instruction, in either direction. Elements that lie apart are left to a
-function. The stride is looked at as the kernel runs, so one kernel serves every layout. If it is
-a small constant, the function moves whole vectors and shuffles them.
+Neighbours move with one instruction, in either direction. The stride is looked at as the kernel
+runs, so one kernel serves every layout, unless the elements are known to lie `apart`.
 """
 
-import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeAlias
 
 from xscan.operators import DType, dtypes
 from xscan.operators.lowering import real_parts
 from xscan_numpy import compiler
-from xscan_numpy.ir import BYTE, FLAG, Function, Type, Value
+from xscan_numpy.ir import BYTE, FLAG, Function, Type, Value, strided
 from xscan_numpy.ir.casts import cast
+from xscan_numpy.ir.functions import Results
 
 _Order: TypeAlias = Callable[[Value], Value]
+
+_MOST_INLINED_LANES = 8
 
 
 def stored(dtype: DType, count: int = 1) -> Type:
@@ -37,27 +39,27 @@ def store_one(pointer: Value, dtype: DType, values: Sequence[Value]) -> None:
         pointer.offset(number, part).store(cast(value, part.dtype))
 
 
-def load(pointer: Value, dtype: DType, stride: Value, count: Value, lanes: int) -> list[Value]:
+def load(
+    pointer: Value, dtype: DType, stride: Value, count: Value, lanes: int, *, apart: bool = False
+) -> list[Value]:
     """Read `count` elements into the first lanes of a vector for each part."""
     f, kind, element = pointer.function, stored(dtype, lanes), stored(dtype)
 
     def neighbours(start: Value, mask: Value | None, order: _Order) -> list[Value]:
-        if mask is None:
-            return [order(start.load(kind))]
-        name, zeros = f"llvm.masked.load.{kind.suffix}.p0", f.constant(kind, 0)
-        return [order(f.external(name, kind, start, _unaligned(f), mask, zeros))]
+        return [order(start.load(kind) if mask is None else start.load_masked(kind, mask))]
 
     def repeated() -> list[Value]:
         return [pointer.load(element).shuffle([*range(element.lanes)] * lanes)]
 
-    def apart() -> list[Value]:
-        if stride.name == "0":
-            return f.either(count > 0, repeated, lambda: [f.constant(kind, 0)])
-        step = int(stride.name) if stride.name.isdecimal() else 0
-        gather = functools.partial(_gather, dtype, lanes, step)
-        return f.call(f"gather.{dtype}.{step}", gather, pointer, stride, count, inline=False)
+    def gather(pointer: Value, stride: Value, count: Value | None) -> list[Value]:
+        return [strided.gather(pointer, element, stride, lanes, count)]
 
-    (raw,) = _by_layout(pointer, element, stride, count, lanes, neighbours, apart)
+    by_lane = partial(_by_lane, f"gather.{dtype}", gather, lanes, apart, pointer, stride, count)
+    if apart:
+        (raw,) = by_lane()
+    else:
+        other = partial(f.either, stride.equals(0) & (count > 0), repeated, by_lane)
+        (raw,) = _by_layout(pointer, element, stride, count, lanes, neighbours, other)
     return [
         cast(raw.shuffle(range(number, kind.lanes, element.lanes)), part)
         for number, part in enumerate(real_parts([dtype]))
@@ -65,10 +67,16 @@ def load(pointer: Value, dtype: DType, stride: Value, count: Value, lanes: int) 
 
 
 def store(
-    pointer: Value, dtype: DType, stride: Value, count: Value, values: Sequence[Value]
+    pointer: Value,
+    dtype: DType,
+    stride: Value,
+    count: Value,
+    values: Sequence[Value],
+    *,
+    apart: bool = False,
 ) -> None:
     """Write the first `count` lanes, given a vector for each part."""
-    f, lanes, element = pointer.function, values[0].lanes, stored(dtype)
+    lanes, element = values[0].lanes, stored(dtype)
     order = [part * lanes + lane for lane in range(lanes) for part in range(len(values))]
     raw = cast(values[0].shuffle(order, values[-1]), element.dtype)
 
@@ -76,14 +84,17 @@ def store(
         if mask is None:
             start.store(order(raw))
         else:
-            _store_masked(start, order(raw), mask)
+            start.store_masked(order(raw), mask)
 
-    def apart() -> list[Value]:
-        step = int(stride.name) if stride.name.isdecimal() else 0
-        name, scatter = f"scatter.{dtype}.{step}", functools.partial(_scatter, dtype, lanes, step)
-        return f.call(name, scatter, pointer, stride, count, raw, inline=False)
+    def scatter(pointer: Value, stride: Value, count: Value | None, raw: Value) -> None:
+        strided.scatter(pointer, element, stride, raw, count)
 
-    _by_layout(pointer, element, stride, count, lanes, neighbours, apart)
+    name = f"scatter.{dtype}"
+    by_lane = partial(_by_lane, name, scatter, lanes, apart, pointer, stride, count, raw)
+    if apart:
+        by_lane()
+    else:
+        _by_layout(pointer, element, stride, count, lanes, neighbours, by_lane)
 
 
 def prefetch(pointer: Value, cache: int = 2) -> None:
@@ -173,96 +184,23 @@ def _first_parts(count: Value, lanes: int, width: int, order: _Order) -> Value:
     return order(numbers) < cast(count, "int32")
 
 
-def _covering(element: Type, lanes: int, step: int) -> Iterator[tuple[int, dict[int, int]]]:
-    """Yield where each of some vectors starts, and which of the wanted parts lie in its lanes.
+def _by_lane(
+    name: str, move: Callable[..., Results], lanes: int, apart: bool, *given: Value
+) -> list[Value]:
+    """Run `move(pointer, stride, count, ...)`, which is given no count for a whole vector.
 
-    Together they span `lanes` elements that are `step` apart, and not the gap after the last.
+    A call spills every register, but is quicker to compile.
     """
-    width = element.lanes
-    for number in range(step):
-        start = min(number * lanes, (lanes - 1) * (step - 1))
-        places = {lane: lane * step - start for lane in range(lanes)}
-        yield (
-            start,
-            {
-                lane * width + part: place * width + part
-                for lane, place in places.items()
-                for part in range(width)
-                if lane * step // lanes == number
-            },
-        )
+    pointer, stride, count, *rest = given
+    f, inline = pointer.function, lanes <= _MOST_INLINED_LANES and (apart or stride.known > 0)
 
+    def body(f: Function, pointer: Value, stride: Value, count: Value, *rest: Value) -> Results:
+        some, whole = (partial(move, pointer, stride, n, *rest) for n in (count, None))
+        return some() if inline else f.either(count.equals(lanes), whole, some)
 
-def _gather(
-    dtype: DType, lanes: int, step: int, f: Function, pointer: Value, stride: Value, count: Value
-) -> list[Value]:
-    kind, element = stored(dtype, lanes), stored(dtype)
-    width, scalar = element.lanes, Type(kind.dtype)
+    def some() -> list[Value]:
+        return f.call(f"{name}.{inline}", body, *given, inline=inline)
 
-    def repeated() -> list[Value]:
-        return [pointer.load(element).shuffle([*range(width)] * lanes)]
-
-    def unrolled() -> list[Value]:
-        raw = f.constant(kind, 0)
-        for lane in range(lanes):
-            place = pointer.offset(stride * lane, element)
-            for part in range(width):
-                raw = raw.with_lane(lane * width + part, place.offset(part, scalar).load(scalar))
-        return [raw]
-
-    def staged() -> list[Value]:
-        staging = f.stack(kind)
-        staging.store(f.constant(kind, 0))
-        with f.loop(0, count) as lane:
-            one = pointer.offset(stride * lane, element).load(element)
-            staging.offset(lane, element).store(one)
-        return [staging.load(kind)]
-
-    def shuffled() -> list[Value]:
-        raw = f.constant(kind, 0)
-        for start, places in _covering(element, lanes, step):
-            picks = (kind.lanes + places[at] if at in places else at for at in range(kind.lanes))
-            raw = raw.shuffle(picks, pointer.offset(start, element).load(kind))
-        return [raw]
-
-    def distinct() -> list[Value]:
-        return f.either(count.equals(lanes), shuffled if step > 1 else unrolled, staged)
-
-    return f.either(stride.differs(0) | count.equals(0), distinct, repeated)
-
-
-def _scatter(
-    dtype: DType, lanes: int, step: int, f: Function, pointer: Value, *given: Value
-) -> list[Value]:
-    element, (stride, count, raw) = stored(dtype), given
-
-    def shuffled() -> None:
-        for start, places in _covering(element, lanes, step):
-            sources = {place: at for at, place in places.items()}
-            mask = f.vector("bool", (at in sources for at in range(raw.lanes)))
-            spread = raw.shuffle(sources.get(at, 0) for at in range(raw.lanes))
-            _store_masked(pointer.offset(start, element), spread, mask)
-
-    def unrolled() -> None:
-        for lane in range(lanes):
-            one = raw.shuffle(range(lane * element.lanes, (lane + 1) * element.lanes))
-            pointer.offset(stride * lane, element).store(one)
-
-    def staged() -> None:
-        staging = f.stack(raw.type)
-        staging.store(raw)
-        with f.loop(0, count) as lane:
-            one = staging.offset(lane, element).load(element)
-            pointer.offset(stride * lane, element).store(one)
-
-    masks = step > 1 and compiler.target().has("avx512bw")
-    return f.either(count.equals(lanes), shuffled if masks else unrolled, staged)
-
-
-def _store_masked(pointer: Value, raw: Value, mask: Value) -> None:
-    f = pointer.function
-    f.external(f"llvm.masked.store.{raw.type.suffix}.p0", None, raw, pointer, _unaligned(f), mask)
-
-
-def _unaligned(f: Function) -> Value:
-    return f.constant(Type("int32"), 1)
+    if not apart:
+        return some()
+    return f.either(count.equals(lanes), lambda: move(pointer, stride, None, *rest), some)

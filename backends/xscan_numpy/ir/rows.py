@@ -7,9 +7,9 @@ from itertools import accumulate, groupby
 from xscan.contract.rounding import power_below
 from xscan.operators import DType
 from xscan.operators.dtypes import ITEMSIZE
+from xscan_numpy.compiler import CACHE_LINE
 from xscan_numpy.ir import BYTE, FLAG, POINTER, WORD, Function, Type, Value, access
 
-_CACHE_LINE = 64
 _UNROLLED = 6
 """The most members of a row that registers might hold."""
 
@@ -29,8 +29,8 @@ class Row:
     @classmethod
     def on_stack(cls, f: Function, dtypes: Sequence[DType], lanes: int, count: int = 1) -> "Row":
         """Make room for some rows, and return the first."""
-        lines = row_offsets(dtypes, lanes)[-1] * count // _CACHE_LINE + 1
-        return cls(f.stack(Type("uint8", _CACHE_LINE), lines), dtypes, lanes)
+        lines = row_offsets(dtypes, lanes)[-1] * count // CACHE_LINE + 1
+        return cls(f.stack(Type("uint8", CACHE_LINE), lines), dtypes, lanes)
 
     def later(self, rows: Value) -> "Row":
         """Return one of those that follow."""
@@ -77,7 +77,7 @@ def prefetch(addresses: Value, size: int) -> None:
     """Ask for `size` bytes at each of a vector of addresses."""
 
     def body(f: Function, table: Value, size: Value) -> None:
-        with f.loop(0, size, _CACHE_LINE) as at:
+        with f.loop(0, size, CACHE_LINE) as at:
             for pointer in _pointers(table, addresses.lanes, at, BYTE):
                 access.prefetch(pointer)
 

@@ -33,6 +33,7 @@ class Type(NamedTuple):
 
 
 BYTE, WORD, FLAG, POINTER = Type("uint8"), Type("int64"), Type("bool"), Type("pointer")
+_ALIGNMENT = Type("int32")
 
 Operand: TypeAlias = "Value | float"
 
@@ -89,6 +90,11 @@ class Value:
     def lanes(self) -> int:
         """Zero for a scalar."""
         return self.type.lanes
+
+    @property
+    def known(self) -> int:
+        """The value of a whole constant that is not negative, or else zero."""
+        return int(self.name) if self.name.isdecimal() else 0
 
     def like(self, number: float) -> "Value":
         """Return a constant of the same type."""
@@ -162,6 +168,16 @@ class Value:
     def store(self, value: "Value") -> None:
         """Write through a pointer, however it is aligned."""
         self.function.emit(f"store {value}, {self}, align 1")
+
+    def load_masked(self, kind: Type, mask: "Value") -> "Value":
+        """Read some lanes. The others are zero, and their memory need not exist."""
+        f, name = self.function, f"llvm.masked.load.{kind.suffix}.p0"
+        return f.external(name, kind, self, f.constant(_ALIGNMENT, 1), mask, f.constant(kind, 0))
+
+    def store_masked(self, value: "Value", mask: "Value") -> None:
+        """Write some lanes."""
+        f, name = self.function, f"llvm.masked.store.{value.type.suffix}.p0"
+        f.external(name, None, value, self, f.constant(_ALIGNMENT, 1), mask)
 
 
 def mad(a: Value, b: Operand, c: Operand) -> Value:

@@ -14,12 +14,11 @@ from xscan.contract.rounding import round_up
 from xscan.operators import DType
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_numpy import compiler, pool
+from xscan_numpy.compiler import CACHE_LINE
 from xscan_numpy.entry import compiled, source
 from xscan_numpy.ir import BYTE, POINTER, WORD, Function, Type, Value, access
 from xscan_numpy.ir.casts import cast
 from xscan_numpy.layers.views import View, panel
-
-_LINE = 64
 
 
 class _Entry(NamedTuple):
@@ -110,7 +109,7 @@ class Frame:
         self.real, self.buffers, self.workers = real, buffers, workers
         self.entries: dict[str, _Entry] = {}
         self.words = b""
-        self.shared_bytes = round_up(workers, _LINE)  # Whether each has cleared its tiles.
+        self.shared_bytes = round_up(workers, CACHE_LINE)  # Whether each has cleared its tiles.
         self.zeroed = [(0, workers)]
         self.tile_bytes = 0
         self.spare_rows = 0
@@ -144,7 +143,7 @@ class Frame:
         """Declare a dense array in the scratch memory, row-major unless its strides are given."""
         dtype = dtype or self.real
         self._array(name, dtype, self.buffers, self.shared_bytes, strides or _row_major(shape))
-        size = round_up(prod(shape) * ITEMSIZE[dtype], _LINE)
+        size = round_up(prod(shape) * ITEMSIZE[dtype], CACHE_LINE)
         if zeroed:
             self.zeroed.append((self.shared_bytes, size))
         self.shared_bytes += size
@@ -157,7 +156,7 @@ class Frame:
                 outer[-1] += self.spare_rows
             shape = (*outer, round_up(columns, panel(dtype)))
             self._array(f"tile {name}", dtype, None, self.tile_bytes, _row_major(shape))
-            self.tile_bytes += round_up(prod(shape) * ITEMSIZE[dtype], _LINE)
+            self.tile_bytes += round_up(prod(shape) * ITEMSIZE[dtype], CACHE_LINE)
 
     def _array(
         self, name: str, dtype: DType, slot: int | None, offset: int, strides: Sequence[int]
@@ -178,7 +177,7 @@ class LayerLaunch:
     def __init__(self, frame: Frame, passes: Iterable[Pass], schedule: str) -> None:
         frame.numbers(**{"first tile": frame.shared_bytes, "tile bytes": frame.tile_bytes})
         self.schedule = schedule
-        self.scratch_bytes = _LINE + frame.shared_bytes + frame.workers * frame.tile_bytes
+        self.scratch_bytes = CACHE_LINE + frame.shared_bytes + frame.workers * frame.tile_bytes
         self._passes = [each for each in passes if each.tasks and each.windows]
         names = frame.real, frame.buffers, tuple(frame.entries.items())
         self._variants = [_Variant(each.task, *names) for each in self._passes]
@@ -194,7 +193,7 @@ class LayerLaunch:
     def __call__(self, buffers: Sequence[Any], stream: None, scratch: int) -> None:
         """Run, compiling first if need be."""
         self._kernels = self._kernels or list(map(compiled, self._variants))
-        scratch = round_up(scratch, _LINE)
+        scratch = round_up(scratch, CACHE_LINE)
         for offset, size in self._zeroed:
             ctypes.memset(scratch + offset, 0, size)
         addresses = [address or 0 for address in buffers]

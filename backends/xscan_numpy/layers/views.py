@@ -12,6 +12,7 @@ from typing import TypeAlias
 from xscan.operators import DType
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_numpy import compiler
+from xscan_numpy.compiler import CACHE_LINE
 from xscan_numpy.ir import Function, Type, Value, Variable, access, mad
 from xscan_numpy.ir.casts import cast
 
@@ -19,7 +20,6 @@ Index: TypeAlias = Value | int
 
 SPARE_ROWS = 8
 """The most rows that `multiply` takes at once, and so how many more its tiles must have."""
-_LINE = 64
 _SQUARE = 8
 """The side of the blocks that `copy` transposes."""
 
@@ -137,7 +137,7 @@ def in_shares(matrices: Sequence[View], columns: int) -> list[View]:
     lines = []
     for matrix in matrices:
         down, across = matrix.strides
-        for column in range(0, columns, _LINE // ITEMSIZE[matrix.dtype]):
+        for column in range(0, columns, CACHE_LINE // ITEMSIZE[matrix.dtype]):
             turned = matrix[column % 32, column // 32 * 32].pointer
             start = (across > down).where(turned, matrix[0, column].pointer)
             lines.append(View(start, matrix.dtype, [down.at_least(across)]))

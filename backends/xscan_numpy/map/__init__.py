@@ -4,16 +4,17 @@ from dataclasses import replace
 
 from xscan.contract import Geometry, Loop
 from xscan.operators.dtypes import ITEMSIZE
+from xscan_numpy.compiler import CACHE_LINE
+from xscan_numpy.fold.costs import lanes_of
 from xscan_numpy.fold.schedule import once, tiled
 from xscan_numpy.fold.states import Fold
 from xscan_numpy.fold.tiles import Tile
-from xscan_numpy.fold.tiling import Tiling, lanes_of
+from xscan_numpy.fold.tiling import Tiling
 from xscan_numpy.launch import Schedule
 
 _TILE = 1 << 14
 _SIDE = 128
 """Of a tile whose arrays lie in different directions, and have to stay in the cache."""
-_CACHE_LINE = 64
 
 
 def schedule(geometry: Geometry, vector_bytes: int) -> Schedule:
@@ -25,7 +26,7 @@ def schedule(geometry: Geometry, vector_bytes: int) -> Schedule:
         pitches = (
             abs(step) * ITEMSIZE[each.dtype] for each, step in steps if each.slot is not None
         )
-        return sum(min(pitch, _CACHE_LINE) for pitch in pitches)
+        return sum(min(pitch, CACHE_LINE) for pitch in pitches)
 
     loops = [*sorted(geometry.batch, key=traffic), unit, unit]
     axis = max(loops, key=lambda loop: min(loop.size, lanes // 2))

@@ -4,10 +4,11 @@ import functools
 from collections.abc import Callable
 from itertools import compress
 
-from xscan_numpy.fold.states import Fold, State, StateBuffer, choose, lane_of
-from xscan_numpy.fold.tiles import RUN, Cursor, Span, Tile
-from xscan_numpy.ir import FLAG, WORD, Value, Variable
-from xscan_numpy.ir.access import first_lanes
+from xscan_numpy.fold.costs import is_cheap
+from xscan_numpy.fold.states import Fold, State, StateBuffer, choose, lane_of, shuffled
+from xscan_numpy.fold.tiles import FAR, RUN, Cursor, Span, Tile
+from xscan_numpy.ir import FLAG, WORD, Type, Value, Variable
+from xscan_numpy.ir.access import dealt, first_lanes
 from xscan_numpy.ir.casts import cast
 
 _BLOCK = 64
@@ -40,46 +41,53 @@ def pack(tile: Tile) -> None:
 
 
 def _across(fold: Fold, tile: Tile) -> None:
-    """Walk down the axis with a line in each lane. Once all are settled, skip to the last run."""
-    f, lanes, buffer = fold.f, fold.lanes, StateBuffer.of_totals(fold)
-    unsettled, first = Variable(f.constant(FLAG, True)), _short_columns(fold, tile)
-    with f.loop(0, tile.repeats.size) as repeat, f.loop(0, tile.axis.size, RUN) as at:
+    """Walk down the axis with a line in each lane. Lines of one run need no totals."""
+    f, lanes, size = fold.f, fold.lanes, tile.lines.size
+    count = size.at_most(lanes)
+
+    def first_of(place: Value) -> Value:
+        """The last vector is moved back to end with the lines, so some are folded twice."""
+        return place.at_most(size - count)
+
+    def run(row: Cursor, steps: Value, place: Value) -> State:
+        here = row.moved(tile.lines, first_of(place))
+        return _run(fold, here, tile.axis, steps, f.word(1), tile.lines, count)
+
+    def short() -> None:
+        with f.loop(0, size, lanes) as place:
+            _finish(fold, tile, first_of(place), run(tile.corner, tile.axis.size, place), count)
+
+    def long() -> None:
+        totals = _column_totals(fold, tile, run)
+        with f.loop(0, size, lanes) as place:
+            _finish(fold, tile, first_of(place), fold.narrowed(totals.get(place)), count)
+
+    if fold.variant.steps:
+        f.either((tile.repeats.size > 1) | (tile.axis.size > RUN), long, short)
+    else:
+        long()
+
+
+def _column_totals(
+    fold: Fold, tile: Tile, run: Callable[[Cursor, Value, Value], State]
+) -> StateBuffer:
+    """Add `run(row, steps, place)` to the total at each place, until all are settled."""
+    f, lanes, totals = fold.f, fold.lanes, StateBuffer.of_totals(fold)
+    exists, settles = first_lanes(tile.lines.size, lanes), fold.operator.state == ("bool",)
+    end = Variable(tile.axis.size)
+    with f.loop(0, tile.repeats.size) as repeat, f.loop(0, end, RUN) as at:
         row = tile.corner.moved(tile.repeats, repeat).moved(tile.axis, at)
-        steps = (tile.axis.size - at).at_most(RUN)
-        goes_on = (at + RUN < tile.axis.size) | (repeat + 1 < tile.repeats.size)
-        end = (unsettled.get()[0] | ~goes_on).where(tile.lines.size, 0)
-        unsettled.set(f.constant(FLAG, fold.operator.state != ("bool",)))
-        with f.loop(first, end, lanes) as line:
-            here, count = row.moved(tile.lines, line), (tile.lines.size - line).at_most(lanes)
-            run = _run(fold, here, tile.axis, steps, f.word(1), tile.lines, count)
-            total = fold.extended(buffer.get(line), repeat + at > 0, run)
-            if fold.operator.state == ("bool",):
-                pending = ~_settled(fold, total)
-                found = f.either(
-                    count.equals(lanes),
-                    lambda: [pending.any()],
-                    lambda: [(pending & first_lanes(count, lanes)).any()],
-                )
-                unsettled.set(unsettled.get()[0] | found[0])
-            f.either(
-                goes_on,
-                lambda: buffer.put(line, total),
-                lambda: _finish(fold, tile, line, fold.narrowed(total), count),
-            )
-
-
-def _short_columns(fold: Fold, tile: Tile) -> Value:
-    """Finish whole vectors of lines of one run, which need no total. Return how many lines."""
-    f, lanes = fold.f, fold.f.word(fold.lanes)
-    if not fold.variant.steps:
-        return f.word(0)
-    short = tile.repeats.size.equals(1) & (tile.axis.size <= RUN)
-    end = short.where(tile.lines.size & -fold.lanes, 0)
-    with f.loop(0, end, lanes) as line:
-        here = tile.corner.moved(tile.lines, line)
-        run = _run(fold, here, tile.axis, tile.axis.size, f.word(1), tile.lines, lanes)
-        _finish(fold, tile, line, run, lanes)
-    return end
+        steps, started = (tile.axis.size - at).at_most(RUN), repeat + at > 0
+        pending = Variable(f.constant(Type("uint8", lanes), 0))
+        with f.loop(0, tile.lines.size, lanes) as place:
+            later = run(row, steps, place)
+            totals.put(place, total := fold.extended(totals.get(place), started, later))
+            if settles:
+                pending.set(pending.get()[0] | cast(~_settled(fold, total), "uint8"))
+        if settles:
+            with f.when(~(pending.get()[0].differs(0) & exists).any()):
+                end.set(f.word(0))
+    return totals
 
 
 def _in_any_order(fold: Fold, tile: Tile) -> None:
@@ -103,28 +111,58 @@ def _in_any_order(fold: Fold, tile: Tile) -> None:
 def _in_order(fold: Fold, tile: Tile) -> None:
     """Join each block of a line as a tree, and add it to the line's total."""
     f, lanes, axis, buffer = fold.f, fold.lanes, tile.axis, StateBuffer.of_states(fold, _BLOCK)
+    depth = fold.variant.depth
+    whole, step = axis.size & -(depth * lanes) if depth > 1 else axis.size, _BLOCK * depth * lanes
+    # What is left after the last whole group of vectors is a block of its own.
+    end = whole + (whole < axis.size).where(f.word(step), 0)
+
+    def in_groups(block: Cursor, size: Value) -> list[Value]:
+        with f.loop(0, size / depth, lanes) as place:
+            buffer.put(place, _group(fold, block.moved(axis, place * depth), axis))
+        return [size / depth]
+
+    def singly(block: Cursor, size: Value) -> list[Value]:
+        with f.loop(0, size, lanes) as place:
+            here = block.moved(axis, place)
+            buffer.put(place, fold.lifted(here, axis, (size - place).at_most(lanes)))
+        return [size]
+
     with f.loop(0, tile.lines.size) as line:
         start, total = tile.corner.moved(tile.lines, line), Variable(*fold.blank_total(0))
-        with f.loop(0, tile.repeats.size) as repeat, f.loop(0, axis.size, _BLOCK * lanes) as at:
+        with f.loop(0, tile.repeats.size) as repeat, f.loop(0, end, step) as turn:
+            at, grouped = turn.at_most(whole), turn < whole
             block = start.moved(tile.repeats, repeat).moved(axis, at)
-            size = (axis.size - at).at_most(_BLOCK * lanes)
-            with f.loop(0, size, lanes) as place:
-                here = block.moved(axis, place)
-                buffer.put(place, fold.lifted(here, axis, (size - place).at_most(lanes)))
-            end = size.convert("trunc", "int32")
-            joined = lane_of(_tree(fold, buffer, size, size, lambda place: place < end), 0)
+            size = (grouped.where(whole, axis.size) - at).at_most(step)
+            ways = (functools.partial(way, block, size) for way in (in_groups, singly))
+            (places,) = f.either(grouped, *ways) if depth > 1 else singly(block, size)
+            last = places.convert("trunc", "int32")
+            joined = lane_of(_tree(fold, buffer, places, places, lambda place: place < last), 0)
             total.set(*fold.extended(total.get(), repeat + at > 0, joined))
         outputs = fold.apply("finish", fold.narrowed(total.get()), 0)
         start.write(fold.outputs, tile.lines, f.word(1), outputs)
 
 
+def _group(fold: Fold, start: Cursor, axis: Span) -> State:
+    """Join some vectors in registers, so that each lane has that many neighbours."""
+    lanes = fold.f.word(fold.lanes)
+    inputs = [
+        fold.read(start.moved(axis, lanes * n), axis, lanes, n) for n in range(fold.variant.depth)
+    ]
+    states = [fold.apply("lift", each, fold.lanes) for each in shuffled(dealt, inputs)]
+    while len(states) > 1:
+        states = list(map(fold.combine, states[::2], states[1::2]))
+    return states[0]
+
+
 def _short_line(fold: Fold, tile: Tile, start: Cursor) -> State:
     """Fold a line of one run, lane by lane. It needs no total."""
     f, lanes, axis = fold.f, fold.lanes, tile.axis
-    run = Variable(*fold.lifted(start, axis, axis.size.at_most(lanes)))
-    with f.loop(lanes, axis.size, lanes) as at:
-        count, earlier = (axis.size - at).at_most(lanes), run.get()
-        joined = fold.combine(earlier, fold.lifted(start.moved(axis, at), axis, count))
+    run, whole = Variable(*fold.lifted(start, axis, axis.size.at_most(lanes))), axis.size & -lanes
+    with f.loop(lanes, whole, lanes) as at:
+        run.set(*fold.combine(run.get(), fold.lifted(start.moved(axis, at), axis, f.word(lanes))))
+    with f.when((whole > 0) & (whole < axis.size)):
+        count, earlier = axis.size - whole, run.get()
+        joined = fold.combine(earlier, fold.lifted(start.moved(axis, whole), axis, count))
         run.set(*choose(first_lanes(count, lanes), joined, earlier))
     return run.get()
 
@@ -138,7 +176,9 @@ def _long_line(fold: Fold, tile: Tile, start: Cursor, turns: Value, width: Value
         row = start.moved(tile.repeats, repeat)
         with f.loop(0, end := Variable(whole), RUN * turns) as at:
             stop = (whole - at).at_most(RUN * turns)
-            count = (at + RUN * turns < whole).where(f.word(lanes), turns * width)
+            count = f.word(lanes)
+            if across:
+                count = (at + RUN * turns < whole).where(count, turns * width)
             run = _run(fold, row.moved(axis, at), axis, stop, turns, span, count)
             total.set(*fold.extended(total.get(), repeat + at > 0, run))
             if fold.operator.state == ("bool",) and not across:
@@ -166,22 +206,25 @@ def _run(
 
     Runs do not depend on each other, so the processor overlaps them.
     """
-    f, first = fold.f, fold.lifted(start, span, count)
-
-    def extended(run: State, at: Value) -> State:
-        return fold.combine(run, fold.lifted(start.moved(axis, at), span, count))
+    f = fold.f
 
     def looped() -> State:
-        run = Variable(*first)
+        run = Variable(*fold.lifted(start, span, count))
         with f.loop(step, stop, step) as at:
-            run.set(*extended(run.get(), at))
+            run.set(*fold.combine(run.get(), fold.lifted(start.moved(axis, at), span, count)))
         return run.get()
 
     def unrolled() -> State:
-        return functools.reduce(extended, (step * n for n in range(1, RUN)), first)
+        lanes, apart = f.word(fold.lanes), fold.variant.across
+        places = [(start.moved(axis, step * n), 0 if apart else n) for n in range(RUN)]
+        states = (fold.lifted(here, span, lanes, number) for here, number in places)
+        return functools.reduce(fold.combine, states)
 
-    # Unrolled, the counts in a state are constants, and so are their quotients.
-    if fold.variant.steps and any(node.op == "divide" for node in fold.operator.combine.nodes):
+    # Unrolled, the counts in a state are constants, and so are their quotients. Other operators
+    # gain only within the cache: from memory, the loop is 5 to 15% faster.
+    divides = any(node.op == "divide" for node in fold.operator.combine.nodes)
+    near = max(fold.variant.steps, default=FAR) < FAR
+    if near and (divides or (fold.variant.cached and is_cheap(fold.operator))):
         return f.either(stop.equals(step * RUN) & count.equals(fold.lanes), unrolled, looped)
     return looped()
 

@@ -10,8 +10,9 @@ from math import prod
 from xscan.contract import Geometry, Loop, ReduceGeometry, ScanGeometry
 from xscan.contract.rounding import ceil_div
 from xscan.operators import Operator
+from xscan_numpy.fold.costs import cost, lanes_of
 from xscan_numpy.fold.schedule import G, once
-from xscan_numpy.fold.tiling import LONGEST_CHAIN, WORTH_SHARING, cost, lanes_of
+from xscan_numpy.fold.tiling import LONGEST_CHAIN, WORTH_SHARING
 from xscan_numpy.launch import Schedule
 from xscan_numpy.runs import kernels
 from xscan_numpy.runs.passes import Totals, joined, lay_out

@@ -12,6 +12,7 @@ from xscan.contract.rounding import ceil_div
 from xscan.operators import Operator
 from xscan.operators.dtypes import ITEMSIZE
 from xscan.operators.lowering import real_parts
+from xscan_numpy.compiler import CACHE_LINE
 from xscan_numpy.ir import (
     BYTE,
     POINTER,
@@ -26,7 +27,6 @@ from xscan_numpy.ir import (
 )
 from xscan_numpy.ir.rows import Row
 
-_CACHE_LINE = 64
 _BYTES_AHEAD, _MOST_STEPS_AHEAD = 512, 16
 """How far each lane prefetches. Rows of a table may all want the same few places in the cache."""
 
@@ -171,7 +171,7 @@ class Lanes:
                 later = (position + ceil_div(_BYTES_AHEAD, size)) * _word(self._strides, at)
                 table = self.f.stack(self._vector)
                 table.store(self._origin(at).load(self._vector) + later)
-                found += [(table, byte) for byte in range(0, size * depth, _CACHE_LINE)]
+                found += [(table, byte) for byte in range(0, size * depth, CACHE_LINE)]
         return found
 
     def _move(

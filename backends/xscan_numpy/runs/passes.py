@@ -16,7 +16,7 @@ from xscan.contract import Accessor, Geometry, Loop, ScanGeometry
 from xscan.contract.rounding import ceil_div, round_up
 from xscan.operators import Operator
 from xscan.operators.dtypes import ITEMSIZE, PART
-from xscan_numpy.fold.tiling import cost
+from xscan_numpy.fold.costs import cost
 from xscan_numpy.launch import SCRATCH
 from xscan_numpy.runs import kernels
 from xscan_numpy.runs.lanes import Block, Lanes, Variant

@@ -1,9 +1,8 @@
 """The scan engine: what a kernel does with one tile."""
 
-from collections.abc import Callable
 from itertools import accumulate
 
-from xscan_numpy.fold.states import Fold, State, StateBuffer, choose, lane_of
+from xscan_numpy.fold.states import Fold, State, StateBuffer, choose, lane_of, shuffled
 from xscan_numpy.fold.tiles import Cursor, Tile
 from xscan_numpy.ir import FLAG, Value, Variable, access
 
@@ -28,8 +27,10 @@ def _along(fold: Fold, tile: Tile) -> None:
                 readable = _clamped(here.left, count) if fold.variant.exclusive else count
                 inputs.append(fold.read(here, axis, readable))
             started = _has_prefix(fold, tile, first)
-            outputs = _block(fold, _each(access.dealt, inputs), total, started)
-            for (here, count), own in zip(vectors, _each(access.interleaved, outputs), strict=True):
+            outputs = _block(fold, shuffled(access.dealt, inputs), total, started)
+            for (here, count), own in zip(
+                vectors, shuffled(access.interleaved, outputs), strict=True
+            ):
                 here.write(fold.outputs, axis, count, own)
 
 
@@ -54,12 +55,6 @@ def _block(fold: Fold, inputs: list[State], total: Variable, started: Value) -> 
     ]
 
 
-def _each(shuffle: Callable[[list[Value]], list[Value]], vectors: list[State]) -> list[State]:
-    """Shuffle some vectors of states, member by member."""
-    members = [shuffle(list(member)) for member in zip(*vectors, strict=True)]
-    return [[member[number] for member in members] for number in range(len(vectors))]
-
-
 def _clamped(count: Value, most: Value | int) -> Value:
     return count.at_most(most).at_least(0)
 
@@ -70,8 +65,8 @@ def _across(fold: Fold, tile: Tile) -> None:
     with f.loop(0, tile.lines.size, lanes) as line:
         start, count = tile.corner.moved(tile.lines, line), (tile.lines.size - line).at_most(lanes)
         buffer.put(line, _carried_in(fold, tile, start, count, lanes))
-    # The totals of a single vector of lines stay in registers all the way down.
-    block = (tile.lines.size <= lanes).where(tile.axis.size, 1)
+    # Unless rows are wide and dense, a vector's totals stay in registers all the way down.
+    block = ((tile.lines.size <= lanes) | fold.variant.gathers).where(tile.axis.size, 1)
     with f.loop(0, tile.axis.size, block) as top, f.loop(0, tile.lines.size, lanes) as line:
         column, count = tile.corner.moved(tile.lines, line), (tile.lines.size - line).at_most(lanes)
         total = Variable(*buffer.get(line))
