@@ -48,6 +48,18 @@ def lanes_of(operator: Operator, vector_bytes: int) -> int:
 
 
 @lru_cache(maxsize=1024)
+def selects(operator: Operator) -> bool:
+    """Return whether each member of the result of `combine` is one of its arguments."""
+    graph = lower(operator.combine, operator.parameters)
+    chosen: list[bool] = []
+    for node in graph.nodes:
+        among = {"where": node.operands[1:], "maximum": node.operands, "minimum": node.operands}
+        picks = node.op in among and all(chosen[at] for at in among[node.op])
+        chosen.append(picks or node.op == "argument")
+    return operator.wide is None and all(chosen[at] for at in graph.results)
+
+
+@lru_cache(maxsize=1024)
 def rounds(operator: Operator) -> bool:
     """Return whether a long chain of `combine` gathers error that no wider total absorbs."""
     exact = {"argument", "parameter", "constant", "where", "maximum", "minimum"}

@@ -5,20 +5,18 @@ from collections.abc import Callable
 from itertools import compress
 
 from xscan_numpy.fold.costs import is_cheap
-from xscan_numpy.fold.states import Fold, State, StateBuffer, choose, lane_of, shuffled
+from xscan_numpy.fold.states import Fold, State, StateBuffer, choose
 from xscan_numpy.fold.tiles import FAR, RUN, Cursor, Span, Tile
-from xscan_numpy.ir import FLAG, WORD, Type, Value, Variable
-from xscan_numpy.ir.access import dealt, first_lanes
+from xscan_numpy.ir import Type, Value, Variable
+from xscan_numpy.ir.access import first_lanes
 from xscan_numpy.ir.casts import cast
-
-_BLOCK = 64
-"""The vectors that are joined as one tree, where they must stay in order."""
+from xscan_numpy.reduce.trees import in_order, tree
 
 
 def reduce(tile: Tile) -> None:
     """Write what a kernel does with one tile."""
     fold = Fold(tile)
-    along = _in_any_order if fold.operator.commutes else _in_order
+    along = _in_any_order if fold.operator.commutes else in_order
     (_across if fold.variant.across else along)(fold, tile)
 
 
@@ -102,56 +100,10 @@ def _in_any_order(fold: Fold, tile: Tile) -> None:
             with f.when(applies), f.loop(0, count) as line:
                 start = tile.corner.moved(tile.lines, first + line)
                 buffer.put(line * lanes, fold_line(fold, tile, start))
-        joined = _tree(
+        joined = tree(
             fold, buffer, count * lanes, f.word(lanes), lambda at: at & lanes - 1 < filled
         )
         _finish(fold, tile, first, joined, count)
-
-
-def _in_order(fold: Fold, tile: Tile) -> None:
-    """Join each block of a line as a tree, and add it to the line's total."""
-    f, lanes, axis, buffer = fold.f, fold.lanes, tile.axis, StateBuffer.of_states(fold, _BLOCK)
-    depth = fold.variant.depth
-    whole, step = axis.size & -(depth * lanes) if depth > 1 else axis.size, _BLOCK * depth * lanes
-    # What is left after the last whole group of vectors is a block of its own.
-    end = whole + (whole < axis.size).where(f.word(step), 0)
-
-    def in_groups(block: Cursor, size: Value) -> list[Value]:
-        with f.loop(0, size / depth, lanes) as place:
-            buffer.put(place, _group(fold, block.moved(axis, place * depth), axis))
-        return [size / depth]
-
-    def singly(block: Cursor, size: Value) -> list[Value]:
-        with f.loop(0, size, lanes) as place:
-            here = block.moved(axis, place)
-            buffer.put(place, fold.lifted(here, axis, (size - place).at_most(lanes)))
-        return [size]
-
-    with f.loop(0, tile.lines.size) as line:
-        start, total = tile.corner.moved(tile.lines, line), Variable(*fold.blank_total(0))
-        with f.loop(0, tile.repeats.size) as repeat, f.loop(0, end, step) as turn:
-            at, grouped = turn.at_most(whole), turn < whole
-            block = start.moved(tile.repeats, repeat).moved(axis, at)
-            size = (grouped.where(whole, axis.size) - at).at_most(step)
-            ways = (functools.partial(way, block, size) for way in (in_groups, singly))
-            (places,) = f.either(grouped, *ways) if depth > 1 else singly(block, size)
-            last = places.convert("trunc", "int32")
-            joined = lane_of(_tree(fold, buffer, places, places, lambda place: place < last), 0)
-            total.set(*fold.extended(total.get(), repeat + at > 0, joined))
-        outputs = fold.apply("finish", fold.narrowed(total.get()), 0)
-        start.write(fold.outputs, tile.lines, f.word(1), outputs)
-
-
-def _group(fold: Fold, start: Cursor, axis: Span) -> State:
-    """Join some vectors in registers, so that each lane has that many neighbours."""
-    lanes = fold.f.word(fold.lanes)
-    inputs = [
-        fold.read(start.moved(axis, lanes * n), axis, lanes, n) for n in range(fold.variant.depth)
-    ]
-    states = [fold.apply("lift", each, fold.lanes) for each in shuffled(dealt, inputs)]
-    while len(states) > 1:
-        states = list(map(fold.combine, states[::2], states[1::2]))
-    return states[0]
 
 
 def _short_line(fold: Fold, tile: Tile, start: Cursor) -> State:
@@ -227,33 +179,6 @@ def _run(
     if near and (divides or (fold.variant.cached and is_cheap(fold.operator))):
         return f.either(stop.equals(step * RUN) & count.equals(fold.lanes), unrolled, looped)
     return looped()
-
-
-def _tree(
-    fold: Fold, buffer: StateBuffer, size: Value, group: Value, exists: Callable[[Value], Value]
-) -> State:
-    """Join neighbours in a buffer again and again, which costs one `combine` for each vector.
-
-    Args:
-        fold: The operator.
-        buffer: Holds the states, and is overwritten.
-        size: The number of places in use.
-        group: The number of consecutive places to join. Each group gives a lane of the result.
-        exists: Says which of a vector of places hold a state. Those of a group come first in it.
-    """
-    f, lanes = fold.f, fold.lanes
-    evens, odds = range(0, 2 * lanes, 2), range(1, 2 * lanes, 2)
-    zeros = f.external("llvm.ctlz.i64", WORD, group - 1, f.constant(FLAG, False))
-    with f.loop(0, f.word(64) - zeros) as level:
-        left = (size - 1 >> level) + 1
-        with f.loop(0, left, 2 * lanes) as place:
-            low, high = buffer.get(place), buffer.get((place + lanes).at_most(left - 1 & -lanes))
-            earlier = [a.shuffle(evens, b) for a, b in zip(low, high, strict=True)]
-            later = [a.shuffle(odds, b) for a, b in zip(low, high, strict=True)]
-            places = f.vector("int32", odds) + place.convert("trunc", "int32")
-            paired = exists(places << level.convert("trunc", "int32"))
-            buffer.put(place >> 1, choose(paired, fold.combine(earlier, later), earlier))
-    return buffer.get(f.word(0))
 
 
 def _finish(fold: Fold, tile: Tile, line: Value, state: State, count: Value) -> None:

@@ -2,6 +2,7 @@
 
 from itertools import accumulate
 
+from xscan_numpy.fold.records import Records
 from xscan_numpy.fold.states import Fold, State, StateBuffer, choose, lane_of, shuffled
 from xscan_numpy.fold.tiles import Cursor, Tile
 from xscan_numpy.ir import FLAG, Value, Variable, access
@@ -19,19 +20,42 @@ def _along(fold: Fold, tile: Tile) -> None:
     with f.loop(0, tile.lines.size) as line:
         start = tile.corner.moved(tile.lines, line)
         total = Variable(*_carried_in(fold, tile, start, f.word(1), 0))
+        records = Records(fold, total)
         with f.loop(0, axis.size, lanes * fold.variant.depth) as first:
             places = [first + lanes * number for number in range(fold.variant.depth)]
             vectors = [(start.moved(axis, at), _clamped(axis.size - at, lanes)) for at in places]
-            inputs = []
-            for here, count in vectors:
-                readable = _clamped(here.left, count) if fold.variant.exclusive else count
-                inputs.append(fold.read(here, axis, readable))
-            started = _has_prefix(fold, tile, first)
-            outputs = _block(fold, shuffled(access.dealt, inputs), total, started)
-            for (here, count), own in zip(
-                vectors, shuffled(access.interleaved, outputs), strict=True
-            ):
-                here.write(fold.outputs, axis, count, own)
+            _advance(fold, vectors, total, records, _has_prefix(fold, tile, first))
+
+
+def _advance(
+    fold: Fold,
+    vectors: list[tuple[Cursor, Value]],
+    total: Variable,
+    records: Records,
+    started: Value,
+) -> None:
+    """Read and write a block, given where each of its vectors is and how many elements it has."""
+    inputs = []
+    for here, count in vectors:
+        readable = _clamped(here.left, count) if fold.variant.exclusive else count
+        inputs.append(fold.read(here, here.axis, readable))
+
+    def write(outputs: list[State]) -> None:
+        for (here, count), own in zip(vectors, outputs, strict=True):
+            here.write(fold.outputs, here.axis, count, own)
+
+    def is_broken() -> Value:
+        return records.broken_by(fold.apply("lift", each, fold.lanes) for each in inputs)
+
+    def extend() -> None:
+        outputs = _block(fold, shuffled(access.dealt, inputs), total, started)
+        write(shuffled(access.interleaved, outputs))
+
+    def keep() -> None:
+        held, always = [x.spread(fold.lanes) for x in total.get()], fold.f.constant(FLAG, True)
+        write([_outputs(fold, held, each, always, always) for each in inputs])
+
+    records.block(started, is_broken, extend, keep)
 
 
 def _block(fold: Fold, inputs: list[State], total: Variable, started: Value) -> list[State]:
