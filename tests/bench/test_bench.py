@@ -11,7 +11,7 @@ import pytest
 
 import xscan
 from xscan import bench
-from xscan.bench import devices, drawn, folds, operators, peers, runner, startup, training
+from xscan.bench import checks, devices, drawn, folds, operators, peers, runner, startup, training
 from xscan.bench.layers import causal_conv, delta_rule, selective_scan, ssd
 from xscan.bench.peers import PEERS
 from xscan.conformance import samples
@@ -148,11 +148,19 @@ def test_training_passes_its_checks():
     assert command("--backend", "numpy", "--suite", "backward", "--full", "--peers") == 0
 
 
-def test_subnormal_gradients_pass_if_they_are_rounded_correctly():
+def test_a_sum_that_cancels_is_measured_by_its_parts():
+    device, x = devices.Host(), np.repeat([1.0, -1.0], 1 << 16)
+    check = checks.reduction(device, [x], 0, np.sum)
+    rounded, wrong = (check(np.array(total), device.fetch) for total in (1e-3, 2.0))
+    assert rounded < checks.TOLERANCES["float32"] < wrong
+
+
+@pytest.mark.parametrize("name", ["var", "std"])
+def test_subnormal_gradients_pass_if_they_are_rounded_either_way(name):
     pytest.importorskip("torch")
-    device, shape = devices.Host(), (3_200_000,)
-    fold = folds.BUILT_IN["var"]._replace(dtype="float16", tolerance=4e-3)
-    case = training.with_backward(device, folds.case(device, "var", fold, shape, 0), fold, shape, 0)
+    device, shape = devices.Host(), (3_306_049,)
+    fold = folds.BUILT_IN[name]._replace(dtype="float16", tolerance=4e-3)
+    case = training.with_backward(device, folds.case(device, name, fold, shape, 0), fold, shape, 0)
     (row,) = rows_of(case)
     assert row.seconds > 0 and not row.note
 

@@ -20,17 +20,21 @@ Values: TypeAlias = NDArray[Any]
 TOLERANCES = {"bfloat16": 2e-2, "float16": 4e-3, "float32": 1e-4, "float64": 1e-11}
 
 _WINDOW = 1 << 14
+_SUBNORMAL_STEP = float(np.finfo(np.float16).smallest_subnormal)
 
 
-def relative_error(pairs: Iterable[tuple[Values, Values]]) -> float:
-    """Return the relative L2 error of all the (found, expected) pairs. NaN equals NaN."""
+def relative_error(pairs: Iterable[tuple[Values, Values]], least: float = 0) -> float:
+    """Return the L2 error of all the (found, expected) pairs. NaN equals NaN.
+
+    It is relative to the expected values' norm, or to `least` if that is larger.
+    """
     found, expected = (
         np.concatenate([np.ravel(part).astype(np.float64) for part in side])
         for side in zip(*pairs, strict=True)
     )
     known = ~(np.isnan(found) & np.isnan(expected))
     found, expected = found[known], expected[known]
-    return float(np.sqrt(np.square(found - expected).sum() / (np.square(expected).sum() or 1)))
+    return float(_norm(found - expected) / (max(_norm(expected), least) or 1))
 
 
 def scan(
@@ -78,13 +82,16 @@ def scan(
 def reduction(
     device: Device, inputs: Sequence[Array], axis: int, reference: Callable[[Values], Any]
 ) -> Check:
-    """Check a few whole lines."""
-    (x,) = inputs
-    expected = [
-        (line, reference(device.fetch(x, (*line[:axis], slice(None), *line[axis:])).astype(float)))
-        for line in _lines(x.shape, axis)
-    ]
-    return lambda result, fetch: relative_error((fetch(result, at), y) for at, y in expected)
+    """Check a few whole lines. One that cancels is measured by the result of a part of it."""
+    (x,), expected, parts = inputs, [], []
+    for at in _lines(x.shape, axis):
+        line = device.fetch(x, (*at[:axis], slice(None), *at[axis:])).astype(float)
+        expected.append((at, reference(line)))
+        parts.append(float(reference(line[:_WINDOW])))
+    least = _norm(parts)
+    return lambda result, fetch: relative_error(
+        [(fetch(result, at), y) for at, y in expected], least
+    )
 
 
 def gradients(
@@ -93,7 +100,7 @@ def gradients(
     """Check the last line against a backward pass of torch's, in float64 on the CPU.
 
     The last operand is the gradient of the result, so for a reduction it lacks `axis`. The
-    reference is rounded to each operand's type, which may hold a small gradient only coarsely.
+    reference is rounded to each operand's type. A subnormal gradient may round either way.
     """
     point = max(_lines(shape, axis))
     line: Index = (*point[:axis], slice(None), *point[axis:])
@@ -102,7 +109,9 @@ def gradients(
 
     def compare(result: Sequence[Array], fetch: Fetch) -> Iterable[tuple[Values, Values]]:
         for found, right, x in zip(result, expected, operands, strict=False):
-            yield fetch(found, line), right.numpy().astype(x.dtype)
+            ours, exact = fetch(found, line), right.numpy()
+            rounded, step = exact.astype(x.dtype), _SUBNORMAL_STEP if x.dtype == "float16" else 0
+            yield np.where(abs(ours - exact) < step, rounded, ours), rounded
 
     return lambda result, fetch: relative_error(compare(result, fetch))
 
@@ -121,6 +130,10 @@ def recurrence(b: Values, a: Values) -> Values:
     """Return `h[t] = a[t] * h[t - 1] + b[t]`."""
     steps = zip(a[1:].tolist(), b[1:].tolist(), strict=True)
     return np.array(list(accumulate(steps, lambda h, ab: ab[0] * h + ab[1], initial=b[0])))
+
+
+def _norm(x: Any) -> float:
+    return float(np.sqrt(np.square(x).sum()))
 
 
 def _lines(shape: Shape, axis: int) -> set[tuple[int, ...]]:
