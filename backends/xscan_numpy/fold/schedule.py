@@ -28,8 +28,8 @@ _WORTH_A_KERNEL = 1 << 16
 """The elements for which a reversed, broadcast or strided layout is compiled apart from others."""
 _LONGEST_STEP = 8
 """Between lanes, if shuffling whole vectors is to beat moving each element."""
-_IN_LAST_CACHE = 1 << 21
-"""Elements. From further away the first cache cannot have enough lines on their way."""
+_IN_LAST_CACHE = 1 << 24
+"""Bytes of input. From further away the first cache cannot have enough lines on their way."""
 
 
 class Partials:
@@ -131,6 +131,7 @@ def tiled(
     vector, moving = lines if tiling.across else axis, streams(operator, reduces, positions)
     steps = [vector.strides[at] if vector.size > 1 else 1 for at in moving]
     count = geometry.lines * axis.size * repeats.size
+    size = sum([ITEMSIZE[accessors[at].dtype] for at in moving])
     variant = Variant(
         *(body, operator, reduces, tiling.across, tiling.lanes, positions),
         shifts=tuple([each.shift for each in accessors]),
@@ -139,7 +140,7 @@ def tiled(
         depth=tiling.depth,
         gathers=tiling.gathers,
         carried=partials > 0 and not reduces,
-        cached=reduces and count <= _IN_LAST_CACHE,
+        cached=reduces and count * size <= _IN_LAST_CACHE,
     )
     readable = geometry.readable if isinstance(geometry, ScanGeometry) else axis.size
     elements = tiling.strip * tiling.piece * tiling.repeats

@@ -47,13 +47,14 @@ def _across(fold: Fold, tile: Tile) -> None:
         """The last vector is moved back to end with the lines, so some are folded twice."""
         return place.at_most(size - count)
 
-    def run(row: Cursor, steps: Value, place: Value) -> State:
+    def run(row: Cursor, steps: Value, place: Value, count: Value = count) -> State:
         here = row.moved(tile.lines, first_of(place))
         return _run(fold, here, tile.axis, steps, f.word(1), tile.lines, count)
 
     def short() -> None:
         with f.loop(0, size, lanes) as place:
-            _finish(fold, tile, first_of(place), run(tile.corner, tile.axis.size, place), count)
+            state = run(tile.corner, tile.axis.size, place, f.word(lanes))
+            _finish(fold, tile, first_of(place), state, f.word(lanes))
 
     def long() -> None:
         totals = _column_totals(fold, tile, run)
@@ -61,7 +62,7 @@ def _across(fold: Fold, tile: Tile) -> None:
             _finish(fold, tile, first_of(place), fold.narrowed(totals.get(place)), count)
 
     if fold.variant.steps:
-        f.either((tile.repeats.size > 1) | (tile.axis.size > RUN), long, short)
+        f.either((tile.repeats.size > 1) | (tile.axis.size > RUN) | (size < lanes), long, short)
     else:
         long()
 
