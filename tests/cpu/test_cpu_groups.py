@@ -156,3 +156,13 @@ def test_the_thread_count_changes_no_bit(monkeypatch, forget_plans):
         forget_plans()
         results.add(b"".join(xscan.sum(x, by=by).tobytes() for by in groupings))
     assert len(results) == 1
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize("size", [3, 100])
+def test_windows_of_long_lines_move_a_cache_line_at_once(each_processor, dtype, size):
+    x = np.random.default_rng(0).exponential(20, (11, 20_011)).astype(dtype)
+    for each in x, x[:, ::-1], x[0]:
+        padded = np.pad(each, [(0, 0)] * (each.ndim - 1) + [(size - 1, 0)])
+        expected = np.lib.stride_tricks.sliding_window_view(padded, size, -1).max(-1)
+        np.testing.assert_array_equal(xscan.max(each, axis=-1, by=Window(size)), expected)

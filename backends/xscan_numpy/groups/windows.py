@@ -63,7 +63,7 @@ def _schedule(
         longest = max(_WINDOWS_IN_A_RUN * size, _SHORTEST_RUN)
         runs = max(ceil_div(count, longest), ceil_div(lanes * _TASKS, geometry.lines))
         run = min(round_up(max(ceil_div(count, runs), size), lanes) | lanes, count)
-        only = lay_out(window, geometry, axis._replace(size=count), run, lanes)
+        only = lay_out(window, geometry, axis._replace(size=count), run, lanes).deepened()
         return Schedule(
             (only._replace(readable=axis.size, numbers=(0, reach, size, size)),), scratch
         )

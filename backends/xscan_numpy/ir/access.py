@@ -119,23 +119,6 @@ def flush_subnormals(f: Function) -> None:
         f.external("llvm.x86.sse.ldmxcsr", None, mode)
 
 
-def interleaved(vectors: list[Value]) -> list[Value]:
-    """Return the first lane of each of 2 ** n vectors, then the second, and so on, as vectors."""
-    lanes, half = vectors[0].lanes, len(vectors) // 2
-    riffles = [[at + k // 2 + k % 2 * lanes for k in range(lanes)] for at in (0, lanes // 2)]
-    for _ in range(half.bit_length()):
-        vectors = [vectors[k].shuffle(x, vectors[k + half]) for k in range(half) for x in riffles]
-    return vectors
-
-
-def dealt(vectors: list[Value]) -> list[Value]:
-    """Undo `interleaved`: deal the lanes out to the vectors in turn."""
-    for _ in range(len(vectors).bit_length() - 1):
-        pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
-        vectors = [a.shuffle(range(odd, 2 * a.lanes, 2), b) for odd in (0, 1) for a, b in pairs]
-    return vectors
-
-
 def first_lanes(count: Value, lanes: int) -> Value:
     """Return the mask of the first `count` lanes."""
     return count.function.vector("int32", range(lanes)) < cast(count, "int32")

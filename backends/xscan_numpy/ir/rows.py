@@ -9,6 +9,7 @@ from xscan.operators import DType
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_numpy.compiler import CACHE_LINE
 from xscan_numpy.ir import BYTE, FLAG, POINTER, WORD, Function, Type, Value, access
+from xscan_numpy.ir.shuffles import dealt, interleaved
 
 _UNROLLED = 6
 """The most members of a row that registers might hold."""
@@ -109,12 +110,12 @@ def _load(dtype: DType, lanes: int, f: Function, table: Value, first: Value, *to
     while len(vectors) > len(to):
         pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
         vectors = [a.shuffle(range(2 * a.lanes), b) for a, b in pairs]
-    for pointer, vector in zip(to, access.dealt(vectors), strict=True):
+    for pointer, vector in zip(to, dealt(vectors), strict=True):
         pointer.store(vector)
 
 
 def _store(dtype: DType, lanes: int, f: Function, table: Value, first: Value, *of: Value) -> None:
-    vectors, count = access.interleaved([x.load(Type(dtype, lanes)) for x in of]), len(of)
+    vectors, count = interleaved([x.load(Type(dtype, lanes)) for x in of]), len(of)
     for lane, pointer in enumerate(_pointers(table, lanes, first, Type(dtype))):
         vector, start = divmod(lane * count, lanes)
         pointer.store(vectors[vector].shuffle(range(start, start + count)))

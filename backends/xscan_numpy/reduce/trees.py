@@ -7,7 +7,7 @@ from xscan_numpy.fold.records import Records
 from xscan_numpy.fold.states import Fold, State, StateBuffer, choose, lane_of, shuffled
 from xscan_numpy.fold.tiles import Cursor, Tile
 from xscan_numpy.ir import FLAG, WORD, Value, Variable
-from xscan_numpy.ir.access import dealt
+from xscan_numpy.ir.shuffles import dealt
 
 _BLOCK = 64
 """The vectors of states that are joined as one tree."""

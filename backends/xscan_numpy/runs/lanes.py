@@ -50,7 +50,7 @@ class Variant(NamedTuple):
     lanes: int
     blocks: tuple[Block, ...]
     depth: int
-    """The steps that are read or written at once: 1, or `lanes` for small neighbours."""
+    """The steps that are read or written at once: 1, or a multiple of `lanes`."""
     exclusive: bool = False
 
     def write(self, f: Function) -> None:
@@ -110,7 +110,7 @@ class Lanes:
 
         Args:
             count: The number of steps.
-            position: Says where each lane reads at a step. It may jump at multiples of the lanes.
+            position: Says where each lane reads at a step. It may jump at multiples of the depth.
             written: Where the first step's outputs go, and the range of those that are stored.
         """
         f, depth = self.f, self.variant.depth
@@ -124,7 +124,8 @@ class Lanes:
             ahead += self._ahead("outputs", outputs, written[0] + first) if written else []
             with f.loop(0, (count - first).at_most(depth)) as step:
                 for addresses, byte in ahead:
-                    access.prefetch(addresses.offset(step, WORD).load(POINTER).offset(byte, BYTE))
+                    lane = step / (depth // self.variant.lanes)
+                    access.prefetch(addresses.offset(lane, WORD).load(POINTER).offset(byte, BYTE))
                 yield first + step, inputs.later(step), outputs.later(step)
             if written:
                 self._move("outputs", outputs, written[0] + first, *written[1:], depth)

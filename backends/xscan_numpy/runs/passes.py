@@ -16,6 +16,7 @@ from xscan.contract import Accessor, Geometry, Loop, ScanGeometry
 from xscan.contract.rounding import ceil_div, round_up
 from xscan.operators import Operator
 from xscan.operators.dtypes import ITEMSIZE, PART
+from xscan_numpy.compiler import CACHE_LINE
 from xscan_numpy.fold.costs import cost
 from xscan_numpy.launch import SCRATCH
 from xscan_numpy.runs import kernels
@@ -23,6 +24,7 @@ from xscan_numpy.runs.lanes import Block, Lanes, Variant
 
 _SMALL_ELEMENT, _FEW_BLOCKS = 2, 8
 """In numbers. Such elements are too small to transpose alone, so several steps move at once."""
+_DEEP_RUN = 16
 
 
 class Pass(NamedTuple):
@@ -57,6 +59,13 @@ class Pass(NamedTuple):
     def work(self) -> int:
         """A tile's elements times their cost."""
         return self.variant.lanes * self.run * (cost(self.variant.operator) + len(self.accessors))
+
+    def deepened(self) -> "Pass":
+        """Move twice the steps at once, if that is still no more than a cache line of each lane."""
+        depth, size = self.variant.depth, max(map(abs, self.axis.strides))
+        if depth == 1 or self.run < _DEEP_RUN * depth or 2 * depth * size > CACHE_LINE:
+            return self
+        return self._replace(variant=self.variant._replace(depth=2 * depth))
 
     def table(self) -> bytes:
         """Return the part of the arguments that never changes."""

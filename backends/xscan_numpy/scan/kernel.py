@@ -5,7 +5,8 @@ from itertools import accumulate
 from xscan_numpy.fold.records import Records
 from xscan_numpy.fold.states import Fold, State, StateBuffer, choose, lane_of, shuffled
 from xscan_numpy.fold.tiles import Cursor, Tile
-from xscan_numpy.ir import FLAG, Value, Variable, access
+from xscan_numpy.ir import FLAG, Value, Variable
+from xscan_numpy.ir.shuffles import dealt, interleaved
 
 
 def scan(tile: Tile) -> None:
@@ -48,8 +49,8 @@ def _advance(
         return records.broken_by(fold.apply("lift", each, fold.lanes) for each in inputs)
 
     def extend() -> None:
-        outputs = _block(fold, shuffled(access.dealt, inputs), total, started)
-        write(shuffled(access.interleaved, outputs))
+        outputs = _block(fold, shuffled(dealt, inputs), total, started)
+        write(shuffled(interleaved, outputs))
 
     def keep() -> None:
         held, always = [x.spread(fold.lanes) for x in total.get()], fold.f.constant(FLAG, True)
