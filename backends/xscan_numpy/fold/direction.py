@@ -75,18 +75,16 @@ def _shortest_line(geometry: Geometry, length: int, lanes: int, has_masks: bool)
     if has_masks:  # Twice the lanes halve the cost along the axis, and not that of gathering.
         return 64
     many = [loop for loop in geometry.batch if loop.size >= 4 * lanes]
-    if length >= _LONGEST or not many or _is_crowded(geometry, many[-1], lanes):
+    if not (many and 128 <= length < _LONGEST) or _is_crowded(geometry, many[-1], lanes):
         return 128
     return 512 if selects(operator) else _LONGEST
 
 
 def _is_crowded(geometry: Geometry, lines: Loop, lanes: int) -> bool:
     """Return whether the lanes could want more of one set of the first cache than it has."""
-    steps = (
-        size * stride for size, stride in zip(_item_sizes(geometry), lines.strides, strict=False)
-    )
+    steps = filter(None, map(mul, _item_sizes(geometry), lines.strides))
     sets = Counter(
-        step * lane % _WAY_BYTES // CACHE_LINE for step in steps if step for lane in range(lanes)
+        step * lane % _WAY_BYTES // CACHE_LINE for step in steps for lane in range(lanes)
     )
     return max(sets.values(), default=0) > _WAYS
 

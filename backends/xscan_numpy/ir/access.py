@@ -182,7 +182,7 @@ def _by_lane(
         return some() if inline else f.either(count.equals(lanes), whole, some)
 
     def some() -> list[Value]:
-        return f.call(f"{name}.{inline}", body, *given, inline=inline)
+        return f.call(f"{name}.{lanes}.{inline}", body, *given, inline=inline)
 
     if not apart:
         return some()

@@ -168,8 +168,8 @@ def _run(
         return run.get()
 
     def unrolled() -> State:
-        lanes, apart = f.word(fold.lanes), fold.variant.across
-        places = [(start.moved(axis, step * n), 0 if apart else n) for n in range(RUN)]
+        lanes, across = f.word(fold.lanes), fold.variant.across
+        places = [(start.moved(axis, step * n), 0 if across else n) for n in range(RUN)]
         states = (fold.lifted(here, span, lanes, number) for here, number in places)
         return functools.reduce(fold.combine, states)
 
