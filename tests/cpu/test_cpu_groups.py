@@ -61,6 +61,17 @@ def test_reductions_by_offsets(length, lines, axis):
     np.testing.assert_array_equal(maps.total(by=by), maps.over(*ranges, signed=False))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "int64"])
+@pytest.mark.parametrize("longest", [5, 20, 70])
+def test_groups_of_a_few_vectors(each_processor, dtype, longest):
+    rng = np.random.default_rng(0)
+    offsets = np.append(0, rng.integers(0, longest, 9000).cumsum())
+    whole = rng.integers(0, 99, 2 * offsets[-1]).astype(dtype)
+    for x in whole[: offsets[-1]], whole[::2], whole[offsets[-1] :][::-1]:
+        expected = np.diff(np.append(0, x.cumsum(dtype="int64"))[offsets])
+        np.testing.assert_array_equal(xscan.sum(x, by=Offsets(offsets)), expected)
+
+
 @LAYOUTS
 @pytest.mark.parametrize("count", [3, 2000, 10**12])
 def test_labels_and_scans(length, lines, axis, count):

@@ -23,6 +23,11 @@ from xscan_numpy.ir.casts import cast
 from xscan_numpy.launch import Schedule
 
 _SHORTEST_PIECE = 256
+_SPREAD, _MASKED_VECTORS = 3, 3
+"""Groups of up to that many times the mean length, and this many vectors, are all read alike.
+
+Masks cost less than a branch on each one's length, which cannot be predicted.
+"""
 
 _Bounds: TypeAlias = Callable[[Value], list[Value]]
 """Gives a group's first position, and the one after its last."""
@@ -140,14 +145,20 @@ def _along(fold: Fold, tile: Tile, first: Value, last: Value, bounds: _Bounds) -
     dtypes = [*(member.dtype for member in fold.narrowed(fold.blank_total(lanes))), "int32"]
     queue = StateBuffer(fold, dtypes, 2 * lanes * lanes, range(len(dtypes)))
 
+    usual = tile.axis.size * _SPREAD / tile.number(0).at_least(1)
+    longest = (usual.at_most(_MASKED_VECTORS * lanes) & -lanes).at_least(lanes)
+
     def folded(start: Value, stop: Value) -> State:
         def short() -> State:
-            here = tile.corner.moved(tile.axis, start)
-            return [*fold.lifted(here, tile.axis, stop - start), first_lanes(stop - start, lanes)]
+            run = Variable(*fold.lifted(tile.corner.moved(tile.axis, start), tile.axis, size))
+            with f.loop(lanes, longest, lanes) as at:
+                here, left = tile.corner.moved(tile.axis, start + at), (size - at).at_least(0)
+                joined = fold.combine(run.get(), fold.lifted(here, tile.axis, left))
+                run.set(*choose(first_lanes(left, lanes), joined, run.get()))
+            return [*run.get(), first_lanes(size, lanes)]
 
-        *state, filled = f.either(
-            stop - start <= lanes, short, lambda: _long(fold, tile, start, stop)
-        )
+        size = stop - start
+        *state, filled = f.either(size <= longest, short, lambda: _long(fold, tile, start, stop))
         return [*state, cast(filled, "int32")]
 
     with f.loop(first, last, lanes) as group:

@@ -42,7 +42,7 @@ def store_one(pointer: Value, dtype: DType, values: Sequence[Value]) -> None:
 def load(
     pointer: Value, dtype: DType, stride: Value, count: Value, lanes: int, *, apart: bool = False
 ) -> list[Value]:
-    """Read `count` elements into the first lanes of a vector for each part."""
+    """Read `count` elements, or as many as fit, into the first lanes of a vector for each part."""
     f, kind, element = pointer.function, stored(dtype, lanes), stored(dtype)
 
     def neighbours(start: Value, mask: Value | None, order: _Order) -> list[Value]:
