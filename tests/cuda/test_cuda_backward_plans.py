@@ -4,11 +4,11 @@ from math import prod
 
 import pytest
 
+from tests.cuda.compiling import compile_all
 from tests.cuda.devices import ADA, AMPERE, HOPPER, TURING
 from xscan.contract import Spec, UnsupportedError
 from xscan.contract.strided import dense
 from xscan.layers.ssd.problem import SSDOperands, SSDProblem, SSDSizes
-from xscan_cuda import compiler
 from xscan_cuda.layers import ssd
 
 
@@ -93,10 +93,6 @@ def test_kernels_do_not_depend_on_the_length_or_the_batch():
     ids=["sm_90a", "sm_90a-ragged", "sm_90a-float32", "sm_80", "sm_89-packed"],
 )
 def test_kernels_compile(device, options):
-    pytest.importorskip("cuda.bindings.nvrtc")
-    target = compiler.target_for(device.architecture)
-    for kernel in ssd.plan_backward(problem(**options), device).kernels:
-        module, log = compiler.compile_source(kernel.source, target, ("--ptxas-options=-v",))
-        assert kernel.name.encode() in module
+    for log in compile_all(ssd.plan_backward(problem(**options), device), device):
         assert "serialized" not in log
         assert options or device != HOPPER or " 0 bytes spill stores" in log

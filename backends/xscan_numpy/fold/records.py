@@ -12,7 +12,6 @@ from xscan.operators import dtypes
 from xscan_numpy.fold.costs import selects
 from xscan_numpy.fold.states import Fold, State
 from xscan_numpy.ir import FLAG, Value, Variable
-from xscan_numpy.ir.functions import Results
 
 
 class Records:
@@ -23,31 +22,33 @@ class Records:
         self._applies = fold.variant.depth > 1 and selects(fold.operator)
         self._calm = Variable(fold.f.constant(FLAG, False))
 
-    def broken_by(self, vectors: Iterable[State]) -> Value:
-        """Return whether the total would change for any lane of some vectors of states."""
+    def broken_by(self, inputs: Iterable[list[Value]]) -> Value:
+        """Return whether the total would change for any lane of some vectors of inputs."""
         fold = self._fold
         held = [member.spread(fold.lanes) for member in self._total.get()]
-        return reduce(or_, (_differs(fold.combine(held, each), held) for each in vectors)).any()
+        states = (fold.apply("lift", each, fold.lanes) for each in inputs)
+        return reduce(or_, (_differs(fold.combine(held, each), held) for each in states)).any()
 
     def block(
         self,
         started: Value,
         is_broken: Callable[[], Value],
-        extend: Callable[[], Results],
-        keep: Callable[[], Results] = lambda: None,
-    ) -> Results:
+        extend: Callable[[], None],
+        keep: Callable[[], None] = lambda: None,
+    ) -> None:
         """Run `extend`, which adds a block to the total, or `keep` if that would change nothing."""
         if not self._applies:
-            return extend()
+            extend()
+            return
 
-        def watched() -> Results:
-            before, results = self._total.get(), extend()
+        def watched() -> None:
+            before = self._total.get()
+            extend()
             self._calm.set(started & ~_differs(self._total.get(), before))
-            return results
 
         f, (calm,) = self._fold.f, self._calm.get()
         (broken,) = f.either(calm, lambda: [is_broken()], lambda: [f.constant(FLAG, True)])
-        return f.either(broken, watched, keep)
+        f.either(broken, watched, keep)
 
 
 def _differs(one: State, other: State) -> Value:

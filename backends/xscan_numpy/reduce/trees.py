@@ -66,8 +66,7 @@ def _breaks_record(fold: Fold, records: Records, block: Cursor, size: Value) -> 
     broken = Variable(size < group)
     with fold.f.loop(0, size & -group, group) as at:
         inputs = _group(fold, block.moved(block.axis, at))
-        states = (fold.apply("lift", each, fold.lanes) for each in inputs)
-        broken.set(broken.get()[0] | records.broken_by(states))
+        broken.set(broken.get()[0] | records.broken_by(inputs))
     return broken.get()[0]
 
 

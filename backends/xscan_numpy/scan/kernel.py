@@ -45,9 +45,6 @@ def _advance(
         for (here, count), own in zip(vectors, outputs, strict=True):
             here.write(fold.outputs, here.axis, count, own)
 
-    def is_broken() -> Value:
-        return records.broken_by(fold.apply("lift", each, fold.lanes) for each in inputs)
-
     def extend() -> None:
         outputs = _block(fold, shuffled(dealt, inputs), total, started)
         write(shuffled(interleaved, outputs))
@@ -56,7 +53,7 @@ def _advance(
         held, always = [x.spread(fold.lanes) for x in total.get()], fold.f.constant(FLAG, True)
         write([_outputs(fold, held, each, always, always) for each in inputs])
 
-    records.block(started, is_broken, extend, keep)
+    records.block(started, lambda: records.broken_by(inputs), extend, keep)
 
 
 def _block(fold: Fold, inputs: list[State], total: Variable, started: Value) -> list[State]:
