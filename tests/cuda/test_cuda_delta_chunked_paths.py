@@ -62,6 +62,32 @@ def test_a_cut_sequence_forgets_nothing(cuda, pretend, decay, architecture, offs
 
 
 @EITHER_DECAY
+def test_spans_are_summed_up_in_halves(cuda, pretend, decay):
+    pretend(architecture=90, multiprocessors=4)
+    arguments = sample(decay, L=12_345, H=1)
+    arguments["log_decay"] /= 1000
+    arguments["beta"] /= 100
+    check(cuda, arguments, "in halves")
+
+
+@EITHER_DECAY
+@pytest.mark.parametrize("multiprocessors", [1, 4])
+def test_whole_and_partial_chunks_follow_each_other(cuda, pretend, decay, multiprocessors):
+    """The engine moves the whole ones, and must not carry a NaN over a boundary."""
+    pretend(architecture=90, multiprocessors=multiprocessors)
+    offsets = np.cumsum([0, 64, 1, 128, 63, 65, 5, 5, 5, 5, 5, 384, 64, 200, 30])
+    arguments = sample(decay, L=offsets[-1])
+    arguments |= {"cu_seqlens": offsets, "initial_state": DELTA_RULE.states(arguments, 14)}
+    check(cuda, arguments, "copy engine")
+    y, _ = DELTA_RULE.run(cuda, arguments)
+    for name in "qkv":
+        arguments[name][:, offsets[4] : offsets[5]] = np.nan
+    spoilt, _ = DELTA_RULE.run(cuda, arguments)
+    for others in (slice(offsets[4]), slice(offsets[5], None)):
+        assert same_bits(y[:, others], spoilt[:, others])
+
+
+@EITHER_DECAY
 def test_short_sequences_share_a_span(cuda, pretend, decay):
     pretend(multiprocessors=6)
     arguments, ends = sample(decay, L=1500), np.random.default_rng(0).integers(0, 150, 20).cumsum()

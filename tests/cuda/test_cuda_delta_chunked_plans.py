@@ -39,6 +39,11 @@ def test_a_sequence_is_cut_only_to_fill_the_chip():
     assert plan(b=1, L=65536, H=2).passes[-1].blocks >= HOPPER.multiprocessors // 2
 
 
+def test_halves_of_a_span_are_summed_up_in_one_wave():
+    launch = plan(HOPPER._replace(multiprocessors=4), b=1, L=12_345, H=1)
+    assert "in 2 spans that may cut a sequence, summed up in halves" in launch.schedule
+
+
 def test_scratch_does_not_grow_with_the_length():
     assert all(0 < plan(b=1, L=L, H=2).scratch_bytes < 2**26 for L in (2**16, 2**28))
 

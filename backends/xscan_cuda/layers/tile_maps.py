@@ -40,11 +40,12 @@ class TileMap:
         return encode(self._dtype, address, self._sizes, self._strides, self._box)
 
 
-def can_map(arrays: Arrays, device: Device, *names: str) -> bool:
+def can_map(arrays: Arrays, device: Device, *names: str, packed: bool = False) -> bool:
     """Return whether the copy engine can move the tiles of all these arrays.
 
-    It cannot stop at the end of a packed sequence. A map of overlapping windows could, but would
-    have to start before the array, and the engine may read anything that a map describes.
+    It cannot stop at the end of a packed sequence, so `packed` says whether the kernel has another
+    way to move such a chunk. A map of overlapping windows could stop there, but would have to
+    start before the array, and the engine may read anything that a map describes.
     """
 
     def fits(name: str) -> bool:
@@ -52,11 +53,12 @@ def can_map(arrays: Arrays, device: Device, *names: str) -> bool:
         pairs = zip(spec.shape, strides, strict=True)
         return (
             spec.dtype in HALVES
+            and ("indices" not in arrays.specs or (packed and not by_time))
             and arrays.is_aligned(name, 1 if by_time else 3, 16 // _HALF_BYTES)
             and all(0 < stride < _LARGEST_STRIDE for size, stride in pairs if size > 1)
         )
 
-    return device.architecture == 90 and "indices" not in arrays.specs and all(map(fits, names))
+    return device.architecture == 90 and all(map(fits, names))
 
 
 def map_of(arrays: Arrays, name: str) -> TileMap:

@@ -98,9 +98,10 @@ class Walk:
         self.partition = spans.partition(layer, device, heads, [1, 2] if self._roomy else [1])
         self._cuts = self.partition.cuts(layer)
         summary = 4 * TILE * TILE * layer.panels * (layer.units + layer.panels) + 16
-        self.summary_bytes = self._cuts * self.partition.spans * heads * summary
+        self.summary_bytes = self._cuts * self.partition.of_summaries().spans * heads * summary
         names = [name for name in layer.specs if name in _STAGED]
-        self._mapped = tile_maps.can_map(layer, device, *names)
+        self._mapped = tile_maps.can_map(layer, device, *names, packed=True)
+        self._engine_alone = self._mapped and not layer.packed
         maps = {name: tile_maps.map_of(layer, name) for name in names if self._mapped}
         self.maps = [(name, each.at) for name, each in maps.items()]
         """For the `LayerLaunch`."""
@@ -120,35 +121,39 @@ class Walk:
             f"({'wgmma' if self.device.architecture == 90 else 'mma.sync'}), "
             f"{units} x {TILE} value channels a block, in {count:,} spans"
             + (" that may cut a sequence" if self._cuts else "")
+            + (", summed up in halves" if self.partition.pieces > 1 else "")
             + (", with the copy engine" if self._mapped else "")
         )
 
     def passes(self, mode: Mode, first_group: int, groups: int) -> list[Pass]:
         """Return the launches of one pass for one round. One in reverse must follow one forward."""
-        layer, (units, count, *shares) = self.layer, self.partition
-        members, heads = pack("5q", first_group, groups, count, *shares), groups * self._per_group
+        layer, heads = self.layer, groups * self._per_group
 
-        def walk(mode: Mode) -> Pass:
+        def walk(mode: Mode, partition: spans.Partition) -> Pass:
+            units, count, *shares = partition
             if mode not in self._kernels:
-                self._kernels[mode] = self._kernel(mode)
+                self._kernels[mode] = self._kernel(mode, units)
             transitions = mode.summary and not mode.reverse
             blocks = count * heads * spans.blocks_per_head(layer, units, summary=transitions)
+            members = pack("6q", first_group, groups, count, *shares)
             return Pass(self._kernels[mode], blocks, members)
 
+        full, ahead = walk(mode, self.partition), self.partition.of_summaries()
         if not self._cuts:
-            return [walk(mode)]
+            return [full]
         summary, policy = Mode(reverse=mode.reverse, summary=True), CarryPolicy(layer.panels * TILE)
         file, head = "delta_rule/chunked/carry.cu", self.head + _definitions(summary)
         carry = layer.kernel("delta_rule_carry", file, self.device, policy, head)
-        blocks = (count > 2) * heads * ceil_div(layer.sizes["V"], policy.rows)
-        return [walk(summary), Pass(carry, blocks, members), walk(mode)]
+        blocks = (ahead.spans > 2) * heads * ceil_div(layer.sizes["V"], policy.rows)
+        first = walk(summary, ahead)
+        return [first, Pass(carry, blocks, first.members), full]
 
-    def _kernel(self, mode: Mode) -> Kernel:
-        layer, units = self.layer, self.partition.units
+    def _kernel(self, mode: Mode, units: int) -> Kernel:
+        layer = self.layer
         sized = ((*depth, _shared_bytes(layer, mode, units, *depth)) for depth in _DEPTHS)
         stages, solutions, size = next(x for x in sized if x[2] <= _room(self.device))
         # A state that only sums its span up leaves registers for one more.
-        light = mode.summary and self._mapped and not (mode.reverse or layer.by_channel)
+        light = mode.summary and self._engine_alone and not (mode.reverse or layer.by_channel)
         most = (_SUMMARY_SOLVERS if light else 2) if self._roomy and units == 1 else 1
         solvers = max(min(most, stages - 1, solutions), 1)
         threads = (units + solvers + 1) * WARPGROUP
@@ -156,7 +161,7 @@ class Walk:
             units, solvers, stages, solutions, size, threads, *_REGISTERS[units, solvers]
         )
         layouts = "".join(layer.describe(name) for name in ("q", "k", "v", "dy", "y", "log_decay"))
-        short = layer.by_channel or layer.normalizes or not self._mapped
+        short = layer.by_channel or layer.normalizes or not self._engine_alone
         head = "#define RECOMPUTE_INDICES\n" * short
         head += f"{self.head}{_definitions(mode)}struct Layouts {{\n{layouts}}};\n"
         file = "delta_rule/chunked/chunked.cu"

@@ -24,7 +24,7 @@ struct InterChunk {
         Stage& stage = stages.await_full();
         Solution& solution = solutions.await_full();
         Advance{{state, stage, solution, parameters.records[record]}}.run();
-        if constexpr (MAPPED && !SUMMARY) publish_tiles();
+        if constexpr (MAPPED && RECORDS) publish_tiles();
         solution.empty.arrive();
         stage.empty.arrive();
       }

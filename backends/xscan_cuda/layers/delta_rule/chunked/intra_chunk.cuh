@@ -105,7 +105,7 @@ struct IntraChunk {
         // Until the stage's last use is known to be over, its barrier may be a whole phase behind.
         if constexpr (Policy::SOLVERS > 1) solutions.await_empty();
         stages.stage().loaded.await(stages.phase);
-        if constexpr (!MAPPED) publish_tiles();
+        if constexpr (THREADS_COPY) publish_tiles();
         solve(stages.stage(), solutions);
       }
       stages.advance(), solutions.advance();

@@ -64,9 +64,11 @@ struct Producer {
   template <bool ENDS> DEVICE void store_y(Stage& stage) const {
 #if MAKES_Y
     const auto origin = stage.origin[warp];
-    each_unit(origin.batch, origin.chunk, [&](int number, Place place) {
-      if constexpr (ENDS) copies.end_store(stage.values[number], place);
-      else copies.begin_store(stage.values[number], place);
+    copies.of(origin.chunk, [&](const auto& way) {
+      each_unit(origin.batch, origin.chunk, [&](int number, Place place) {
+        if constexpr (ENDS) way.end_store(stage.values[number], place);
+        else way.begin_store(stage.values[number], place);
+      });
     });
     __syncwarp();
 #endif
@@ -82,17 +84,22 @@ struct Producer {
         for (int panel = 0; panel < PANELS; ++panel) decays(batch, chunk, panel).prepare_copy();
       Stage& stage = pipeline.await_empty();
       store_y<false>(stage);
+      copies.of(chunk, [&](const auto& way) {
 #pragma unroll (Layouts::k::ALIGNED && Layouts::q::ALIGNED ? PANELS : 1)
-      for (int panel = 0; panel < PANELS; ++panel)
-        copies.load_panel(stage, panel, {batch, chunk, work.mine.group, panel * TILE});
+        for (int panel = 0; panel < PANELS; ++panel)
+          way.load_panel(stage, panel, {batch, chunk, work.mine.group, panel * TILE});
+      });
       if (warp == 0) pair_at(stage.beta, 2 * lane_id()) = mine;
       if (warp == 1 && !BY_CHANNEL) pair_at(stage.cumsum, 2 * lane_id()) = cumsum(mine);
       if constexpr (BY_CHANNEL) load_decays(stage, batch, chunk);
       copies.arrive(stage.loaded);
       store_y<true>(stage);
-      each_unit(batch, chunk, [&](int number, Place place) {
-        copies.load_values(stage, number, place);
+      copies.hand_over(stage.origin[warp].chunk, chunk);
+      copies.of(chunk, [&](const auto& way) {
+        each_unit(batch, chunk,
+                  [&](int number, Place place) { way.load_values(stage, number, place); });
       });
+      if constexpr (MAPPED && PACKED) __syncwarp();
       if (lane_id() == 0) stage.origin[warp] = {batch, chunk};
       copies.arrive(stage.full);
       __syncwarp();

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from xscan.contract.rounding import ceil_div
+from xscan.contract.rounding import ceil_div, round_up
 from xscan_cuda.layers.delta_rule.layer import Layer
 from xscan_cuda.layers.launch import TILE
 from xscan_cuda.runtime import Device
@@ -28,10 +28,17 @@ class Partition(NamedTuple):
     """The chunk numbers of each span."""
     longest_whole: int
     """The tokens of the longest sequence that is not cut."""
+    pieces: int = 1
+    """Into which the summary pass cuts each span but the last."""
 
     def cuts(self, layer: Layer) -> bool:
         """Return whether a sequence may be cut, so that summaries are needed."""
         return self.spans > 1 and layer.sizes["L"] > self.longest_whole
+
+    def of_summaries(self) -> "Partition":
+        """Return that of the summary pass. Its pieces take larger blocks, to fit in one wave."""
+        units, spans, share, longest_whole, pieces = self
+        return Partition(units * pieces, (spans - 1) * pieces + 1, share // pieces, longest_whole)
 
 
 def blocks_per_head(layer: Layer, units: int, *, summary: bool = False) -> int:
@@ -41,7 +48,12 @@ def blocks_per_head(layer: Layer, units: int, *, summary: bool = False) -> int:
 
 def partition(layer: Layer, device: Device, heads: int, choices: list[int]) -> Partition:
     """Return the cheapest partition for so many heads, given the units that a block can have."""
-    candidates = (each for units in choices for each in _candidates(layer, device, heads, units))
+    candidates = [each for units in choices for each in _candidates(layer, device, heads, units)]
+    # A pass in reverse needs the transitions of whole spans.
+    if 2 in choices and not (layer.packed or "dy" in layer.specs):
+        chunks, cut = layer.pieces(TILE), [x for x in candidates if x.units == 1 and x.cuts(layer)]
+        shares = (round_up(each.share, 2) for each in cut)
+        candidates += [Partition(1, ceil_div(chunks, share), share, 0, 2) for share in shares]
     return min(candidates, key=lambda each: _cost(layer, device, heads, each))
 
 
@@ -60,22 +72,24 @@ def _candidates(layer: Layer, device: Device, heads: int, units: int) -> Iterato
 
 def _cost(layer: Layer, device: Device, heads: int, partition: Partition) -> float:
     """Estimate the time of a pass. A multiprocessor runs one block at a time."""
-    units, spans, share, longest_whole = partition
-    each, chunk = layer.pieces(TILE) / layer.sequences, _CHUNK_COST[layer.by_channel, units]
+    units, spans, share, longest_whole, _ = partition
+    each = layer.pieces(TILE) / layer.sequences
 
-    def waves(blocks: float, chunks: float) -> float:
-        return ceil_div(int(blocks), device.multiprocessors) * (chunks * chunk + _BLOCK_COST)
+    def waves(units: int, blocks: int, chunks: float) -> float:
+        one = chunks * _CHUNK_COST[layer.by_channel, units] + _BLOCK_COST
+        return ceil_div(blocks, device.multiprocessors) * one
 
-    blocks = heads * blocks_per_head(layer, units)
+    full = waves(units, spans * heads * blocks_per_head(layer, units), share)
     if spans == 1 or layer.sizes["L"] / layer.sequences * layer.sizes["b"] <= longest_whole:
         # Whole packed sequences make the spans uneven, by about the length of one.
-        return waves(spans * blocks, share) + (layer.packed and spans > 1) * each * chunk
-    continuing = max(spans - 2 * layer.sequences, 0)
+        return full + (layer.packed and spans > 1) * each * _CHUNK_COST[layer.by_channel, units]
+    units, spans, share, *_ = partition.of_summaries()
+    blocks, continuing = heads * blocks_per_head(layer, units), max(spans - 2 * layer.sequences, 0)
     transitions = heads * blocks_per_head(layer, units, summary=True) - blocks
     summaries = (spans - 1) * blocks + continuing * transitions
     return (
-        waves(spans * blocks, share)
-        + waves(summaries, min(share, each) * _SUMMARY_SHARE)
+        full
+        + waves(units, summaries, min(share, each) * _SUMMARY_SHARE)
         + continuing * _CARRY_COST
         + 2 * _LAUNCH_COST
     )

@@ -9,6 +9,9 @@
 #include "include/tile_maps.cuh"
 #include "layers/delta_rule/chunked/work.cuh"
 
+// Whether the producer's threads move any tiles themselves: see copies.cuh.
+constexpr bool THREADS_COPY = !MAPPED || PACKED;
+
 // Each warpgroup has the hardware barrier after its own number.
 DEVICE void sync_warpgroup() { sync_threads(1 + threadIdx.x / WARPGROUP, WARPGROUP); }
 

@@ -54,7 +54,7 @@ struct State {
         if (column - row == diagonal && first_row() >= UNITS_PER_HEAD * TILE) value = 1;
       });
     } else if (!run.opens) {
-      const float* const first = in_summary(work.mine.span - DIRECTION);
+      const float* const first = in_summary(work.mine.span * work.parameters.pieces - DIRECTION);
       each_number([&](float& value, int row, int column) {
         value = first[row * COLUMNS + column];
       });

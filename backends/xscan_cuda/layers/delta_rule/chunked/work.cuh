@@ -6,7 +6,8 @@
 // through the runs of one span.
 //
 // A run that does not open its sequence starts from what the span before it left. A SUMMARY pass
-// finds that beforehand: what the span makes of a state of zeros, and of the identity matrix.
+// finds that beforehand: what the span makes of a state of zeros, and of the identity matrix. It
+// has no need of the last span, and may fill the GPU by cutting each of the others in `pieces`.
 //
 // The host says whether a pass is a SUMMARY, whether it leaves RECORDS in place of y, and whether
 // it takes the states' gradients in REVERSE.
@@ -47,6 +48,7 @@ struct Parameters : Maps {
   Round round;
   i64 spans, share;
   i64 longest_whole;  // in tokens, of a sequence that is not cut
+  i64 pieces;         // how many spans of the summary pass make one of the pass after it
 
   DEVICE Summary& summary(int span, int head) const {
     const i64 each = layer.heads_per_group;
