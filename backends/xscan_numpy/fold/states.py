@@ -10,6 +10,7 @@ from typing import TypeAlias
 from xscan.operators import DType, Graph, Operator
 from xscan.operators.dtypes import ITEMSIZE
 from xscan.operators.lowering import lower, real_parts
+from xscan_numpy.fold.products import multiplies, times
 from xscan_numpy.fold.tiles import Cursor, Span, Tile
 from xscan_numpy.ir import BYTE, Type, Value, access, printer, stages
 from xscan_numpy.ir.casts import cast
@@ -82,6 +83,13 @@ class Fold:
     def combine(self, earlier: State, later: State) -> State:
         """Join two states."""
         return self.apply("combine", earlier + later, later[0].lanes)
+
+    def appended(self, earlier: State, element: State) -> State:
+        """Join the state of one element to those before it."""
+        if multiplies(self.operator):  # Four instructions, where `lift` and `combine` take seven.
+            (product, error, zero), factor = earlier, element[0]
+            return [*times(product, error, factor), zero * factor]
+        return self.combine(earlier, element)
 
     def blank_total(self, lanes: int) -> State:
         """Return a total that stands for nothing, and that nothing may be joined to."""

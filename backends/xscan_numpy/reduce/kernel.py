@@ -5,11 +5,13 @@ from collections.abc import Callable
 from itertools import compress
 
 from xscan_numpy.fold.costs import is_cheap
+from xscan_numpy.fold.products import multiplies
 from xscan_numpy.fold.states import Fold, State, StateBuffer, choose
 from xscan_numpy.fold.tiles import FAR, RUN, Cursor, Span, Tile
 from xscan_numpy.ir import Type, Value, Variable
 from xscan_numpy.ir.access import first_lanes
 from xscan_numpy.ir.casts import cast
+from xscan_numpy.reduce.factors import multiply
 from xscan_numpy.reduce.trees import in_order, tree
 
 
@@ -17,6 +19,8 @@ def reduce(tile: Tile) -> None:
     """Write what a kernel does with one tile."""
     fold = Fold(tile)
     along = _in_any_order if fold.operator.commutes else in_order
+    if fold.variant.depth > 1 and multiplies(fold.operator):
+        along = multiply
     (_across if fold.variant.across else along)(fold, tile)
 
 
@@ -164,14 +168,14 @@ def _run(
     def looped() -> State:
         run = Variable(*fold.lifted(start, span, count))
         with f.loop(step, stop, step) as at:
-            run.set(*fold.combine(run.get(), fold.lifted(start.moved(axis, at), span, count)))
+            run.set(*fold.appended(run.get(), fold.lifted(start.moved(axis, at), span, count)))
         return run.get()
 
     def unrolled() -> State:
         lanes, across = f.word(fold.lanes), fold.variant.across
         places = [(start.moved(axis, step * n), 0 if across else n) for n in range(RUN)]
         states = (fold.lifted(here, span, lanes, number) for here, number in places)
-        return functools.reduce(fold.combine, states)
+        return functools.reduce(fold.appended, states)
 
     # Unrolled, the counts in a state are constants, and so are their quotients. Other operators
     # gain only within the cache: from memory, the loop is 5 to 15% faster.

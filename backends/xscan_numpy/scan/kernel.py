@@ -2,11 +2,14 @@
 
 from itertools import accumulate
 
+from xscan_numpy.fold.products import multiplies
 from xscan_numpy.fold.records import Records
 from xscan_numpy.fold.states import Fold, State, StateBuffer, choose, lane_of, shuffled
 from xscan_numpy.fold.tiles import Cursor, Tile
 from xscan_numpy.ir import FLAG, Value, Variable
 from xscan_numpy.ir.shuffles import dealt, interleaved
+from xscan_numpy.scan.factors import while_finite
+from xscan_numpy.scan.lanes import moved_up, running
 
 
 def scan(tile: Tile) -> None:
@@ -21,8 +24,10 @@ def _along(fold: Fold, tile: Tile) -> None:
     with f.loop(0, tile.lines.size) as line:
         start = tile.corner.moved(tile.lines, line)
         total = Variable(*_carried_in(fold, tile, start, f.word(1), 0))
-        records = Records(fold, total)
-        with f.loop(0, axis.size, lanes * fold.variant.depth) as first:
+        records, done = Records(fold, total), f.word(0)
+        if fold.variant.depth > 1 and multiplies(fold.operator) and len(fold.outputs) == 1:
+            done = while_finite(fold, start, total, _has_prefix(fold, tile, done))
+        with f.loop(done, axis.size, lanes * fold.variant.depth) as first:
             places = [first + lanes * number for number in range(fold.variant.depth)]
             vectors = [(start.moved(axis, at), _clamped(axis.size - at, lanes)) for at in places]
             _advance(fold, vectors, total, records, _has_prefix(fold, tile, first))
@@ -62,12 +67,12 @@ def _block(fold: Fold, inputs: list[State], total: Variable, started: Value) -> 
     The lanes' own runs cost two `combine` for each vector. Only their totals meet in a tree.
     """
     f, lanes = fold.f, fold.lanes
-    *runs, whole = accumulate((fold.apply("lift", each, lanes) for each in inputs), fold.combine)
-    local = _running(fold, whole)
+    *runs, whole = accumulate((fold.apply("lift", each, lanes) for each in inputs), fold.appended)
+    local = running(fold, whole)
     prefix = [member.spread(lanes) for member in fold.narrowed(total.get())]
     ends = f.either(started, lambda: fold.combine(prefix, local), lambda: local)
     total.set(*fold.extended(total.get(), started, lane_of(local, lanes - 1)))
-    before = [a.shuffle([lanes, *range(lanes - 1)], b) for a, b in zip(ends, prefix, strict=True)]
+    before = moved_up(ends, prefix)
     first = f.vector("bool", (lane == 0 for lane in range(lanes)))
     states = [choose(first & ~started, run, fold.combine(before, run)) for run in runs]
     states = [before, *states] if fold.variant.exclusive else [*states, ends]
@@ -101,17 +106,6 @@ def _across(fold: Fold, tile: Tile) -> None:
             outputs = _outputs(fold, state, inputs, started, f.constant(FLAG, True))
             here.write(fold.outputs, tile.lines, count, outputs)
         buffer.put(line, total.get())
-
-
-def _running(fold: Fold, state: State) -> State:
-    """Return the inclusive scan of a vector's lanes."""
-    distance, lanes = 1, range(fold.lanes)
-    while distance < fold.lanes:
-        earlier = [member.shuffle((i - distance) % len(lanes) for i in lanes) for member in state]
-        reached = fold.f.vector("bool", (i >= distance for i in lanes))
-        state = choose(reached, fold.combine(earlier, state), state)
-        distance *= 2
-    return state
 
 
 def _has_prefix(fold: Fold, tile: Tile, at: Value) -> Value:
