@@ -8,6 +8,7 @@ from xscan.contract.once import lazy_property
 from xscan_numpy import compiler, map, reduce, runs, scan
 from xscan_numpy.fold.schedule import G
 from xscan_numpy.launch import FoldLaunch, Schedule
+from xscan_numpy.reduce.single import as_a_map
 
 
 class CPUKernels:
@@ -21,6 +22,8 @@ class CPUKernels:
 
     def reduce(self, geometry: ReduceGeometry, device: Hashable) -> Launch:
         """Schedule a reduction."""
+        if all(axis.size == 1 for axis in geometry.axes) and not runs.is_for(geometry):
+            return self.map(as_a_map(geometry), device)
         return _launch(geometry, reduce.schedule, runs.reduce)
 
     def map(self, geometry: Geometry, device: Hashable) -> Launch:

@@ -73,3 +73,14 @@ def test_long_lines_are_reduced_in_order_by_groups_of_vectors(each_processor, le
     a, b = (odd_numbers(600_000 // length, length, seed=seed) for seed in range(2))
     total = xscan.associative_reduce(compose, (a, b), axis=1)[1]
     np.testing.assert_array_equal(total, composed(a.T, b.T)[-1])
+
+
+@pytest.mark.parametrize(("dtype", "width"), [("uint8", 70), ("float16", 21), ("float64", 3)])
+def test_lines_of_one_element_are_copied_or_filled(dtype, width):
+    x = (odd_numbers(6000, 1, width + 1) % 100).astype(dtype)[..., 1:]
+    for name in "max", "argmax":
+        expected = getattr(np, name)(x, 1)
+        out = np.full((6000, width + 2), 7, expected.dtype)
+        getattr(xscan, name)(x, axis=1, out=out[:, 1:-1])
+        np.testing.assert_array_equal(out, np.pad(expected, ((0, 0), (1, 1)), constant_values=7))
+        assert xscan.explain(getattr(xscan, name), x, axis=1).schedule.startswith("map")

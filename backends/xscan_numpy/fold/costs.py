@@ -29,6 +29,11 @@ def is_cheap(operator: Operator) -> bool:
     return cost(operator) <= _CHEAP
 
 
+def only_moves(operator: Operator) -> bool:
+    """Return whether a map is a copy or a fill of one array, which does no harm if done twice."""
+    return len(operator.outputs) == 1 and cost(operator, "lift", "finish") == _LEAST_COST
+
+
 def is_costly_when_wide(operator: Operator) -> bool:
     """Return whether it is worth avoiding a `combine` in double precision for each element."""
     return operator.wide is not None and cost(operator, "combine") > 2 * _CHEAP
