@@ -91,6 +91,12 @@ class Fold:
             return [*times(product, error, factor), zero * factor]
         return self.combine(earlier, element)
 
+    def output(self, state: State, inputs: list[Value]) -> list[Value]:
+        """Return a scan's outputs at some elements, given the state that they show."""
+        if self.variant.exclusive and self.operator.emit:
+            return self.apply("emit", state + inputs, self.lanes)
+        return self.apply("finish", state, self.lanes)
+
     def blank_total(self, lanes: int) -> State:
         """Return a total that stands for nothing, and that nothing may be joined to."""
         return [self.f.constant(Type(dtype, lanes), 0) for dtype in self.total_dtypes]

@@ -38,9 +38,9 @@ def while_finite(fold: Fold, start: Cursor, total: Variable, started: Value) -> 
             products = [before * run[0] for run in runs]
             products = [before, *products[:-1]] if fold.variant.exclusive else products
             # With these constants, all that is left of `finish` is its cast.
-            outputs = [
-                fold.apply("finish", [x, x.like(-0.0), x.like(nan)], lanes) for x in products
-            ]
+            states = [[x, x.like(-0.0), x.like(nan)] for x in products]
+            pairs = zip(states, inputs, strict=True)
+            outputs = [fold.output(state, own) for state, own in pairs]
             for here, own in zip(places, shuffled(interleaved, outputs), strict=True):
                 here.write(fold.outputs, axis, whole, own)
             carry.set(*(member.shuffle([lanes - 1] * lanes) for member in ends[:2]))

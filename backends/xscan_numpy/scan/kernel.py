@@ -133,18 +133,12 @@ def _outputs(
     fold: Fold, state: State, inputs: list[Value], started: Value, first: Value
 ) -> list[Value]:
     """Finish a state. Unless the scan has `started`, nothing precedes the `first` lanes."""
-    operator, lanes = fold.operator, fold.lanes
-    if not fold.variant.exclusive:
-        return fold.apply("finish", state, lanes)
-    if operator.emit:
-        outputs = fold.apply("emit", state + inputs, lanes)
-    else:
-        outputs = fold.apply("finish", state, lanes)
-    if operator.empty is None:
+    outputs = fold.output(state, inputs)
+    if not fold.variant.exclusive or fold.operator.empty is None:
         return outputs
 
     def opening() -> list[Value]:
-        pairs = zip(fold.apply("empty", [], lanes), outputs, strict=True)
+        pairs = zip(fold.apply("empty", [], fold.lanes), outputs, strict=True)
         return [first.where(*pair) for pair in pairs]
 
     return fold.f.either(started, lambda: outputs, opening)
