@@ -169,3 +169,19 @@ wait:
 done:
   ret void
 }
+
+; Do a whole job in one call, which Ctrl-C has to wait for. The arguments are its fields.
+define void @finish(i64 %tasks, i64 %grain, ptr %kernel, ptr %arguments, i64 %wanted, ptr %seats) nounwind {
+entry:
+  %job = alloca %job, align 64
+  %with.tasks = insertvalue %job zeroinitializer, i64 %tasks, 1
+  %with.grain = insertvalue %job %with.tasks, i64 %grain, 2
+  %with.kernel = insertvalue %job %with.grain, ptr %kernel, 3
+  %with.arguments = insertvalue %job %with.kernel, ptr %arguments, 4
+  %with.wanted = insertvalue %job %with.arguments, i64 %wanted, 5
+  %fields = insertvalue %job %with.wanted, ptr %seats, 6
+  store %job %fields, ptr %job
+  call i64 @work(ptr %job, i64 0)
+  call void @dismiss(ptr %job)
+  ret void
+}

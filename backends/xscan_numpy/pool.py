@@ -27,6 +27,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "work": (_WORD, _POINTER, _WORD),
     "serve": (None, _POINTER, _WORD),
     "dismiss": (None, _POINTER),
+    "finish": (None, _WORD, _WORD, _POINTER, _POINTER, _WORD, _POINTER),
 }
 
 
@@ -117,14 +118,19 @@ def run(
         grain: The length of a range. Ctrl-C takes effect within a few of them.
         workers: A bound on the worker numbers, for kernels that have scratch memory for each.
         coarsest: What the grain may grow to, where each thread would still have several ranges.
+            Ctrl-C waits for a job of no more than a few such ranges, which is cheaper to start.
     """
     if tasks <= grain:
         kernel(arguments, 0, tasks, 0)
         return
-    work, dismiss, available = _native("work"), _native("dismiss"), threads()
+    available = threads()
     grain = max(grain, min(tasks // (_CLAIMS_PER_THREAD * available), coarsest))
     helpers = min(available, workers or tasks, ceil_div(tasks, grain)) - 1
-    job = ctypes.byref(_Job(0, tasks, grain, kernel, arguments, helpers, _helpers.seats(helpers)))
+    fields = tasks, grain, kernel, arguments, helpers, _helpers.seats(helpers)
+    if tasks <= _CLAIMS_BETWEEN_SIGNALS * coarsest:
+        _native("finish")(*fields)
+        return
+    work, dismiss, job = _native("work"), _native("dismiss"), ctypes.byref(_Job(0, *fields))
     # Only the main thread handles signals, so no other need come back for the GIL.
     is_main = threading.get_ident() == threading.main_thread().ident
     try:

@@ -34,9 +34,10 @@ def tally():
 
 @pytest.mark.parametrize("threads", [1, 2, 7])
 @pytest.mark.parametrize(("tasks", "grain"), [(0, 1), (1, 1), (5, 8), (1000, 7), (200_001, 1)])
-def test_every_task_runs_once(tally, monkeypatch, threads, tasks, grain):
+@pytest.mark.parametrize("coarsest", [0, 250])
+def test_every_task_runs_once(tally, monkeypatch, threads, tasks, grain, coarsest):
     monkeypatch.setenv("XSCAN_NUM_THREADS", str(threads))
-    runs, workers = tally(tasks, grain)
+    runs, workers = tally(tasks, grain, None, coarsest)
     assert np.all(runs == 1)
     assert np.all(workers < threads)
 

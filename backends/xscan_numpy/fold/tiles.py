@@ -147,6 +147,8 @@ class Cursor(NamedTuple):
         variant, here = self.variant, self
         if variant.gathers:  # A vector's lines are asked for in the order of memory.
             here = self.moved(self.axis, self.offsets[-1] * (variant.lanes - 1))
+        elif variant.cached and variant.across:  # The processor does better by itself.
+            return
         for at, step in zip_longest(variant.streams, variant.steps, fillvalue=FAR):
             size = abs(step) * variant.lanes * ITEMSIZE[variant.dtypes[at]]
             if not variant.cached or number * size % CACHE_LINE < size:

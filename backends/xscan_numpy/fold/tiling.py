@@ -87,7 +87,9 @@ def choose(geometry: Geometry, axis: Loop, repeats: Loop, copies: int, vector_by
         room = lines.size * axis.size // RUN if packs else room
         most = _most_lanes(operator, vector_bytes, searches, across and not (packs or gathers))
         lanes = max(lanes, min(most, power_below(room)))
-    work = work_of(count * length, operator, lanes, searches)
+    # Along a line, a register of narrow integers takes as long as one of 32-bit ones.
+    filled = lanes if across else lanes * CACHE_LINE // max(vector_bytes, 32)
+    work = work_of(count * length, operator, filled, searches)
     if across and not packs and work > WORTH_SHARING:
         lanes = min(lanes, power_above(max(lines.size, direction.FEWEST_LANES)))
 
