@@ -7,12 +7,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from xscan.contract import PROTOCOL_VERSION, Array, Plan, Problem, Spec, StridedPlan, Traits
-from xscan.contract.arrays import describe_strided
+from xscan.contract import PROTOCOL_VERSION, Array, Plan, Problem, Spec, Traits
+from xscan.contract.arrays import strided_spec
+from xscan.contract.direct import DirectPlan
 from xscan.contract.once import built_once, delaying_fork
 from xscan_cuda import compiler, runtime
 from xscan_cuda.engines import kernels
-from xscan_cuda.memory import CupyMemory
+from xscan_cuda.memory import CupyMemory, DeviceMemory
 
 _PROBE = 'extern "C" __global__ void probe(char* flag) { *flag = 1; }'
 
@@ -30,8 +31,15 @@ class CudaBackend:
 
     def describe(self, x: Array) -> Spec:
         """Describe an array."""
+        return strided_spec(self.sketch(x))
+
+    @staticmethod
+    def sketch(x: Array) -> tuple[Any, ...]:
+        """Return what settles an array's description."""
         pointer = x.data
-        return describe_strided(x, pointer.device_id, pointer.ptr)
+        return x.shape, x.dtype, pointer.device_id, x.strides, pointer.ptr % 16
+
+    spec_of = staticmethod(strided_spec)
 
     def traits(self, device: Hashable) -> Traits:
         """Every GPU has every type."""
@@ -50,7 +58,8 @@ class CudaBackend:
 
     def plan(self, problem: Problem) -> Plan:
         """Schedule a problem."""
-        return StridedPlan(problem, kernels, _memory(), _memory().temporary)
+        memory = _memory_of(problem.device)
+        return DirectPlan(problem, kernels, memory, memory.temporary)
 
     def asarray(self, x: Array, device: Any = None) -> Array:
         """Put an array on a GPU: by default the one it is on, or else the current one."""
@@ -104,6 +113,11 @@ class CudaBackend:
 @delaying_fork()
 def _memory() -> CupyMemory:
     return CupyMemory()
+
+
+@cache
+def _memory_of(ordinal: int) -> DeviceMemory:
+    return DeviceMemory(ordinal)
 
 
 @built_once(None)

@@ -1,11 +1,14 @@
 """CuPy's allocator, addresses and streams."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from xscan.contract import Array, Spec
+from xscan.contract.strided import dense
 from xscan.operators.dtypes import numpy_dtype
 
 _INSTALL = "install xscan's extra `cuda13`, or `cuda12` for an older driver"
@@ -13,6 +16,8 @@ _INSTALL = "install xscan's extra `cuda13`, or `cuda12` for an older driver"
 
 class CupyMemory:
     """Implements `Memory`."""
+
+    buffer: Any = attrgetter("data.ptr")
 
     def __init__(self) -> None:
         """Import CuPy, and check that the compiler's bindings are there too."""
@@ -47,11 +52,6 @@ class CupyMemory:
         with like.device, cupy.cuda.using_allocator(cupy.cuda.malloc_async):
             return self.empty(spec, like)
 
-    def buffer(self, x: Array) -> int:
-        """Return the address of the first element."""
-        address: int = x.data.ptr
-        return address
-
     def stream(self, like: Array) -> int:
         """Return the current stream of the array's device."""
         handle: int = self.cupy.cuda.get_current_stream(like.data.device_id).ptr
@@ -73,3 +73,30 @@ class CupyMemory:
         shape, strides = (*x.shape, x.itemsize // size, size), (*x.strides, size, 1)
         view = self.cupy.ndarray(shape, np.uint8, x.data, strides)
         return view if x.dtype.isnative else view[..., ::-1]
+
+
+class DeviceMemory(CupyMemory):
+    """Implements `FlatMemory`."""
+
+    def __init__(self, ordinal: int) -> None:
+        super().__init__()
+        stream_of = self.cupy.cuda.get_current_stream
+        self.current_stream: Callable[[], int] = lambda: stream_of(ordinal).ptr
+        self.current_device: Callable[[], int] = self.cupy.cuda.runtime.getDevice
+
+    def allocator(self, spec: Spec, *, temporary: bool = False) -> Callable[[], Array]:
+        """Return what does as `empty`, or as `temporary`."""
+        new: Callable[[], Array] = partial(self.cupy.ndarray, spec.shape, numpy_dtype(spec.dtype))
+        if 0 in spec.shape or spec.strides != dense(spec).strides:
+            new = partial(self.empty, spec, None)
+        if not temporary:
+            return new
+        cuda = self.cupy.cuda
+
+        def for_one_call() -> Array:
+            if not (stream := self.current_stream()) or not cuda.runtime.streamIsCapturing(stream):
+                return new()
+            with cuda.using_allocator(cuda.malloc_async):
+                return new()
+
+        return for_one_call

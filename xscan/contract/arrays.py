@@ -24,10 +24,16 @@ def alignment_of(address: int) -> int:
 
 def describe_strided(x: Any, device: Hashable, address: int) -> Spec:
     """Describe an array that has NumPy's `shape`, `dtype` and `strides`."""
-    name, native = _name_and_order(x.dtype)
+    return strided_spec((x.shape, x.dtype, device, x.strides, address))
+
+
+def strided_spec(sketch: tuple[Any, ...]) -> Spec:
+    """Do likewise, from the shape, dtype, device, strides, and at least the address's last bits."""
+    shape, dtype, device, strides, address = sketch
+    name, native = _name_and_order(dtype)
     alignment = (address | 16) & -(address | 16) if native else 0
-    # This runs for each operand of each call, so it spells out `alignment_of` and `Spec(...)`.
-    return tuple.__new__(Spec, (x.shape, name, device, x.strides, alignment, False))
+    # This may run for each operand of each call, so it spells out `alignment_of` and `Spec(...)`.
+    return tuple.__new__(Spec, (shape, name, device, strides, alignment, False))
 
 
 def byte_span(shape: Shape, strides: Sequence[int], itemsize: int) -> tuple[int, int]:

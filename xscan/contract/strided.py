@@ -93,11 +93,10 @@ class StridedPlan:
         memory, like = self._memory, operands[self._leader]
         copied = self._copied(operands, out) if out else self._unaddressable
         problem, launch, scratch = self._variant(copied) if copied else self._usual
-        if out:
-            pairs = zip(problem.results, out, strict=True)
-            results = [memory.empty(spec, like) if x is None else x for spec, x in pairs]
-        else:
-            results = [memory.empty(spec, like) for spec in problem.results]
+        results: list[Array] = []
+        for spec in problem.results:
+            y = out[len(results)] if out else None
+            results.append(memory.empty(spec, like) if y is None else y)
         if launch is None:
             return results
         buffers = arrays = [*operands, *results]

@@ -18,7 +18,7 @@ from xscan.contract import (
 )
 from xscan.contract.once import delaying_fork
 from xscan.contract.overlap import overlaps_itself
-from xscan.frontend.operands import cast_scalar, check_offsets, describe, mixed
+from xscan.frontend.operands import Sketch, cast_scalar, check_offsets, completed, mixed, sketch
 from xscan.operators import DType, dtypes
 
 if TYPE_CHECKING:
@@ -28,9 +28,12 @@ watcher: ContextVar[Callable[..., Sequence[Array]] | None] = ContextVar("watcher
 """If set, it is given each call's plan, operands and `out`, and runs in the plan's place."""
 
 
-Prepared: TypeAlias = tuple[Problem, Plan, tuple[tuple[int, DType], ...], bool]
-"""All that is remembered between calls that look alike: the problem, its plan, the slots that hold
-scalars with the type that kernels want each in, and whether it has groups.
+Prepared: TypeAlias = tuple[
+    Problem, Plan, Callable[..., Sequence[Array]], tuple[tuple[int, DType], ...], bool
+]
+"""All that is remembered between calls that look alike: the problem, its plan, that plan's bound
+`__call__`, the slots that hold scalars with the type that kernels want each in, and whether it has
+groups.
 
 It is a plain tuple, since that is unpacked several times as fast as a named one.
 """
@@ -66,9 +69,9 @@ def run(
         from xscan.interop.torch.dynamo import record
 
         return record(function.name, operands, options, out)
-    adapter, operands, described = describe(operands)
-    targets = _describe_out(adapter, out, function.out_name) if out else ()
-    problem, plan, scalars, grouped = _prepare(adapter, function, described, options, targets)
+    adapter, operands, sketches = sketch(operands)
+    targets = _sketch_out(adapter, out, function.out_name) if out else ()
+    problem, plan, solve, scalars, grouped = _prepare(adapter, function, sketches, options, targets)
     if check is not None:
         check(adapter, problem)
     elif grouped:
@@ -79,7 +82,7 @@ def run(
             operands[slot] = cast_scalar(operands[slot], dtype)
     if watch := watcher.get():
         return watch(plan, operands, out)
-    return plan(operands, out)
+    return solve(operands, out)
 
 
 def traits_of(adapter: Adapter, described: Sequence[Described]) -> Traits:
@@ -106,10 +109,11 @@ def require_dtype(traits: Traits, dtype: DType) -> None:
 def _prepare(
     adapter: Adapter,
     function: "Function",
-    described: tuple[Described, ...],
+    sketches: tuple[Sketch, ...],
     options: Hashable,
-    targets: tuple[Spec | None, ...],
+    out: tuple[Sketch, ...],
 ) -> Prepared:
+    described, targets = completed(adapter, sketches), out and completed(adapter, out)
     traits = traits_of(adapter, described + targets)
     name = function.out_name
     if targets and not traits.mutable:
@@ -125,25 +129,31 @@ def _prepare(
         results = tuple(_checked_target(name, *pair) for pair in zip(targets, results, strict=True))
     problem = problem.changed(results=results, given=tuple(map(bool, targets)))
     scalars = tuple([(n, x.dtype) for n, x in enumerate(problem.operands) if isinstance(x, Scalar)])
-    return problem, function.plan(adapter, problem), scalars, hasattr(problem, "by")
+    plan = function.plan(adapter, problem)
+    return problem, plan, plan.__call__, scalars, hasattr(problem, "by")
 
 
-def _describe_out(adapter: Adapter, out: Sequence[Any], name: str) -> tuple[Spec | None, ...]:
-    specs: list[Spec | None] = [None] * len(out)
-    for number, target in enumerate(out):
+def _sketch_out(adapter: Adapter, out: Sequence[Any], name: str) -> tuple[Sketch, ...]:
+    sketches: list[Sketch] = []
+    for target in out:
         if target is None:
+            sketches.append(None)
             continue
         if (own := dispatch.adapter_for(target)) is None:
             found = type(target).__name__
             raise TypeError(f"{name} is a {found}, but must be an array like the input")
         if own is not adapter:
             raise mixed(adapter.library, f"{own.library} as {name}")
-        specs[number] = spec = adapter.describe(target)
-        if not adapter.is_writable(target) and adapter.traits(spec.device).mutable:
+        if not own.is_writable(target) and own.traits(own.describe(target).device).mutable:
             raise ValueError(f"{name} is read-only, but must be writable")
-        if spec.strides is None and (host := adapter.peek(target)) is not None:
-            specs[number] = spec._replace(strides=host.strides)
-    return tuple(specs)
+        if sketch_of := getattr(own, "sketch", None):
+            sketches.append(sketch_of(target))
+            continue
+        spec = own.describe(target)
+        if spec.strides is None and (host := own.peek(target)) is not None:
+            spec = spec._replace(strides=host.strides)
+        sketches.append(spec)
+    return tuple(sketches)
 
 
 def _checked_target(name: str, target: Spec | None, result: Spec) -> Spec:

@@ -1,7 +1,7 @@
 """Sorts a call's operands into arrays and scalars, and finds the one library they belong to."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,26 +17,44 @@ _SCALARS: dict[type, Scalar] = {
     complex: Scalar("complex128", weak=True),
 }
 
+Sketch: TypeAlias = Described | tuple[Any, ...]
+"""A description, or a plain tuple that settles one, and that is cheaper to make.
 
-def describe(operands: Sequence[Any]) -> tuple[Adapter, Sequence[Any], tuple[Described, ...]]:
-    """Return the adapter, the operands with lists turned into arrays, and their descriptions."""
+An adapter that has such tuples makes them in `sketch(x)`, and reads them in `spec_of(sketch)`.
+"""
+
+
+def sketch(operands: Sequence[Any]) -> tuple[Adapter, Sequence[Any], tuple[Sketch, ...]]:
+    """Return the adapter, the operands with lists turned into arrays, and their sketches."""
     adapter: Adapter | None = None
-    described: tuple[Described, ...] = ()
+    sketches: list[Sketch] = []
     for x in operands:
         if x is None:
-            described += (None,)
-        elif own := dispatch.adapters.get(type(x)):
-            if adapter is not own and adapter is not None:
-                raise mixed(adapter.library, own.library)
-            adapter = own
-            described += (own.describe(x),)
+            sketches.append(None)
+        elif (own := dispatch.adapters.get(type(x))) is not None:
+            if own is not adapter:
+                if adapter is not None:
+                    raise mixed(adapter.library, own.library)
+                adapter, sketch_of = own, getattr(own, "sketch", None) or own.describe
+            sketches.append(sketch_of(x))
         elif scalar := _SCALARS.get(type(x)):
-            described += (scalar,)
+            sketches.append(scalar)
         else:
-            return describe([x if x is None else _recognised(x) for x in operands])
+            return sketch([x if x is None else _recognised(x) for x in operands])
     if adapter is None:
-        return describe([on_host(operands[0]), *operands[1:]])
-    return adapter, operands, described
+        return sketch([on_host(operands[0]), *operands[1:]])
+    return adapter, operands, tuple(sketches)
+
+
+def completed(adapter: Any, sketches: Sequence[Sketch]) -> tuple[Any, ...]:
+    """Return the descriptions that sketches stand for."""
+    return tuple([adapter.spec_of(each) if type(each) is tuple else each for each in sketches])
+
+
+def describe(operands: Sequence[Any]) -> tuple[Adapter, Sequence[Any], tuple[Described, ...]]:
+    """Do as `sketch`, but return descriptions."""
+    adapter, operands, sketches = sketch(operands)
+    return adapter, operands, completed(adapter, sketches)
 
 
 def mixed(one: str, other: str) -> TypeError:

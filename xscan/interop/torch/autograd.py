@@ -59,10 +59,11 @@ TORCH = _Torch()
 
 def needs_derivative(operands: Sequence[Any]) -> bool:
     """Return whether reverse or forward mode is following any of the operands."""
-    if torch.is_grad_enabled():
-        for x in operands:
-            if x is not None and isinstance(x, _Tensor) and x.requires_grad:
+    for x in operands:
+        if x is not None and isinstance(x, _Tensor) and x.requires_grad:
+            if torch.is_grad_enabled():
                 return True
+            break
     # The level only saves asking each tensor.
     if getattr(forward_ad, "_current_level", 0) < 0 or not private("_C._is_fwd_grad_enabled")():
         return False

@@ -3,17 +3,18 @@
 import ctypes
 import mmap
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from math import prod
+from operator import attrgetter
 from typing import Any
 
 import torch
 
-from xscan.contract import Problem, Spec, StridedPlan
+from xscan.contract import Spec
 from xscan.contract.arrays import alignment_of
-from xscan.interop.kernels import backend_for, kernels_of, on_device
+from xscan.interop.kernels import backend_for
 from xscan.operators import DType, dtypes
 
 TYPES: dict[DType, Any] = {name: getattr(torch, name) for name in dtypes.ALL}
@@ -22,6 +23,7 @@ NAMES: dict[Any, DType] = {dtype: name for name, dtype in TYPES.items()}
 _WORTH_HUGE_PAGES = 1 << 22
 _PLAIN = torch.Tensor.__torch_dispatch__
 _UNKNOWN_SIZE = 2
+_default_dtype = torch.get_default_dtype
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,34 +51,38 @@ def device_of(device: Any, default_dtype: Any) -> TorchDevice:
 
 def describe(x: Any) -> Spec:
     """Describe a tensor. One that stands for another, under a transform, gets no strides."""
+    return spec_of(sketch(x))
+
+
+def sketch(x: Any) -> tuple[Any, ...]:
+    """Return what settles a tensor's description."""
     if type(x).__torch_dispatch__ is not _PLAIN:
-        return _describe_stand_in(x)
+        return _sketch_stand_in(x)
     try:
         address, shape, strides = x.data_ptr(), x.shape, x.stride()
     except RuntimeError:
-        return _describe_stand_in(x)
+        return _sketch_stand_in(x)
     # Lazy conjugates and negatives, and lazy zeros with no address, have to be copied.
     readable = (address or not x.numel()) and not (x.is_conj() or x.is_neg())
-    offset = address % 16 if readable else None
-    return _describe(shape, x.dtype, x.device, strides, offset, torch.get_default_dtype())
+    return shape, x.dtype, x.device, strides, address % 16 if readable else None, _default_dtype()
 
 
 @lru_cache(maxsize=1024)
-def _describe(
-    shape: Any, dtype: Any, device: Any, strides: Any, offset: int | None, default_dtype: Any
-) -> Spec:
+def spec_of(sketch: tuple[Any, ...]) -> Spec:
+    """Complete a sketch."""
+    shape, dtype, device, strides, offset, default_dtype = sketch
     in_bytes = None if strides is None else tuple(stride * dtype.itemsize for stride in strides)
     name, alignment = NAMES.get(dtype, str(dtype)), 0 if offset is None else alignment_of(offset)
     return Spec(tuple(shape), name, device_of(device, default_dtype), in_bytes, alignment)
 
 
-def _describe_stand_in(x: Any) -> Spec:
+def _sketch_stand_in(x: Any) -> tuple[Any, ...]:
     if x.layout is not torch.strided or x.is_nested:
         raise TypeError(f"got a sparse or nested tensor ({x.layout}), but need a dense one")
     # A symbolic size is checked at its example value, which pins nothing. The operator that is
     # recorded checks the real one when it runs.
     shape = tuple(size if isinstance(size, int) else _example(size) for size in x.shape)
-    return _describe(shape, x.dtype, x.device, None, None, torch.get_default_dtype())
+    return shape, x.dtype, x.device, None, None, _default_dtype()
 
 
 def _example(size: Any) -> int:
@@ -84,26 +90,35 @@ def _example(size: Any) -> int:
 
 
 class TorchMemory:
-    """Implements `xscan.contract.Memory` on one device."""
+    """Implements `FlatMemory`."""
 
     buffer = staticmethod(torch.Tensor.data_ptr)
 
     def __init__(self, device: Any) -> None:
         self._device = device
         self.ordinal: int | None = device.index if device.type == "cuda" else None
-        stream_of = getattr(torch._C, "_cuda_getCurrentRawStream", _public_stream)
-        self.current_stream: Callable[[], int | None] = (
-            type(None) if self.ordinal is None else partial(stream_of, self.ordinal)
-        )
+        self.current_device: Callable[[], int | None] = type(None)
+        self.current_stream: Callable[[], int | None] = type(None)
+        if self.ordinal is not None:
+            self.current_device = _faster("_cuda_getDevice", torch.cuda.current_device)
+            stream_of = _faster("_cuda_getCurrentRawStream", _public_stream)
+            self.current_stream = partial(stream_of, self.ordinal)
+        # What compiled graphs allocate with. It passes torch's dispatcher by.
+        self._empty_here = _faster(f"_dynamo.guards._empty_strided_{device.type}", self._empty)
 
     def empty(self, spec: Spec, like: Any) -> Any:
         """Allocate from torch's pool, which a graph under capture keeps for its replays."""
-        return self.allocator(spec)()
+        return self._bound(self._empty, spec)()
 
-    def allocator(self, spec: Spec) -> Callable[[], Any]:
-        """Return what makes such a tensor."""
-        layout = spec.shape, _in_elements(spec.strides, spec.dtype)
-        new = partial(torch.empty_strided, *layout, dtype=TYPES[spec.dtype], device=self._device)
+    def allocator(self, spec: Spec, *, temporary: bool = False) -> Callable[[], Any]:
+        """Return what makes such a tensor, while its device is the current one."""
+        return self._bound(self._empty_here, spec)
+
+    def _empty(self, shape: Any, strides: Any, dtype: Any) -> Any:
+        return torch.empty_strided(shape, strides, dtype=dtype, device=self._device)
+
+    def _bound(self, empty: Callable[..., Any], spec: Spec) -> Callable[[], Any]:
+        new = partial(empty, spec.shape, _in_elements(spec.strides, spec.dtype), TYPES[spec.dtype])
         large = prod(spec.shape) * dtypes.ITEMSIZE[spec.dtype] >= _WORTH_HUGE_PAGES
         huge = large and self.ordinal is None and sys.platform == "linux"
         return (lambda: _in_huge_pages(new())) if huge else new
@@ -121,31 +136,15 @@ class TorchMemory:
         target.detach().copy_(source.detach())
 
 
-class TensorPlan(StridedPlan):
-    """Runs kernels on tensors. A call that writes new results and copies nothing is kept short."""
+memory_of = cache(TorchMemory)
 
-    def __init__(self, problem: Problem, device: TorchDevice) -> None:
-        memory = TorchMemory(device.device)
-        super().__init__(on_device(problem, memory.ordinal), kernels_of(device.backend), memory)
-        problem, launch, scratch = self._usual
-        self._launch = None if self._unaddressable else launch
-        self._new = list(map(memory.allocator, problem.results))
-        self._new_scratch = scratch and memory.allocator(scratch)
-        self._stream = memory.current_stream
 
-    def run(self, operands: Sequence[Any], out: Sequence[Any] = ()) -> Sequence[Any]:
-        """Return the results."""
-        if out or (launch := self._launch) is None:
-            return self(operands, out)
-        buffers, results = [*operands], []
-        for slot in self._arrays:
-            buffers[slot] = buffers[slot].data_ptr()
-        for new in self._new:
-            results.append(y := new())
-            buffers.append(y.data_ptr())
-        scratch = self._new_scratch and self._new_scratch()
-        launch(buffers, self._stream(), None if scratch is None else scratch.data_ptr())
-        return results
+def _faster(name: str, public: Callable[..., Any]) -> Any:
+    """Return a private function of `torch._C`, or if it is gone the public way to do the same."""
+    try:
+        return attrgetter(name)(torch._C)
+    except AttributeError:
+        return public
 
 
 def _in_huge_pages(x: Any) -> Any:

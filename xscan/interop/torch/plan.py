@@ -16,11 +16,13 @@ from xscan.contract import (
     Spec,
     UnsupportedError,
 )
+from xscan.contract.direct import DirectPlan
 from xscan.contract.once import lazy_property
 from xscan.frontend.function import REGISTRY, Call
+from xscan.interop.kernels import kernels_of, on_device
 from xscan.interop.torch import operators
 from xscan.interop.torch.autograd import TORCH, Eager, differentiably, needs_derivative
-from xscan.interop.torch.memory import TensorPlan, TorchDevice
+from xscan.interop.torch.memory import TorchDevice, memory_of
 from xscan.interop.torch.private import private, probe
 from xscan.operators import dtypes
 
@@ -78,13 +80,14 @@ class TorchPlan:
         return dispatch.load("portable").plan(self._problem).explain(operands, out)
 
     @lazy_property
-    def _strided(self) -> TensorPlan:
-        return TensorPlan(self._problem, self._device)
+    def _strided(self) -> DirectPlan:
+        memory, kernels = memory_of(self._device.device), kernels_of(self._device.backend)
+        return DirectPlan(on_device(self._problem, memory.ordinal), kernels, memory)
 
     @lazy_property
     def _kernels(self) -> Callable[..., Sequence[Any]]:
         try:
-            return self._strided.run
+            return self._strided.__call__
         except UnsupportedError:
             return self._run_portable
 

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from xscan.contract import Plan, Problem, Traits
-from xscan.interop.torch.memory import TYPES, TorchDevice, describe
+from xscan.interop.torch.memory import TYPES, TorchDevice, describe, sketch, spec_of
 from xscan.interop.torch.plan import TorchPlan
 from xscan.operators import dtypes
 
@@ -20,6 +20,8 @@ class TorchAdapter:
     library = "torch.Tensor"
 
     describe = staticmethod(describe)
+    sketch = staticmethod(sketch)
+    spec_of = staticmethod(spec_of)
 
     def traits(self, device: Hashable) -> Traits:
         """Describe a device."""
