@@ -1,14 +1,16 @@
 """NumPy's arrays: how they are described, allocated and addressed."""
 
 import ctypes
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xscan.contract import PROTOCOL_VERSION, Kernels, Plan, Problem, Spec, StridedPlan, Traits
-from xscan.contract.arrays import describe_strided
+from xscan.contract import PROTOCOL_VERSION, Kernels, Plan, Problem, Spec, Traits
+from xscan.contract.arrays import strided_spec
+from xscan.contract.direct import DirectPlan
 from xscan.operators.dtypes import numpy_dtype
 from xscan_numpy import compiler, pool
 
@@ -23,13 +25,18 @@ def address(x: NDArray[Any]) -> int:
 
 
 class HostMemory:
-    """The `Memory` of NumPy's arrays."""
+    """The `FlatMemory` of NumPy's arrays."""
 
     buffer = staticmethod(address)
+    current_device = current_stream = type(None)
 
     def empty(self, spec: Spec, like: NDArray[Any]) -> NDArray[Any]:
         """Allocate an array that owns its memory."""
-        return np.ndarray(spec.shape, numpy_dtype(spec.dtype), None, 0, spec.strides)
+        return self.allocator(spec)()
+
+    def allocator(self, spec: Spec, *, temporary: bool = False) -> Callable[[], NDArray[Any]]:
+        """Return what makes such an array."""
+        return partial(np.ndarray, spec.shape, numpy_dtype(spec.dtype), None, 0, spec.strides)
 
     def stream(self, like: NDArray[Any]) -> None:
         """Return nothing: a call has finished when it returns."""
@@ -60,7 +67,14 @@ class NumPyBackend:
 
     def describe(self, x: NDArray[Any]) -> Spec:
         """Describe an array."""
-        return describe_strided(x, None, address(x))
+        return strided_spec(self.sketch(x))
+
+    @staticmethod
+    def sketch(x: NDArray[Any]) -> tuple[Any, ...]:
+        """Return what settles an array's description."""
+        return x.shape, x.dtype, None, x.strides, address(x) % 16
+
+    spec_of = staticmethod(strided_spec)
 
     def traits(self, device: Hashable) -> Traits:
         """Describe the host."""
@@ -81,7 +95,7 @@ class NumPyBackend:
     def plan(self, problem: Problem) -> Plan:
         """Solve a problem."""
         pool.chosen_threads()  # A bad number is refused whatever the size.
-        return StridedPlan(problem, self._kernels, self._memory)
+        return DirectPlan(problem, self._kernels, self._memory)
 
     def asarray(self, x: NDArray[Any], device: Any = None) -> NDArray[Any]:
         """Return the array itself."""
