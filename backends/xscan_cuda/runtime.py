@@ -21,6 +21,9 @@ _KEPT_MODULES = 256
 """How many stay loaded though no plan holds them."""
 _UNLOADED_TOGETHER = 64
 """Unloading waits for the whole GPU, so it is done seldom."""
+_ZEROS_BYTES = 1 << 20
+MOST_ZEROS = 1 << 15
+"""The bytes that one launch may take of `Zeros`."""
 
 
 class Device(NamedTuple):
@@ -111,6 +114,33 @@ class Kernel:
             driver.funcSetAttribute(function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, most)
         self._function = function
         return function
+
+
+class Zeros:
+    """Scratch memory for the default stream of the current GPU, which is cleared all at once.
+
+    Clearing a launch's few bytes costs as much as the launch. That stream runs everything in order,
+    lasts as long as the process, and cannot be captured, so one clearing can serve many launches.
+    """
+
+    def __init__(self) -> None:
+        from cupy.cuda import runtime
+
+        self._clear, self._start = runtime.memsetAsync, runtime.malloc(_ZEROS_BYTES)
+        self._used = _ZEROS_BYTES
+
+    def take(self, size: int) -> int:
+        """Return the address of zeros, for a launch that is enqueued before the next `take`."""
+        if self._used + size > _ZEROS_BYTES:
+            self._clear(self._start, 0, _ZEROS_BYTES, 0)
+            self._used = 0
+        address: int = self._start + self._used
+        self._used += size + -size % 256
+        return address
+
+
+idle_zeros: defaultdict[int, list[Zeros]] = defaultdict(list)
+"""For each GPU. A thread takes one out for as long as it uses it."""
 
 
 @built_once(None)

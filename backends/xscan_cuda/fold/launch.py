@@ -10,7 +10,7 @@ from xscan.contract import UnsupportedError
 from xscan.operators import Operator, c
 from xscan_cuda import compiler
 from xscan_cuda.fold.operands import Operands
-from xscan_cuda.runtime import Device, Kernel
+from xscan_cuda.runtime import MOST_ZEROS, Device, Kernel, Zeros, idle_zeros
 
 SCRATCH = -1
 """The slot of the scratch memory, which follows the other buffers."""
@@ -105,10 +105,19 @@ class Fold:
         """The source of each distinct kernel."""
         return compiler.listing(*(each.kernel.source for each in self.passes))
 
+    @property
+    def self_sufficient_on(self) -> tuple[int, ...]:
+        """The default stream, if all the scratch memory is a few zeros for one pass."""
+        only_zeros = [each.zeroed for each in self.passes] == [self.scratch_bytes]
+        return (0,) if only_zeros and self.scratch_bytes <= MOST_ZEROS else ()
+
     def __call__(self, buffers: Sequence[Any], stream: int, scratch: int | None) -> None:
         """Enqueue the passes."""
         slots = self.parameters
         parameters = c.pack_parameters([buffers[slot] for slot in slots]) if slots else b""
+        if scratch is None and self.scratch_bytes:
+            self._on_zeros(buffers, parameters)
+            return
         addresses = (*buffers, scratch or 0)
         for each in self.passes:
             arguments: Any = each.blocks, stream, *each.pick(addresses), parameters, each.shape
@@ -116,3 +125,16 @@ class Fold:
                 each.kernel.launch(*arguments, zero=(addresses[SCRATCH], each.zeroed))
             else:
                 each.kernel.launch(*arguments)
+
+    def _on_zeros(self, buffers: Sequence[Any], parameters: bytes) -> None:
+        (only,) = self.passes
+        idle = idle_zeros[only.kernel.device.ordinal]
+        try:
+            zeros = idle.pop()
+        except IndexError:
+            zeros = Zeros()
+        try:
+            addresses = only.pick((*buffers, zeros.take(only.zeroed)))
+            only.kernel.launch(only.blocks, 0, *addresses, parameters, only.shape)
+        finally:
+            idle.append(zeros)
