@@ -44,6 +44,13 @@ class Framework(ABC):
         rise = self.sigmoid(x)
         return g * rise * (1 + x * (1 - rise))
 
+    def at_once(self, compute: Callable[[Array], Array], x: Array) -> Array:
+        """Return `compute(x)`, a new array, as a step that a replay of the rule may repeat.
+
+        `compute` outlives the call, so it must hold no array.
+        """
+        return compute(x)
+
     def dtype(self, x: Array) -> DType:
         """Name an array's type."""
         return dtype_name(x.dtype) or ""

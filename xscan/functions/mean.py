@@ -32,10 +32,14 @@ def _gradient(point: Point, g: Array) -> Arrays:
     assert spec is not None
     shape = spec.shape
     count = prod(shape[axis] for axis in point.call.options.axis)
-    part = with_axes(point, on.widen(g)) / count
-    if spec.dtype in dtypes.HALVES and on.dtype(g) not in dtypes.COMPLEX:
-        part = on.cast(part, spec.dtype)  # Once it is broadcast, a cast would fill memory.
-    return (on.xp.broadcast_to(part, shape),)
+    # Once it is broadcast, a cast would fill memory.
+    narrows = spec.dtype in dtypes.HALVES and on.dtype(g) not in dtypes.COMPLEX
+
+    def divided(g: Array) -> Array:
+        part = on.widen(g) / count
+        return on.cast(part, spec.dtype) if narrows else part
+
+    return (on.xp.broadcast_to(with_axes(point, on.at_once(divided, g)), shape),)
 
 
 MEAN = Reduction(name="mean", recipe=_AVERAGE, dtype=inexact, gradient=_gradient, unread=(0,))

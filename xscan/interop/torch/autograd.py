@@ -1,6 +1,7 @@
 """The shared rules for gradients and batching, as an `autograd.Function`."""
 
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import array_api_compat.torch
@@ -8,16 +9,17 @@ import torch
 from torch.autograd import forward_ad
 
 from xscan.contract import Spec
-from xscan.frontend.calls import under_dynamo
+from xscan.frontend.calls import under_dynamo, watcher
 from xscan.frontend.framework import Framework, Pullback
 from xscan.frontend.function import Call, Point
 from xscan.interop import gradients
-from xscan.interop.torch.memory import NAMES, TYPES, describe
+from xscan.interop.torch.memory import NAMES, TYPES, sketch
 from xscan.interop.torch.private import private
 from xscan.interop.torch.replay import Replays
 from xscan.operators import DType
 
 _Tensor = torch.Tensor
+_Run = Callable[[Sequence[Any]], Sequence[Any]]
 
 
 class _Torch(Framework):
@@ -47,11 +49,16 @@ class _Torch(Framework):
             return super().silu_backward(g, x)
         return torch.ops.aten.silu_backward(g, x)  # One kernel, which has no derivative.
 
+    def at_once(self, compute: Callable[[Any], Any], x: Any) -> Any:
+        if under_dynamo() or (watch := watcher.get()) is None:
+            return compute(x)
+        return watch(lambda operands, _: (compute(*operands),), (x,), ())[0]
+
     def dtype(self, x: Any) -> DType:
         return NAMES[x.dtype]
 
     def cast(self, x: Any, dtype: DType) -> Any:
-        return x if x.dtype is TYPES[dtype] else x.to(TYPES[dtype])
+        return x if x.dtype is TYPES[dtype] else self.at_once(lambda x: x.to(TYPES[dtype]), x)
 
 
 TORCH = _Torch()
@@ -98,9 +105,10 @@ class _Rules(torch.autograd.Function):  # type: ignore[misc]
         replays = ctx.kept.replays
         if replays is None or torch.is_grad_enabled() or _in_forward_mode() or under_dynamo():
             return None, *rule()
-        tensors = *saved, *cotangents
-        key = wanted, *[x if x is None else describe(x) for x in tensors]
-        return None, *replays(key, tensors, rule)
+        key: list[Any] = [wanted]
+        for x in (tensors := saved + cotangents):
+            key.append(x if x is None else sketch(x))
+        return None, *replays(tuple(key), tensors, rule)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
@@ -139,11 +147,13 @@ class _Eager(_Rules):
     """Outside `torch.func`. torch inspects a signature at each call if there is `setup_context`."""
 
     @staticmethod
-    def forward(ctx: Any, eager: "Eager", *operands: Any) -> tuple[Any, ...]:
+    def forward(ctx: Any, job: "tuple[Eager, _Run]", *operands: Any) -> tuple[Any, ...]:
         """Run the call, and keep what the rule reads."""
-        output = tuple(eager.run(operands))
-        eager.kept = eager.kept or _Kept.of(eager.call, operands, output, eager.replays)
-        eager.kept.save(ctx, operands, output)
+        eager, run = job
+        output = tuple(run(operands))
+        if (kept := eager.kept) is None:
+            eager.kept = kept = _Kept.of(eager.call, operands, output, Replays())
+        kept.save(ctx, operands, output)
         return output
 
 
@@ -154,17 +164,17 @@ _apply = super(torch.autograd.Function, _Eager).apply
 class Eager:
     """Records a `Call` for autograd, each time on real tensors of the same shapes and layouts."""
 
-    def __init__(self, call: Call, run: Callable[..., Sequence[Any]], *, once: bool) -> None:
-        self.call, self.run = call.function.differentiated(call), run
+    def __init__(self, call: Call) -> None:
+        self.call = noting = call.function.differentiated(call)
         self.kept: _Kept | None = None
-        self.replays = None if once else Replays()
-        if (noting := self.call) is not call:
+        self._noting: _Run | None = None
+        if noting is not call:
             forward = Replays()
-            self.run = lambda operands: forward((), operands, lambda: noting(*operands))
+            self._noting = lambda operands: forward((), operands, lambda: noting(*operands))
 
-    def __call__(self, operands: Sequence[Any]) -> Sequence[Any]:
-        """Return the results, and then any notes."""
-        results: Sequence[Any] = _apply(self, *operands)
+    def record(self, run: _Run, operands: Sequence[Any]) -> Sequence[Any]:
+        """Return the results, and then any notes. `run` gives the results alone."""
+        results: Sequence[Any] = _apply((self, self._noting or run), *operands)
         return results
 
 
@@ -176,8 +186,11 @@ class _Kept(NamedTuple):
     results: Sequence[Any]
     exact: Sequence[int]
     """The results that have no derivative."""
-    saved: Sequence[bool] | None
-    """Whether the rule reads each operand and result. `None` if all results are exact."""
+    saved: Callable[[Sequence[Any]], Sequence[Any]] | None
+    """From the operands, the results and a `None`, to `None` for each of them that is not read.
+
+    It is itself `None` if all results are exact.
+    """
     replays: Replays | None
 
     @classmethod
@@ -186,7 +199,7 @@ class _Kept(NamedTuple):
         saved = None
         if len(exact) < len(output):
             read, results = call.function.needed(call, operands, output)
-            saved = [x is not None for x in (*read, *results)]
+            saved = itemgetter(*(-1 if x is None else n for n, x in enumerate((*read, *results))))
         return cls(call, _specs(operands), _specs(output), exact, saved, replays)
 
     def save(self, ctx: Any, operands: Sequence[Any], output: Sequence[Any]) -> None:
@@ -194,8 +207,7 @@ class _Kept(NamedTuple):
         if self.exact:
             ctx.mark_non_differentiable(*[output[number] for number in self.exact])
         if self.saved is not None:
-            pairs = zip((*operands, *output), self.saved, strict=True)
-            tensors = [x if is_read else None for x, is_read in pairs]
+            tensors = self.saved((*operands, *output, None))
             ctx.save_for_backward(*tensors)
             if self.replays is None or _in_forward_mode():
                 ctx.save_for_forward(*tensors)
@@ -222,4 +234,9 @@ def _specs(tensors: Sequence[Any]) -> list[Spec | None]:
 
 
 def _conjugates(tensors: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple([x.conj_physical() if x is not None and x.is_complex() else x for x in tensors])
+    return tuple(
+        [
+            TORCH.at_once(torch.conj_physical, x) if x is not None and x.is_complex() else x
+            for x in tensors
+        ]
+    )

@@ -43,6 +43,8 @@ class TorchPlan:
         ]
         self._addressed = self._compiled and all(spec.strides is not None for spec in specs)
         self._has_scalars = any(isinstance(each, Scalar) for each in problem.operands)
+        self._unread = [slot for slot, each in enumerate(problem.operands) if each is None]
+        self._eager: Eager | None = None
         self._smooth = any(spec.dtype in dtypes.INEXACT for spec in problem.results)
         self._transforming = probe(_TRANSFORMING)
         self._dispatch_modes = probe("_C._len_torch_dispatch_stack")
@@ -103,21 +105,22 @@ class TorchPlan:
 
     def _eagerly(self, call: Call, operands: Sequence[Any]) -> Sequence[Any]:
         """Record a call on real tensors for autograd."""
+        run, tensors = self._kernels, operands
         if self._has_scalars:
             call, tensors = self._on_tensors(call, operands)
-            found = Eager(call, lambda _: self._kernels(operands, ()), once=True)(tensors)
-        else:
-            found = self._eager(self._read(operands))
-        return found[: len(self._problem.results)]
-
-    @lazy_property
-    def _eager(self) -> Eager:
-        assert self._call
-        return Eager(self._call, self._kernels, once=False)
+            run = lambda _: self._kernels(operands)  # noqa: E731
+        elif self._unread:
+            tensors = self._read(operands)
+        if (eager := self._eager) is None or eager.call.scalars != call.scalars:
+            self._eager = eager = Eager(call)
+        return eager.record(run, tensors)[: len(self._problem.results)]
 
     def _read(self, operands: Sequence[Any]) -> Sequence[Any]:
         """Leave out the scalars that nothing reads."""
-        return [spec and x for spec, x in zip(self._problem.operands, operands, strict=True)]
+        read = [*operands]
+        for slot in self._unread:
+            read[slot] = None
+        return read
 
     def _on_tensors(self, call: Call, operands: Sequence[Any]) -> tuple[Call, Sequence[Any]]:
         read = self._read(operands)
