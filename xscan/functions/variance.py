@@ -1,8 +1,9 @@
 """The variance and the standard deviation, in one pass."""
 
-from collections.abc import Sequence
-from functools import lru_cache, partial
-from math import inf, nan, prod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, lru_cache, partial
+from math import nan
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +17,8 @@ from xscan.frontend.options import ReduceOptions, reduced_shape
 from xscan.functions import refined
 from xscan.functions.backward import spread
 from xscan.functions.families import Reduction, inexact
-from xscan.functions.mean import MEAN
-from xscan.functions.truth import COUNT_NONZERO
 from xscan.operators import DType, dtypes, missing
+from xscan.operators.derivatives import plus
 from xscan.operators.recipe import Feed, Recipe, Values, constant
 from xscan.operators.tracer import Traced, apply, primitive, where
 
@@ -72,12 +72,32 @@ def _spread(root: bool, correction: Feed, _: bool) -> Recipe:
     )
 
 
+@cache
+def _noting(root: bool, correction: Feed, skipna: bool) -> Recipe:
+    """Give the `_NOTES` after the result."""
+    recipe = _spread(root, correction, False)
+
+    def finish(*state: Traced) -> Values:
+        (y,), (mean, *lost, _, count) = recipe.finish(*state), state
+        freedom = count - correction.value(count.trace)
+        slope = where(y == 0, 0, 1 / (y * freedom)) if root else 2 / freedom
+        slope = where(freedom > 0, slope, 0 if skipna else nan)
+        return y, mean + lost[0] if lost else mean, slope, where(count > 0, count, 1)
+
+    return replace(recipe, finish=finish, identity=None)
+
+
+_NOTES = 3
+"""The mean, an element's slope for each unit of its deviation, and the count."""
+
+
 class _Options(NamedTuple):
     axis: Any
     dtype: Any
     keepdims: bool
     correction: int
     skipna: bool
+    notes: bool = False
 
 
 class _Spread(Reduction):
@@ -87,17 +107,29 @@ class _Spread(Reduction):
     """
 
     def state(self, traits: Traits, operands: tuple[Described, ...], options: Any) -> Problem:
-        axis, dtype, keepdims, correction, skipna = options
+        axis, dtype, keepdims, correction, skipna, notes = _Options(*options)
         fold, dtype = self.start(traits, operands, dtype)
         settled = ReduceOptions(reduced_axes(axis, fold.shape), dtype, bool(keepdims))
-        recipe = _spread(self is STD, _fixed(correction, dtypes.computed_as(dtype)), False)
         skipna = skipna and given(operands[0], "x").dtype in dtypes.INEXACT
+        computed = dtypes.computed_as(dtype)
+        recipe = (_noting if notes else _spread)(
+            self is STD, _fixed(correction, computed), notes and skipna
+        )
+        for member in recipe.neutral if notes else ():
+            fold.identity(np.array(member), (), dtype)
         recipe = missing.skipping(recipe) if skipna else recipe
-        call = Call(self, _Options(*settled, correction, skipna), len(fold.shape))
-        return fold.reduce(recipe, (dtype,), settled).changed(call=call)
+        call = Call(self, _Options(*settled, correction, skipna, notes), len(fold.shape))
+        outputs = dtype, *[computed] * _NOTES * notes
+        return fold.reduce(recipe, outputs, settled).changed(call=call)
 
     def shapes(self, call: Call, operands: Sequence[Any]) -> Sequence[Shape]:
-        return (reduced_shape(operands[0], call.options[:3]),)
+        return [reduced_shape(operands[0], call.options[:3])] * (1 + _NOTES * call.options.notes)
+
+    def differentiated(self, call: Call) -> Call:
+        return call if call.options.notes else call.changed(notes=True)
+
+    def needed(self, call: Call, operands: Arrays, results: Arrays) -> tuple[Arrays, Arrays]:
+        return operands, [None, *results[1:]]
 
     def of(
         self, x: Any, axis: Axes, correction: float, keepdims: bool, out: Any, *rest: Any
@@ -113,31 +145,30 @@ def _fixed(correction: int, dtype: DType) -> Feed:
     return Feed(dtype, dtype, constant=np.array(correction, dtype).tobytes())
 
 
-def _slope(x: Traced, _: Traced, mean: Traced, scale: Traced) -> Traced:
-    return (x.astype(mean.dtype) - mean) * scale
+@cache
+def _formula(root: bool, correction: int, skipna: bool) -> Callable[..., Traced]:
+    def formula(
+        x: Traced, _: Traced, mean: Traced, slope: Traced, count: Traced, *given: Any
+    ) -> Any:
+        g, dmean, dslope = given
+        g = g if g is None else g.astype(mean.dtype)
+        if root and dslope is not None:
+            g = plus(g, dslope * slope * slope * (correction - count))
+        gradient = constant(0, mean) if g is None else (x.astype(mean.dtype) - mean) * (g * slope)
+        gradient = gradient if dmean is None else gradient + dmean / count
+        return where(apply("isnan", x), 0, gradient) if skipna else gradient
+
+    return formula
 
 
-def _slope_or_zero(x: Traced, position: Traced, mean: Traced, scale: Traced) -> Traced:
-    return where(apply("isnan", x), 0, _slope(x, position, mean, scale))
+def _gradient(point: Point, g: Array, dmean: Array, dslope: Array, _: Array) -> Arrays:
+    """An element's slope is in proportion to its deviation: a map, where the recipe's is a scan.
 
-
-def _gradient(point: Point, g: Array) -> Arrays:
-    """An element's slope is in proportion to its deviation: a map, where the recipe's is a scan."""
-    on, (x,), options = point.on, point.operands, point.call.options
-    axes, dtype, keepdims, correction, skipna = options
-    averaged = axes, dtypes.computed_as(dtype), keepdims
-    mean: Array = refined.reduce(MEAN, x, averaged, None, None, skipna)
-    xp, scale, freedom = on.xp, on.widen(g), prod(x.shape[axis] for axis in axes) - correction
-    if point.call.function is VAR:
-        scale = 2 * scale
-    else:
-        root = on.widen(point.results[0])
-        scale = scale / xp.where(root == 0, inf, root)
-    if not skipna:
-        return spread(point, _slope, mean, scale / freedom)
-    left = freedom - COUNT_NONZERO.run((xp.isnan(x),), (axes, None, keepdims))[0]
-    scale = xp.where(left > 0, scale, 0) / xp.where(left > 0, left, 1)
-    return spread(point, _slope_or_zero, mean, scale)
+    The notes have cotangents only in higher derivatives.
+    """
+    options = point.call.options
+    formula = _formula(point.call.function is STD, options.correction, options.skipna)
+    return spread(point, formula, *point.results[1:], g, dmean, dslope)
 
 
 VAR, STD = (
@@ -149,7 +180,6 @@ VAR, STD = (
         computes_in=dtypes.FLOATS,
         has_own_call=False,
         gradient=_gradient,
-        reads_results=root,
     )
     for name, root in (("var", False), ("std", True))
 )
