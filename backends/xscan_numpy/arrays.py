@@ -36,7 +36,8 @@ class HostMemory:
 
     def allocator(self, spec: Spec, *, temporary: bool = False) -> Callable[[], NDArray[Any]]:
         """Return what makes such an array."""
-        return partial(np.ndarray, spec.shape, numpy_dtype(spec.dtype), None, 0, spec.strides)
+        new: Any = np.ndarray
+        return partial(new, spec.shape, numpy_dtype(spec.dtype), None, 0, spec.strides)
 
     def stream(self, like: NDArray[Any]) -> None:
         """Return nothing: a call has finished when it returns."""

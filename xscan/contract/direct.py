@@ -61,7 +61,8 @@ class DirectPlan(StridedPlan):
         """Return the results."""
         if (launch := self._launch) is None or self._current_device() != self._device:
             return super().__call__(operands, out)
-        address, buffers, results = self._address, [*operands], []
+        address, buffers = self._address, [*operands]
+        results: list[Array] = []
         for slot in self._arrays:
             buffers[slot] = address(buffers[slot])
         for new in self._new:

@@ -113,7 +113,7 @@ def _prepare(
     options: Hashable,
     out: tuple[Sketch, ...],
 ) -> Prepared:
-    described, targets = completed(adapter, sketches), out and completed(adapter, out)
+    described, targets = completed(adapter, sketches), completed(adapter, out) if out else ()
     traits = traits_of(adapter, described + targets)
     name = function.out_name
     if targets and not traits.mutable:
