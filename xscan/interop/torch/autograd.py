@@ -1,7 +1,6 @@
 """The shared rules for gradients and batching, as an `autograd.Function`."""
 
 from collections.abc import Callable, Sequence
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import array_api_compat.torch
@@ -94,21 +93,21 @@ class _Rules(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
         """Apply the rule. torch's gradients of complex numbers are the conjugates of the rule's."""
-        saved, wanted = ctx.saved_tensors, ctx.needs_input_grad[1:]
+        saved, wanted = ctx.saved_tensors, ctx.needs_input_grad
 
         def rule() -> tuple[Any, ...]:
             if all(g is None for g in cotangents):
                 return (None,) * len(wanted)
-            point = _point(ctx, saved, wanted)
-            return _conjugates(gradients.backward(point, _conjugates(cotangents)))
+            point = _point(ctx, saved, wanted[1:])
+            return None, *_conjugates(gradients.backward(point, _conjugates(cotangents)))
 
         replays = ctx.kept.replays
         if replays is None or torch.is_grad_enabled() or _in_forward_mode() or under_dynamo():
-            return None, *rule()
-        key: list[Any] = [wanted]
-        for x in (tensors := saved + cotangents):
-            key.append(x if x is None else sketch(x))
-        return None, *replays(tuple(key), tensors, rule)
+            return rule()
+        key, tensors = wanted, (*saved, *cotangents)
+        for x in tensors:
+            key += (x if x is None else sketch(x),)
+        return tuple(replays(key, tensors, rule))
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
@@ -117,7 +116,7 @@ class _Rules(torch.autograd.Function):  # type: ignore[misc]
             return (None,) * len(ctx.kept.results)
         # torch turns forward mode off in here, which would make an outer `jvp` see zeros.
         with private("autograd.forward_ad._set_fwd_grad_enabled")(True):
-            saved = [x if x is None else _without_tangent(x) for x in ctx.saved_tensors]
+            saved = [_without_tangent(x) for x in ctx.saved_tensors]
             point = _point(ctx, saved, [tangent is not None for tangent in tangents])
             moving = [tangent for tangent in tangents if tangent is not None]
             return tuple(gradients.forward(point, moving, ctx.kept.results))
@@ -186,11 +185,8 @@ class _Kept(NamedTuple):
     results: Sequence[Any]
     exact: Sequence[int]
     """The results that have no derivative."""
-    saved: Callable[[Sequence[Any]], Sequence[Any]] | None
-    """From the operands, the results and a `None`, to `None` for each of them that is not read.
-
-    It is itself `None` if all results are exact.
-    """
+    saved: Sequence[int] | None
+    """Which of the operands and then the results the rule reads. `None` if all results are exact."""
     replays: Replays | None
 
     @classmethod
@@ -199,18 +195,19 @@ class _Kept(NamedTuple):
         saved = None
         if len(exact) < len(output):
             read, results = call.function.needed(call, operands, output)
-            saved = itemgetter(*(-1 if x is None else n for n, x in enumerate((*read, *results))))
+            saved = [n for n, x in enumerate((*read, *results)) if x is not None]
         return cls(call, _specs(operands), _specs(output), exact, saved, replays)
 
     def save(self, ctx: Any, operands: Sequence[Any], output: Sequence[Any]) -> None:
         ctx.kept = self
         if self.exact:
             ctx.mark_non_differentiable(*[output[number] for number in self.exact])
-        if self.saved is not None:
-            tensors = self.saved((*operands, *output, None))
+        if self.saved:
+            tensors = [*map((*operands, *output).__getitem__, self.saved)]
             ctx.save_for_backward(*tensors)
             if self.replays is None or _in_forward_mode():
                 ctx.save_for_forward(*tensors)
+        if self.saved is not None:
             ctx.set_materialize_grads(False)
 
 
@@ -225,8 +222,11 @@ def _without_tangent(x: Any) -> Any:
 
 
 def _point(ctx: Any, saved: Sequence[Any], wanted: Sequence[bool]) -> Point:
-    call, specs = ctx.kept[:2]
-    return Point(TORCH, call, saved[: len(specs)], saved[len(specs) :], specs, wanted)
+    call, specs, results, _, places, _ = ctx.kept
+    tensors = [None] * (len(specs) + len(results))
+    for place, x in zip(places, saved, strict=True):
+        tensors[place] = x
+    return Point(TORCH, call, tensors[: len(specs)], tensors[len(specs) :], specs, wanted)
 
 
 def _specs(tensors: Sequence[Any]) -> list[Spec | None]:
