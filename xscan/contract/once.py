@@ -6,7 +6,7 @@ import logging  # noqa: F401  Its hook must run after ours: it locks what many i
 import os
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar, cast
 from weakref import WeakValueDictionary
 
@@ -18,17 +18,17 @@ _working: list[int] = []
 """The threads that a fork has to wait for."""
 
 
-@contextlib.contextmanager
-def delaying_fork() -> Iterator[None]:
-    """Make another thread's `fork` wait for the body, so that no child inherits a lock of it.
+class delaying_fork(contextlib.ContextDecorator):
+    """Makes another thread's `fork` wait for the body, so that no child inherits a lock of it.
 
     An import holds such a lock. Bodies never wait for each other. This is a decorator too.
     """
-    with _gate:
-        _working.append(threading.get_ident())
-    try:
-        yield
-    finally:
+
+    def __enter__(self) -> None:
+        with _gate:
+            _working.append(threading.get_ident())
+
+    def __exit__(self, *_: object) -> None:
         _working.remove(threading.get_ident())
 
 

@@ -90,7 +90,10 @@ class Problem:
     @property
     def device(self) -> Hashable:
         """The device that all the arrays are on."""
-        return next(spec.device for spec in self.operands if isinstance(spec, Spec))
+        for spec in self.operands:
+            if isinstance(spec, Spec):
+                return spec.device
+        raise ValueError("a problem needs an array")
 
     def changed(self, **fields: Any) -> Self:
         """Return what `dataclasses.replace` would, in a tenth of the time."""

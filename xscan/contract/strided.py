@@ -1,6 +1,7 @@
 """The plan of every compiled backend: allocate, step around overlaps, launch."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress, count
 from typing import Any, NamedTuple
 
 from xscan.contract.backend import Array, Explanation, UnsupportedError
@@ -78,13 +79,16 @@ class StridedPlan:
         self._arrays, self._leader = arrays, next(iter(arrays))
         first_result = len(problem.operands)
         self._array_slots = [*arrays, *range(first_result, first_result + len(problem.results))]
-        self._unaddressable = frozenset(i for i, spec in arrays.items() if not _addressable(spec))
-        given = [number for number, supplied in enumerate(problem.given) if supplied]
-        self._direct = [number for number in given if _addressable(problem.results[number])]
-        self._indirect = [number for number in given if number not in self._direct]
-        self._hazards = [
-            (number, list(hazards(problem, problem.results[number]))) for number in self._direct
-        ]
+        self._unaddressable = frozenset([i for i, spec in arrays.items() if not _addressable(spec)])
+        self._direct: list[int] = []
+        self._indirect: list[int] = []
+        self._hazards = []
+        for number in compress(count(), problem.given):
+            if _addressable(written := problem.results[number]):
+                self._direct.append(number)
+                self._hazards.append((number, list(hazards(problem, written))))
+            else:
+                self._indirect.append(number)
         self._usual = self._prepare(self._unaddressable)
         self._variants = {self._unaddressable: self._usual}
 
@@ -193,13 +197,10 @@ class _Variant(NamedTuple):
 def _addressable(spec: Spec) -> bool:
     assert spec.strides is not None
     itemsize = ITEMSIZE[spec.dtype]
-    return 0 in spec.shape or (
-        spec.alignment >= itemsize
-        and all(
-            size == 1 or stride % itemsize == 0
-            for size, stride in zip(spec.shape, spec.strides, strict=True)
-        )
-    )
+    aligned = spec.alignment >= itemsize
+    for size, stride in zip(spec.shape, spec.strides, strict=True):
+        aligned &= size == 1 or stride % itemsize == 0
+    return aligned or 0 in spec.shape
 
 
 def _result_order(problem: Problem) -> list[int]:
