@@ -2,6 +2,7 @@
 
 import threading
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -62,6 +63,29 @@ def test_only_gpus_that_ran_a_kernel_are_listed(monkeypatch):
     architectures = [61]
     with pytest.raises(RuntimeError, match="GPU 0 cannot run kernels: too old"):
         adapter.backend.devices()
+
+
+def test_shared_zeros_are_cleared_before_any_is_taken_again(monkeypatch):
+    def clear(address, value, size, stream):
+        memory[address : address + size] = value
+
+    memory, cuda = np.ones(runtime._ZEROS_BYTES, np.uint8), pytest.importorskip("cupy.cuda.runtime")
+    monkeypatch.setattr(cuda, "malloc", lambda size: 0)
+    monkeypatch.setattr(cuda, "memsetAsync", clear)
+    zeros = runtime.Zeros()
+    for size in 100 * [136, runtime.MOST_ZEROS]:
+        address = zeros.take(size)
+        assert (address % 16, np.sum(memory[address : address + size] == 0)) == (0, size)
+        memory[address : address + size] = 1
+
+
+def test_threads_share_the_default_streams_zeros(cupy):
+    def totals(value):
+        x = cupy.full(1 << 20, value, np.float32)
+        return cupy.stack([xscan.sum(x) for _ in range(1000)]).tolist()
+
+    with ThreadPoolExecutor(4) as threads:
+        assert list(map(set, threads.map(totals, range(4)))) == [{n << 20} for n in range(4)]
 
 
 def test_a_gpu_that_cannot_compile_is_not_available(cuda, monkeypatch):

@@ -297,6 +297,9 @@ def test_a_rule_is_replayed_only_if_it_is_nothing_but_calls(put):
         "before": lambda x: xscan.cumulative_sum(x + 1),
         "after": lambda x: xscan.cumulative_sum(x) + 1,
         "in place": lambda x: xscan.cumulative_sum(x).add_(1),
+        "through a view": lambda x: xscan.cumulative_sum(x)[:1].add_(1),
+        "views": lambda x: xscan.cumulative_sum(x[1:].expand(3))[1:],
+        "number": lambda x: xscan.cumulative_sum(x, initial=2.0),
     }
     replays, ran = Replays(), []
 
@@ -304,6 +307,34 @@ def test_a_rule_is_replayed_only_if_it_is_nothing_but_calls(put):
         ran.append(name)
         return [rules[name](x)]
 
-    for name, x in product(rules, (put([1.0, 2.0]), put([5.0, -1.0]))):
+    for name, x in product(rules, (put([1.0, 2.0]), put([0.0, 0.0, 5.0, -1.0])[2:])):
         assert replays(name, [x], partial(noted, name, x))[0].tolist() == rules[name](x).tolist()
-    assert [ran.count(name) for name in rules] == [1, 2, 2, 2]
+    assert [ran.count(name) for name in rules] == [1, 2, 2, 2, 2, 1, 1]
+
+
+def test_a_view_that_two_tensors_could_give_is_not_replayed(put):
+    from xscan.interop.torch.replay import Replays
+
+    replays, whole = Replays(), put([1.0, 2.0, 3.0, 4.0])
+    for a, b in (whole.split(2), (put([5.0, 6.0]), put([7.0, 8.0]))):
+        assert replays((), [a, b], lambda b=b: [b[1:]])[0].tolist() == b[1:].tolist()
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "var", "std"])
+def test_the_rules_of_the_moments_run_once(put, name, monkeypatch):
+    x = put(np.random.default_rng(0).normal(size=(2, 3, 7)), requires_grad=True)
+    function, g, ran = getattr(xscan, name), x.detach()[:, 0].clone(), []
+    first = torch.autograd.grad(function(x, axis=1), x, g)
+    monkeypatch.setattr("xscan.interop.gradients.backward", ran.append)
+    torch.testing.assert_close(torch.autograd.grad(function(x, axis=1), x, g), first)
+    assert not ran
+
+
+def test_a_repeated_backward_pass_heeds_new_scalars(put):
+    x = put([1.0, 2.0, 4.0], requires_grad=True)
+    for a in (0.5, 0.5, 2.0):
+        for y in (
+            xscan.linear_recurrence(a, x),
+            xscan.map(lambda x, a=a: a * x, x)[0] * a + x[1] * a + x[2],
+        ):
+            assert torch.autograd.grad(y.ravel()[-1], x)[0].tolist() == [a * a, a, 1]

@@ -186,7 +186,7 @@ class _Kept(NamedTuple):
     exact: Sequence[int]
     """The results that have no derivative."""
     saved: Sequence[int] | None
-    """Which of the operands and then the results the rule reads. `None` if all results are exact."""
+    """Which of the operands and results the rule reads. `None` if all results are exact."""
     replays: Replays | None
 
     @classmethod
