@@ -115,9 +115,9 @@ def test_each_scan_and_reduction_passes_its_check(name):
     assert [row.note for row in rows_of(case, ["numpy"]) if row.note] == []
 
 
-@pytest.mark.parametrize("suite", ["reduce", "recurrence", "ssd", "step"])
+@pytest.mark.parametrize("suite", ["reduce", "recurrence", "ssd", "step", "cliffs"])
 def test_each_suite_passes_its_checks(suite):
-    options = ("--backend", "numpy", "--suite", suite, "--match", "axis 1|ssd")
+    options = ("--backend", "numpy", "--suite", suite, "--match", "axis 1|ssd|new length")
     assert command(*options, "--peers") == 0
 
 

@@ -9,7 +9,18 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import xscan
-from xscan.bench import chunked, drawn, folds, groups, models, operators, report, startup, training
+from xscan.bench import (
+    chunked,
+    cliffs,
+    drawn,
+    folds,
+    groups,
+    models,
+    operators,
+    report,
+    startup,
+    training,
+)
 from xscan.bench.cases import Case, Row, Suite
 from xscan.bench.devices import DEVICES, Device
 from xscan.bench.layers import causal_conv, delta_rule, selective_scan, ssd
@@ -29,6 +40,7 @@ SUITES: dict[str, Suite] = {
     "backward": training.cases,
     "operators": operators.cases,
     "groups": groups.cases,
+    "cliffs": cliffs.cases,
     "random": drawn.cases,
     "model": models.cases,
     "sweep": folds.sweep,

@@ -30,6 +30,7 @@ _DISTRIBUTIONS: dict[str, Callable[[np.random.Generator], NDArray[Any]]] = {
     "whole normal": lambda rng: rng.integers(0, 100, _PERIOD),
     "whole factors": lambda rng: np.ones(_PERIOD),
     "gappy": lambda rng: np.where(rng.random(_PERIOD) < 0.05, np.nan, 1 + _normal(rng)),
+    "flags": lambda rng: rng.random(_PERIOD) < 0.5,
     "gates": lambda rng: rng.uniform(0.9, 1, _PERIOD),
     "ids": lambda rng: np.cumsum(rng.random(_PERIOD) < 1e-3),
     "rates": lambda rng: rng.uniform(-16, -1, _PERIOD),

@@ -6,7 +6,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from xscan.bench import folds
+from xscan.bench import folds, startup
 from xscan.bench.cases import Binder, Call, Case
 from xscan.bench.devices import Device
 from xscan.bench.layers.work import Operand, Work, gated, usual_dtype
@@ -86,6 +86,12 @@ def backward(device: Device, full: bool) -> Iterator[Case]:
     yield _layer(device, "S2", usual_dtype(device), "z/softplus/backward", compare=False)
     for name in ("S2", "U2"):
         yield _layer(device, name, "float32", "backward", compare=False)
+    yield startup.first_call(device, first_training)
+
+
+def first_training(device: Device) -> Case:
+    """Return the case whose first call is timed."""
+    return _layer(device, "S2", usual_dtype(device), "backward", compare=False)
 
 
 def step(device: Device, full: bool) -> Iterator[Case]:
