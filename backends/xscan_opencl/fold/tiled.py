@@ -22,6 +22,7 @@ class Policy(NamedTuple):
     item_bytes: int = 256  # What a work-item's elements, or their states, may take in registers.
     item_operations: int = 4096  # What a work-item's unrolled code may take.
     columns: int = 32  # The width of a tile across lines that are neighbours in memory.
+    light_state_bytes: int = 8  # A larger state gets twice that, if the device stays as full.
     coalesced: int = 16  # This many neighbouring elements are worth loading without a stage.
     chain: int = 16  # The most totals that are folded serially. A scan's span has two such levels.
     short_chain: int = 4  # Looping over this many tiles beats launching more kernels.
@@ -51,7 +52,7 @@ def tile(sweep: Sweep, limits: Limits, span: int | None) -> Tiling:
     if small or (length == 1 and not outside):
         outside, inside = outside + inside, ()
     columns = power_above(inside[-1].size) if inside else 1
-    longest = volume // min(columns, POLICY.columns, volume)
+    longest = volume // min(columns, _widest(sweep, filling), volume)
     steps = volume if small else min(power_above(length), longest)
     width = min(columns, volume // steps)
     if length > steps:  # A group that loops has one run for each work-item.
@@ -75,6 +76,13 @@ def tile(sweep: Sweep, limits: Limits, span: int | None) -> Tiling:
         "STAGED": run > 1 and width < POLICY.coalesced and not interleaved,
     }
     return Tiling("fold/tiled.cl", group_size, constants, not small, lines, span)
+
+
+def _widest(sweep: Sweep, filling: int) -> int:
+    """Return the width of a tile of long columns. One twice as wide has fewer runs to join."""
+    groups = prod(sweep.shape[:-1]) // POLICY.columns
+    costly = sweep.scans and held_bytes(sweep.operator.state) > POLICY.light_state_bytes
+    return POLICY.columns * (2 if costly and not filling <= groups < 2 * filling else 1)
 
 
 def _chain(sweep: Sweep, limits: Limits, steps: int, groups: int, enough: bool) -> int:

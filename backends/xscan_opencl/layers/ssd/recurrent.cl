@@ -42,7 +42,7 @@ INLINE void run_span(
 
   const Checkpoints saved = find_checkpoints(scratch, problem);
   const long cut = (long)number * (spans - 1) + span;  // The one after this span.
-  const long length = ((s.end - s.begin) / (spans * TOKENS) + 1) * TOKENS;
+  const long length = (s.end - s.begin + spans * TOKENS - 1) / (spans * TOKENS) * TOKENS;
   const long begin = s.begin + span * length, end = MIN(begin + length, s.end);
 
   Array from = span == 0 ? l->state : saved.states;
