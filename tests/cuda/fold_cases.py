@@ -80,7 +80,9 @@ CASES = {
     ),
     "a wide table": Case("cumulative_max", (16_400, 130), 0, "x 44, joined"),
     "unaligned columns": Case("cumulative_sum", (2100, 131), 0, "128 steps x 128, joined"),
-    "long half columns": Case("cumulative_sum", (2400, 70), 0, "x 64, joined", "float16"),
+    "long half columns": Case("cumulative_sum", (2400, 70), 0, "x 128, joined", "float16"),
+    "ragged columns": Case("cumulative_max", (1030, 2080), 0, "128 steps x 128, joined"),
+    "a nearly full table": Case("cumulative_sum", (16_400, 57), 0, "x 64, joined"),
     "further loops": Case("cumulative_sum", (5, 6, 300, 9), 2, "steps x 16", layout=STRIDED),
     "one more output": Case(
         "cumulative_sum", (5, 32768), 1, "joined", options=("include_initial",)
@@ -104,6 +106,7 @@ CASES = {
     "crosswise, reduced": Case("max", (100, 300, 4), 0, "x 128 steps x 4", "float16", OFFSET),
     "reduced short rows": Case("argmax", (30001, 3), 1, "1024 x 4 steps"),
     "a reduced long row": Case("logsumexp", (300_001,), 0, "8192 steps x 1, joined"),
+    "reduced ragged rows": Case("argmax", (1030, 8201), 1, "2048 steps x 1; then"),
     "reduced columns": Case("sum", (17_000, 36), 0, "128 steps x 64; then"),
     "reduced short columns": Case("max", (3, 30_000), 0, "4 steps x 4096", "float16"),
     "two reduced axes": Case("argmin", (300, 400), None, "; then", layout=STRIDED),

@@ -19,6 +19,8 @@ FEWEST_STRIPS, LONGEST_STRIP = 384, 24
 """Blocks that each walk down a strip of columns, and the tiles of a strip."""
 WIDEST_TABLE, TABLE_STEPS = 128, 256
 """A tile may span the rows of a table, if it can still have this many of them."""
+FULL_COLUMNS, FULL_ROWS = 0.85, 0.95
+"""Lines that fill their tiles less than this get shorter ones, since the last takes as long."""
 
 _fit = partial(tiling.fit, by_runs=True)
 
@@ -30,11 +32,15 @@ def choose_tiling(lines: Lines, shared_bytes: int = 0) -> Tiling:
         return whole
     if chosen.general:
         return chosen
-    if not lines.reduces and (strips := _strips(lines, chosen)):
+    if lines.reduces:
+        return _for_one_warp(lines, chosen) or _with_longer_runs(lines, chosen)
+    if strips := _strips(lines, chosen):
         return strips
-    size = _enlarged(lines, chosen) if roomy and not lines.reduces else (TILE_BYTES, THREADS)
+    size = _enlarged(lines, chosen) if roomy else (TILE_BYTES, THREADS)
     fit = partial(_fit, lines, size[0], threads=size[1])
     if not tiling.is_table(lines, chosen.inner.loop):
+        if size[0] > TILE_BYTES and chosen.lanes > 1 and lines.state_words == 1:
+            return _long_columns(lines, size[0])
         return _with_longer_runs(lines, chosen if size == (TILE_BYTES, THREADS) else fit())
     columns, leader = chosen.inner.loop.size, lines.leader
     in_sectors = leader.stride(lines.axis) * leader.itemsize % SECTOR_BYTES == 0
@@ -42,7 +48,26 @@ def choose_tiling(lines: Lines, shared_bytes: int = 0) -> Tiling:
         chosen = fit(column_bytes=tiling.COLUMN_BYTES)
     else:
         chosen = (roomy and _whole_rows(lines, columns)) or fit()
-    return _trimmed(_with_longer_runs(lines, chosen))
+    return _trimmed(lines, _with_longer_runs(lines, chosen))
+
+
+def _for_one_warp(lines: Lines, usual: Tiling) -> Tiling | None:
+    """Return short tiles for the reduction of many rows that end just past one of the usual."""
+    ragged = usual.steps.tiles > 1 and usual.steps.fill < FULL_ROWS
+    if not ragged or usual.lanes > 1 or usual.blocks <= FEW_WAVES or usual.items < GOOD_ITEMS:
+        return None
+    # A longer run is not unrolled whole, so a state's count, and its quotients, are no constants.
+    divides = any(node.op == "divide" for node in lines.operator.combine.nodes)
+    return _fit(lines, TILE_BYTES // 4, threads=32, items=MOST_ITEMS * (1 if divides else 2))
+
+
+def _long_columns(lines: Lines, tile_bytes: int) -> Tiling:
+    """Return large tiles for a state of one word. Narrow elements take longer runs to fill them."""
+    fit = partial(_fit, lines, tile_bytes, items=2 * MOST_ITEMS)
+    tall = fit()
+    ragged = tall.steps.tiles > 1 and tall.steps.fill < FULL_COLUMNS
+    has_room = tall.lanes < WIDEST_TABLE <= tall.inner.loop.size // 8
+    return fit(lanes=WIDEST_TABLE) if ragged and has_room else tall
 
 
 def _whole_rows(lines: Lines, columns: int) -> Tiling | None:
@@ -108,11 +133,15 @@ def _with_longer_runs(lines: Lines, chosen: Tiling) -> Tiling:
     return chosen
 
 
-def _trimmed(chosen: Tiling) -> Tiling:
+def _trimmed(lines: Lines, chosen: Tiling) -> Tiling:
     """Drop the lanes that would be idle, and their threads, so that more blocks fit."""
     width, columns = chosen.inner
     lanes = round_up(ceil_div(columns.size, chosen.inner.tiles), gcd(columns.size, 8))
     threads = chosen.threads // width * lanes
+    # Whole warps join their tiles faster, which is worth more than a few lanes of words.
+    nearly_full = width == tiling.TABLE_LANES and 4 * lanes > 3 * width
+    if nearly_full and chosen.items <= MOST_ITEMS and lines.leader.size >= 4:
+        return chosen
     if lanes <= 16 or threads < 32 or chosen.outer.size > 1:
         return chosen
     return chosen._replace(inner=Side(lanes, columns), threads=threads)

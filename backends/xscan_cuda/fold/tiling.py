@@ -90,6 +90,11 @@ class Side(NamedTuple):
         """How many tiles cover the loop."""
         return ceil_div(self.loop.size, self.size)
 
+    @property
+    def fill(self) -> float:
+        """The part of those tiles that the loop covers."""
+        return self.loop.size / (self.tiles * self.size)
+
 
 class Tiling(NamedTuple):
     """How the lines are cut into tiles."""

@@ -15,7 +15,7 @@ from xscan_cuda.runtime import Device
 
 _MOST_PASSES = 6
 """Each is a kernel to compile, where serial runs take any number of axes at once."""
-_MOST_JOINED, _WIDEST_JOINED = 1024, 4
+_MOST_JOINED, _WIDEST_JOINED = 2048, 4
 """Of tiles, and of their lanes."""
 
 

@@ -115,12 +115,15 @@ DEVICE void fold_level(const Tile& tile, int level, int lane, State& result) {
     return node_of(tile, into_own + 1 + (count - 1 - sibling) * width, lane);
   };
   constexpr int POLLED = SHARE * PACKETS <= 8 ? PACKETS : 1;  // as registers allow
+  constexpr bool ROOMY = THREADS * Policy::MIN_BLOCKS * 80 <= 65536;
   Node nodes[SHARE];
 #pragma unroll
-  for (int index = 0; index < SHARE; ++index)
-    nodes[index].poll_some<0, POLLED>(node(first + index), first + index < count);
+  for (int index = 0; index < SHARE; ++index) {
+    const bool wanted = first + index < count;
+    if (wanted || ROOMY || PAYLOAD > 1)  // Otherwise a branch, which takes fewer registers.
+      nodes[index].poll_some<0, POLLED>(node(first + index), wanted);
+  }
   // As registers allow, late nodes are waited for together, not with a trip to memory for each.
-  constexpr bool ROOMY = THREADS * Policy::MIN_BLOCKS * 80 <= 65536;
   for (bool waits = PAYLOAD == 1 && SHARE > 1 && ROOMY; waits;) {
     waits = false;
 #pragma unroll
