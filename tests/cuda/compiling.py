@@ -5,13 +5,13 @@ import pytest
 from xscan_cuda import compiler
 
 
-def compile_all(launch, device):
+def compile_all(kernels, device):
     """Return the compiler's log for each kernel."""
     pytest.importorskip("cuda.bindings.nvrtc")
     target = compiler.target_for(device.architecture)
     assert target.startswith("sm_")
     logs = []
-    for kernel in launch.kernels:
+    for kernel in kernels:
         assert kernel.shared_bytes <= device.shared_bytes
         module, log = compiler.compile_source(kernel.source, target, ("--ptxas-options=-v",))
         assert kernel.name.encode() in module

@@ -93,6 +93,6 @@ def test_kernels_do_not_depend_on_the_length_or_the_batch():
     ids=["sm_90a", "sm_90a-ragged", "sm_90a-float32", "sm_80", "sm_89-packed"],
 )
 def test_kernels_compile(device, options):
-    for log in compile_all(ssd.plan_backward(problem(**options), device), device):
+    for log in compile_all(ssd.plan_backward(problem(**options), device).kernels, device):
         assert "serialized" not in log
         assert options or device != HOPPER or " 0 bytes spill stores" in log

@@ -2,10 +2,10 @@
 
 import pytest
 
+from tests.cuda.compiling import compile_all
 from tests.cuda.declared_layers import array, problem
 from tests.cuda.devices import AMPERE, HOPPER, TURING
 from xscan.contract import UnsupportedError
-from xscan_cuda import compiler
 from xscan_cuda.layers import causal_conv
 
 BY_TIME = (0, 2, 1)
@@ -53,8 +53,5 @@ def test_an_extreme_width_is_left_to_the_array_api_form():
     ids=["sm_90a", "sm_90a-by-time", "sm_80-wide", "sm_75"],
 )
 def test_kernels_compile(device, options):
-    pytest.importorskip("cuda.bindings.nvrtc")
-    target = compiler.target_for(device.architecture)
     for launch in plans(device, **options):
-        for kernel in launch.kernels:
-            assert kernel.name.encode() in compiler.compile_source(kernel.source, target)[0]
+        assert compile_all(launch.kernels, device)

@@ -2,9 +2,9 @@
 
 import pytest
 
+from tests.cuda.compiling import compile_all
 from tests.cuda.declared_layers import array, problem
 from tests.cuda.devices import ADA, AMPERE, HOPPER, TURING
-from xscan_cuda import compiler
 from xscan_cuda.layers import delta_rule
 
 
@@ -58,9 +58,5 @@ RAGGED = {"b": 1, "K": 131, "V": 33, "dtype": "float16", "cu_seqlens": array("in
     ids=["sm_90a", "sm_90a-ragged", "sm_90a-by_channel", "sm_89-by_channel"],
 )
 def test_kernels_compile(device, options):
-    pytest.importorskip("cuda.bindings.nvrtc")
-    target, kernels = compiler.target_for(device.architecture), plan(device, **options).kernels
-    for kernel in kernels[-1:] if options else kernels:
-        module, log = compiler.compile_source(kernel.source, target, ("--ptxas-options=-v",))
-        assert kernel.name.encode() in module
-        assert kernel is not kernels[-1] or "serialized" not in log
+    kernels = plan(device, **options).kernels
+    assert "serialized" not in compile_all(kernels[-1:] if options else kernels, device)[-1]

@@ -59,10 +59,12 @@ def test_kernels_do_not_depend_on_the_length_or_the_batch():
     ids=["packed", "ragged"],
 )
 def test_kernels_compile(device, changes):
-    assert not any("serialized" in log for log in compile_all(plan(device, **changes), device))
+    assert not any(
+        "serialized" in log for log in compile_all(plan(device, **changes).kernels, device)
+    )
 
 
 def test_the_usual_layer_does_not_spill():
-    (log,) = compile_all(plan(), HOPPER)
+    (log,) = compile_all(plan().kernels, HOPPER)
     assert "serialized" not in log
     assert_fits_registers(log)

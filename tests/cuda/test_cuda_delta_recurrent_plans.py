@@ -2,10 +2,10 @@
 
 import pytest
 
+from tests.cuda.compiling import compile_all
 from tests.cuda.declared_layers import array, problem
 from tests.cuda.devices import ADA, HOPPER, TURING
 from xscan.contract import UnsupportedError
-from xscan_cuda import compiler
 from xscan_cuda.layers.delta_rule import recurrent
 from xscan_cuda.layers.delta_rule.layer import Layer
 
@@ -56,8 +56,5 @@ def test_kernels_do_not_depend_on_the_length_or_the_batch():
     ids=["sm_90a", "sm_75-ragged"],
 )
 def test_kernels_compile(device, options):
-    pytest.importorskip("cuda.bindings.nvrtc")
-    target = compiler.target_for(device.architecture)
     for launch in plans(device, **options):
-        for kernel in launch.kernels:
-            assert kernel.name.encode() in compiler.compile_source(kernel.source, target)[0]
+        assert compile_all(launch.kernels, device)

@@ -2,10 +2,10 @@
 
 import pytest
 
+from tests.cuda.compiling import compile_all
 from tests.cuda.declared_layers import array, problem
 from tests.cuda.devices import ADA, AMPERE, HOPPER, TURING
 from xscan.contract import UnsupportedError
-from xscan_cuda import compiler
 from xscan_cuda.engines import kernels
 
 PASSES = pytest.mark.parametrize("kind", ["", "_backward"], ids=["forward", "backward"])
@@ -93,7 +93,4 @@ def test_kernels_do_not_depend_on_the_length_or_the_batch(kind):
     ],
 )
 def test_kernels_compile(kind, device, sizes):
-    pytest.importorskip("cuda.bindings.nvrtc")
-    target = compiler.target_for(device.architecture)
-    for kernel in plan(kind, device, **sizes).kernels:
-        assert kernel.name.encode() in compiler.compile_source(kernel.source, target)[0]
+    assert compile_all(plan(kind, device, **sizes).kernels, device)

@@ -108,17 +108,19 @@ def test_kernels_do_not_depend_on_the_length_or_the_batch():
     ids=["packed", "float32", "ragged", "wide"],
 )
 def test_fused_kernels_compile(device, options):
-    logs = compile_all(ssd.plan(problem(**options), device), device)
+    logs = compile_all(ssd.plan(problem(**options), device).kernels, device)
     assert not any("serialized" in log for log in logs)
 
 
 def test_the_usual_layer_does_not_spill():
-    (log,) = compile_all(ssd.plan(problem(4, 8192, 128, G=8, extras="D"), HOPPER), HOPPER)
+    (log,) = compile_all(ssd.plan(problem(4, 8192, 128, G=8, extras="D"), HOPPER).kernels, HOPPER)
     assert_fits_registers(log)
 
 
 @pytest.mark.parametrize("device", [TURING, AMPERE, HOPPER], ids=["sm_75", "sm_80", "sm_90a"])
 @pytest.mark.parametrize(("dtype", "extras"), [("bfloat16", "state"), ("float64", EVERYTHING)])
 def test_recurrent_kernels_compile(device, dtype, extras):
-    assert compile_all(ssd.plan(problem(N=7, dtype=dtype, extras=extras), device), device)
-    assert compile_all(ssd.plan_step(problem(L=None, dtype=dtype, extras=extras), device), device)
+    assert compile_all(ssd.plan(problem(N=7, dtype=dtype, extras=extras), device).kernels, device)
+    assert compile_all(
+        ssd.plan_step(problem(L=None, dtype=dtype, extras=extras), device).kernels, device
+    )
