@@ -151,6 +151,7 @@ template <class Half, int PARTS = 1, bool TRANSPOSED = false> struct Tile {
 #if HOPPER
     store_matrices<TRANSPOSED>(block(part, row, k), words);
 #else
+    __syncwarp();  // As in Hopper's instruction: other lanes may have just read this block.
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int down = 2 * row + i % 2, right = 2 * k + i / 2, line = lane_id() / 4;
