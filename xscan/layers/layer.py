@@ -68,8 +68,7 @@ class Layer(NamedAxes):
         """
         out = (None, operands[-2]) if inplace else ()
         run = calls.run if operands[-1] is None else Layer.run
-        # The named tuple's own constructor takes twice as long.
-        return tuple.__new__(LayerResult, run(self, operands, (own, inplace), out))
+        return LayerResult(*run(self, operands, (own, inplace), out))
 
     def run(self, operands: Sequence[Any], options: Any, out: Arrays = ()) -> Sequence[Array]:  # type: ignore[override]
         """Run with the indices uploaded if they are a list, and checked if they are on the host."""
