@@ -53,9 +53,9 @@ def _rotations(device: Device, shape: Shape) -> Case:
     line = shape[0] - 1, slice(None), shape[-1] - 1
 
     def expect(_: Array, b: Array) -> Check:
-        right = checks.recurrence(device.fetch(b, line), np.full(shape[1], a[-1]))
-        return lambda h, fetch: float(
-            np.linalg.norm(fetch(h, line) - right) / np.linalg.norm(right)
+        right = checks.recurrence(device.fetch(b, line).astype(complex), np.full(shape[1], a[-1]))
+        return lambda h, fetch: checks.relative_error(
+            (part(fetch(h, line)), part(right)) for part in (np.real, np.imag)
         )
 
     return Case(
