@@ -37,9 +37,3 @@ template <class T> DEVICE void load_struct(T& target, const T& source, Barrier& 
   static_assert(alignof(T) % 16 == 0);
   load_bytes(shared_address(&target), &source, sizeof(T), barrier);
 }
-
-// One arrival for all that a warp's lanes have done.
-DEVICE void arrive_as_warp(Barrier& barrier) {
-  __syncwarp();
-  if (lane_id() == 0) barrier.arrive();
-}

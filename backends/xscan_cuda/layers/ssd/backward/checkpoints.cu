@@ -41,7 +41,7 @@ template <bool FORWARD> struct Copies {
   DEVICE void start() const {}
   DEVICE Stage& await(const Stages& pipeline, int) const { return pipeline.await_full(); }
   DEVICE void look_ahead(int) const {}
-  DEVICE void release(Stage& stage) const { arrive_as_warp(stage.empty); }
+  DEVICE void release(Stage& stage) const { stage.empty.arrive(); }
 
   // Each warp saves its own rows.
   DEVICE void save(const Accumulator (&state)[Policy::PANELS], int interval) const {
@@ -197,7 +197,7 @@ ssd_checkpoints(const __grid_constant__ Backward pass) {
   prefetch_maps(pass);
   Stages::start([](Stage& stage) {
     stage.full.expect(1);
-    stage.empty.expect(Policy::UNITS * WARPS);
+    stage.empty.expect(Policy::UNITS * WARPGROUP);
     publish_tiles();
   });
   const int own = warpgroup_id();

@@ -79,8 +79,8 @@ struct Producer {
         load_struct(stage.steps, pass.record(work.number, head).steps, stage.loaded);
         load_struct(stage.weights, pass.record(work.number ^ 1, head).weights[work.forward()],
                     stage.loaded);
-        stage.loaded.arrive();
       }
+      if (next < work.units) stage.loaded.arrive();
       if (next >= STAGES) recorder.finish(work.unit(next - STAGES));
     }
   }

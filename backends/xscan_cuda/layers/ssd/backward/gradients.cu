@@ -22,9 +22,9 @@ ssd_gradients(const __grid_constant__ Backward pass) {
   const Work work(pass);
   if (work.chunk.count == 0) return;
   Stages::start([](Stage& stage) {
-    stage.loaded.expect(2);
-    stage.full.expect(WARPS);
-    stage.empty.expect(2 * WARPS);
+    stage.loaded.expect(1 + WARP);
+    stage.full.expect(WARPGROUP);
+    stage.empty.expect(2 * WARPGROUP);
     publish_tiles();
   });
 

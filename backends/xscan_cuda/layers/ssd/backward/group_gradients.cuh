@@ -114,7 +114,7 @@ struct GroupGradients {
     }
     for (u32 number = 0;; pipeline.advance()) {
       take_unit(pipeline.await_full(), work.unit(number));
-      arrive_as_warp(pipeline.stage().empty);
+      pipeline.stage().empty.arrive();
       if (++number == work.units) break;
     }
     pipeline.stage().empty.await(pipeline.phase);

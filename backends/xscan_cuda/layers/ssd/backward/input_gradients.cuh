@@ -176,11 +176,11 @@ struct InputGradients {
       take_unit(pipeline.await_full(), work.unit(number), head_skip);
       head_skip = next_skip;
       if (++number == work.units) break;
-      arrive_as_warp(pipeline.stage().empty);
+      pipeline.stage().empty.arrive();
     }
     keep_upper(dscores, 0);
     shared().neighbour[0].tile().store(dscores);
     publish_tiles();
-    arrive_as_warp(pipeline.stage().empty);  // The last stage also hands over `dscores`.
+    pipeline.stage().empty.arrive();  // The last stage also hands over `dscores`.
   }
 };

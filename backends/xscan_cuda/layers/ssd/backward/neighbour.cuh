@@ -38,7 +38,7 @@ template <bool LIKE> struct Neighbour {
     const float sum = sum_over_lanes(total(through));
     if (lane_id() == 0) stage.partials.through[warp_rank()] = sum;
     publish_tiles();
-    arrive_as_warp(stage.full);
+    stage.full.arrive();
   }
 
   static DEVICE void run(const Work& work) {

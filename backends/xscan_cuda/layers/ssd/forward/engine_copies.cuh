@@ -3,7 +3,7 @@
 #include "layers/ssd/forward/gate.cuh"
 
 struct Copies {
-  static constexpr int ARRIVALS = WARPS;  // of the producer, at each barrier
+  static constexpr int ARRIVALS = WARPGROUP;  // of the producer, at each barrier
   const Parameters& maps;
   const int warp = uniform(warp_rank());
 
@@ -24,7 +24,7 @@ struct Copies {
 #endif
       }
     }
-    arrive_as_warp(stage.loaded);
+    stage.loaded.arrive();
   }
 
   DEVICE void load_x(const Work& work, Stage& stage, Chunk chunk) const {
@@ -40,7 +40,7 @@ struct Copies {
 #endif
       }
     }
-    arrive_as_warp(stage.full);
+    stage.full.arrive();
   }
 
   DEVICE void look_ahead(const Work&, Chunk) const {}

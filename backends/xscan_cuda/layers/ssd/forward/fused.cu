@@ -22,7 +22,7 @@ ssd_fused(const __grid_constant__ Parameters parameters) {
   const Shares shares{parameters};
   Stages::start([&](Stage& stage) {
     stage.loaded.expect(Copies::ARRIVALS);
-    stage.full.expect(Copies::ARRIVALS + WARPS);
+    stage.full.expect(Copies::ARRIVALS + WARPGROUP);
     stage.empty.expect((SEVERAL_SHARES ? Policy::UNITS : shares.first.units) * WARPGROUP);
     publish_tiles();
   });

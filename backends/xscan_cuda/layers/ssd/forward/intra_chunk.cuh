@@ -96,7 +96,7 @@ struct IntraChunk {
 #if !SUMMARY
         mix_chunk(stage, work.units);
 #endif
-        arrive_as_warp(stage.full);
+        stage.full.arrive();
         pipeline.advance();
       });
     });
