@@ -4,6 +4,20 @@
 
 template <class T> DEVICE T softplus(T x) { return greater(x, T(0)) + log1p(exp(-fabs(x))); }
 
+// log(1 + x) for x from 0 to 1, with a relative error of 4e-7.
+DEVICE float log1p_of_fraction(float x) {
+  constexpr float TERMS[] = {-0.008778943f, 0.044986602f, -0.109022856f, 0.17847204f,
+                             -0.24536864f,  0.33284065f,  -0.4999818f,   1};
+  float sum = TERMS[0];
+#pragma unroll
+  for (int i = 1; i < sizeof(TERMS) / sizeof(float); ++i) sum = fmaf(sum, x, TERMS[i]);
+  return sum * x;
+}
+
+DEVICE float fast_softplus(float x) {
+  return fmaxf(x, 0) + log1p_of_fraction(fast_exp2(-LOG2_E * fabsf(x)));
+}
+
 template <class T> DEVICE T silu(T z) { return z / (1 + exp(-z)); }
 
 DEVICE float fast_sigmoid(float z) { return fast_reciprocal(1 + fast_exp2(-LOG2_E * z)); }

@@ -23,23 +23,12 @@ template <bool MAY_GROW> DEVICE Real times(Real decay, Real value) {
 // A function's value, and its derivative.
 struct Sloped { Real value, slope; };
 
-// log(1 + x) for x from 0 to 1, with a relative error of 4e-7.
-DEVICE float log1p_of_fraction(float x) {
-  constexpr float TERMS[] = {-0.008778943f, 0.044986602f, -0.109022856f, 0.17847204f,
-                             -0.24536864f,  0.33284065f,  -0.4999818f,   1};
-  float sum = TERMS[0];
-#pragma unroll
-  for (int i = 1; i < sizeof(TERMS) / sizeof(float); ++i) sum = fmaf(sum, x, TERMS[i]);
-  return sum * x;
-}
-
 // From `dt` with its bias.
 DEVICE Sloped step_of(Real dt) {
   if constexpr (!SOFTPLUS) return {dt, 1};
   if constexpr (!SINGLE) return {softplus(dt), 1 / (1 + exp(-dt))};
   const float small = fast_exp2(-LOG2_E * fabsf(dt));
-  return {fmaxf(dt, 0) + log1p_of_fraction(small),
-          (dt < 0 ? small : 1) * fast_reciprocal(1 + small)};
+  return {fast_softplus(dt), (dt < 0 ? small : 1) * fast_reciprocal(1 + small)};
 }
 
 DEVICE Sloped gate_of(Real z) {

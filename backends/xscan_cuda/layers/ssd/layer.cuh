@@ -57,18 +57,23 @@ struct Layer {
 
   DEVICE Head head(i64 h) const { return {A.get<Real>(h), dt_bias.get<Real>(h)}; }
 
+  // The producer of the fused kernel waits for this. A half `y` has no use for its last bits.
+  DEVICE Real activated(Real dt) const {
+    constexpr bool ROUGH = sizeof(Types::x) == 2 && SAME<Real, float>;
+    return !has_softplus ? dt : ROUGH ? fast_softplus(dt) : softplus(dt);
+  }
+
   // From a token's entries of `dt` and `log_decay`.
   DEVICE Token token(Head head, Real step, Real given_decay) const {
     if constexpr (GIVEN<Types::dt_bias>) step += head.dt_bias;
-    if (has_softplus) step = softplus(step);
-    step = clamp(step, Real(lowest_step), Real(highest_step));
+    step = clamp(activated(step), Real(lowest_step), Real(highest_step));
     return {step, GIVEN<Types::log_decay> ? given_decay : step * head.A};
   }
 
   // The derivative of a token's step by its entry of `dt`.
   DEVICE Real slope(Head head, Real dt) const {
     if constexpr (GIVEN<Types::dt_bias>) dt += head.dt_bias;
-    const Real step = has_softplus ? softplus(dt) : dt;
+    const Real step = activated(dt);
     if (step < Real(lowest_step) || step > Real(highest_step)) return 0;
     return has_softplus ? 1 / (1 + exp(-dt)) : 1;
   }
