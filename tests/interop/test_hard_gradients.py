@@ -107,3 +107,12 @@ def test_a_users_scan_compiles_once_for_all_lengths():
         got, expected = (torch.autograd.grad(y, x) for y in (compiled(x), x.logcumsumexp(0).sum()))
         torch.testing.assert_close(got, expected)
     assert counter.frame_count == 1
+
+
+def test_a_mean_of_more_elements_than_float16_can_count(on):
+    x, half = np.ones(1 << 17), on.array(np.float16(0)).dtype
+
+    def mean(x):
+        return xscan.mean(x.to(half) if hasattr(x, "to") else x.astype(half))
+
+    np.testing.assert_array_equal(on.reverse(mean, x), x / x.size)

@@ -44,13 +44,6 @@ class Framework(ABC):
         rise = self.sigmoid(x)
         return g * rise * (1 + x * (1 - rise))
 
-    def at_once(self, compute: Callable[[Array], Array], x: Array) -> Array:
-        """Return `compute(x)`, a new array, as a step that a replay of the rule may repeat.
-
-        `compute` outlives the call, so it must hold no array.
-        """
-        return compute(x)
-
     def dtype(self, x: Array) -> DType:
         """Name an array's type."""
         return dtype_name(x.dtype) or ""
@@ -62,6 +55,10 @@ class Framework(ABC):
     def widen(self, x: Array) -> Array:
         """Convert a half type to float32."""
         return self.cast(x, dtypes.computed_as(self.dtype(x)))
+
+    def divide(self, x: Array, count: int) -> Array:
+        """Divide by a number, which the array's own type may be too narrow for."""
+        return self.cast(self.widen(x) / count, self.dtype(x))
 
     def full(self, shape: Shape, value: Any, dtype: DType, like: Array) -> Array:
         """Return one number, broadcast to a shape."""

@@ -9,7 +9,6 @@ from xscan.frontend.groups import By
 from xscan.functions import refined
 from xscan.functions.families import Reduction, inexact
 from xscan.functions.lines import with_axes
-from xscan.operators import dtypes
 from xscan.operators.missing import not_a_number, one_like
 from xscan.operators.recipe import Recipe
 
@@ -32,14 +31,7 @@ def _gradient(point: Point, g: Array) -> Arrays:
     assert spec is not None
     shape = spec.shape
     count = prod(shape[axis] for axis in point.call.options.axis)
-    # Once it is broadcast, a cast would fill memory.
-    narrows = spec.dtype in dtypes.HALVES and on.dtype(g) not in dtypes.COMPLEX
-
-    def divided(g: Array) -> Array:
-        part = on.widen(g) / count
-        return on.cast(part, spec.dtype) if narrows else part
-
-    return (on.xp.broadcast_to(with_axes(point, on.at_once(divided, g)), shape),)
+    return (on.xp.broadcast_to(with_axes(point, on.divide(g, count)), shape),)
 
 
 MEAN = Reduction(name="mean", recipe=_AVERAGE, dtype=inexact, gradient=_gradient, unread=(0,))

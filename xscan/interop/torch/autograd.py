@@ -48,19 +48,27 @@ class _Torch(Framework):
             return super().silu_backward(g, x)
         return torch.ops.aten.silu_backward(g, x)  # One kernel, which has no derivative.
 
-    def at_once(self, compute: Callable[[Any], Any], x: Any) -> Any:
-        if under_dynamo() or (watch := watcher.get()) is None:
-            return compute(x)
-        return watch(lambda operands, _: (compute(*operands),), (x,), ())[0]
+    def divide(self, x: Any, count: int) -> Any:
+        return _step(lambda x: x / count, x)  # torch holds the number in float32 or wider.
 
     def dtype(self, x: Any) -> DType:
         return NAMES[x.dtype]
 
     def cast(self, x: Any, dtype: DType) -> Any:
-        return x if x.dtype is TYPES[dtype] else self.at_once(lambda x: x.to(TYPES[dtype]), x)
+        return x if x.dtype is TYPES[dtype] else _step(lambda x: x.to(TYPES[dtype]), x)
 
 
 TORCH = _Torch()
+
+
+def _step(compute: Callable[[Any], Any], x: Any) -> Any:
+    """Return `compute(x)`, a new tensor, as a step that a replay of the rule may repeat.
+
+    `compute` outlives the call, so it must hold no tensor.
+    """
+    if under_dynamo() or (watch := watcher.get()) is None:
+        return compute(x)
+    return watch(lambda operands, _: (compute(*operands),), (x,), ())[0]
 
 
 def needs_derivative(operands: Sequence[Any]) -> bool:
@@ -235,8 +243,5 @@ def _specs(tensors: Sequence[Any]) -> list[Spec | None]:
 
 def _conjugates(tensors: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(
-        [
-            TORCH.at_once(torch.conj_physical, x) if x is not None and x.is_complex() else x
-            for x in tensors
-        ]
+        [_step(torch.conj_physical, x) if x is not None and x.is_complex() else x for x in tensors]
     )
