@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Hashable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from xscan.contract import PROTOCOL_VERSION, Array, Plan, Problem, Spec, Traits
 from xscan.contract.arrays import strided_spec
 from xscan.contract.direct import DirectPlan
-from xscan.contract.once import built_once, delaying_fork
+from xscan.contract.once import built_once
 from xscan_cuda import compiler, runtime
 from xscan_cuda.engines import kernels
-from xscan_cuda.memory import CupyMemory, DeviceMemory
+from xscan_cuda.memory import CupyMemory, library
 
 _PROBE = 'extern "C" __global__ void probe(char* flag) { *flag = 1; }'
 
@@ -27,7 +27,7 @@ class CudaBackend:
 
     def owns(self, x: object) -> bool:
         """Return whether `x` is a CuPy array."""
-        return isinstance(x, _memory().cupy.ndarray)
+        return isinstance(x, library().ndarray)
 
     def describe(self, x: Array) -> Spec:
         """Describe an array."""
@@ -59,11 +59,11 @@ class CudaBackend:
     def plan(self, problem: Problem) -> Plan:
         """Schedule a problem."""
         memory = _memory_of(problem.device)
-        return DirectPlan(problem, kernels, memory, memory.temporary)
+        return DirectPlan(problem, kernels, memory, partial(memory.empty, temporary=True))
 
     def asarray(self, x: Array, device: Any = None) -> Array:
         """Put an array on a GPU: by default the one it is on, or else the current one."""
-        cupy, count = _memory().cupy, _count_devices()
+        cupy, count = library(), _count_devices()
         if device is None:
             device = x.data.device_id if self.owns(x) else cupy.cuda.runtime.getDevice()
         if device not in range(count):
@@ -77,8 +77,8 @@ class CudaBackend:
         """Copy an array to the host."""
         if not (x.flags.c_contiguous and x.dtype.isnative):
             with x.device:
-                source, x = x, _memory().cupy.empty(x.shape, x.dtype.name)
-            _memory().assign(x, source)
+                source, x = x, library().empty(x.shape, x.dtype.name)
+            CupyMemory.assign(x, source)
         host: NDArray[Any] = x.get()
         return host
 
@@ -87,7 +87,7 @@ class CudaBackend:
 
         Each GPU that is tried gets a context, which takes some hundred MB of its memory.
         """
-        cuda, ordinals = _memory().cupy.cuda.runtime, range(_count_devices())
+        cuda, ordinals = library().cuda.runtime, range(_count_devices())
         architectures = [runtime.device(ordinal).architecture for ordinal in ordinals]
         samples = {architectures[ordinal]: ordinal for ordinal in (*ordinals, cuda.getDevice())}
         targets, failures = {}, []
@@ -106,36 +106,28 @@ class CudaBackend:
 
     def versions(self) -> dict[str, str]:
         """Return the versions of CuPy and NVRTC."""
-        return {"cupy": _memory().cupy.__version__, "nvrtc": compiler.version()}
+        return {"cupy": library().__version__, "nvrtc": compiler.version()}
 
 
-@cache
-@delaying_fork()
-def _memory() -> CupyMemory:
-    return CupyMemory()
-
-
-@cache
-def _memory_of(ordinal: int) -> DeviceMemory:
-    return DeviceMemory(ordinal)
+_memory_of = cache(CupyMemory)
 
 
 @built_once(None)
 def _probe(ordinal: int) -> str:
     """Run a kernel of ours and one of CuPy's, and return the target that was compiled for."""
-    cupy, device = _memory().cupy, runtime.device(ordinal)
+    cupy, device = library(), runtime.device(ordinal)
     target = compiler.target_for(device.architecture)
     with cupy.cuda.Device(ordinal):
         flag = cupy.zeros((), "int8")
         kernel = runtime.Kernel(_PROBE, "probe", device, layout="P", threads=1)
-        kernel.launch(1, _memory().stream(flag), flag.data.ptr)
+        kernel.launch(1, _memory_of(ordinal).current_stream(), [flag.data.ptr])
         if not bool(flag == 1):
             raise RuntimeError("a kernel was launched, and did nothing")
     return target
 
 
 def _count_devices() -> int:
-    cuda = _memory().cupy.cuda.runtime
+    cuda = library().cuda.runtime
     if cuda.is_hip:
         raise RuntimeError("this CuPy is built for ROCm: its arrays go to the portable backend")
     try:

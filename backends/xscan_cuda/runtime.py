@@ -7,9 +7,9 @@ import struct
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from xscan.contract.once import built_once, delaying_fork
@@ -21,9 +21,9 @@ _KEPT_MODULES = 256
 """How many stay loaded though no plan holds them."""
 _UNLOADED_TOGETHER = 64
 """Unloading waits for the whole GPU, so it is done seldom."""
-_ZEROS_BYTES = 1 << 20
-MOST_ZEROS = 1 << 15
-"""The bytes that one launch may take of `Zeros`."""
+_ZEROS_BYTES = 1 << 23
+MOST_ZEROS = 1 << 20
+"""The bytes that one call may take of `Zeros`."""
 
 
 class Device(NamedTuple):
@@ -76,23 +76,21 @@ class Kernel:
         self._pack = struct.Struct(layout).pack_into
         self._function = 0
 
-    def launch(
-        self, blocks: int, stream: int, *members: Any, zero: tuple[int, int] = (0, 0)
-    ) -> None:
-        """Enqueue a one-dimensional grid, after clearing the (address, bytes) of `zero`."""
+    def launch(self, blocks: int, stream: int, members: Sequence[Any], cleared: Any = None) -> None:
+        """Enqueue a one-dimensional grid, after zeroing the (address, bytes) of `cleared`."""
         runtime, launch, parameter, parameter_list = _thread.tools
         if (current := runtime.getDevice()) != self.device.ordinal:
             runtime.setDevice(self.device.ordinal)
             try:
-                self.launch(blocks, stream, *members, zero=zero)
+                self.launch(blocks, stream, members, cleared)
             finally:
                 runtime.setDevice(current)
             return
         function = self._function or self._load(stream)
         if stream and runtime.streamIsCapturing(stream):
             _captured.add(self._module)
-        if zero[1]:
-            runtime.memsetAsync(zero[0], 0, zero[1], stream)
+        if cleared:
+            runtime.memsetAsync(cleared[0], 0, cleared[1], stream)
         self._pack(parameter, 0, *members)
         launch(
             function, blocks, 1, 1, self.threads, 1, 1, self.shared_bytes, stream, parameter_list, 0
@@ -119,18 +117,28 @@ class Kernel:
 class Zeros:
     """Scratch memory for the default stream of the current GPU, which is cleared all at once.
 
-    Clearing a launch's few bytes costs as much as the launch. That stream runs everything in order,
-    lasts as long as the process, and cannot be captured, so one clearing can serve many launches.
+    Allocating and clearing a launch's few bytes costs more than the launch. That stream runs
+    everything in order, lasts as long as the process, and cannot be captured, so one clearing can
+    serve many launches.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, ordinal: int) -> None:
         from cupy.cuda import runtime
 
+        self.give_back = partial(_idle_zeros[ordinal].append, self)
         self._clear, self._start = runtime.memsetAsync, runtime.malloc(_ZEROS_BYTES)
         self._used = _ZEROS_BYTES
 
+    @staticmethod
+    def borrow(ordinal: int) -> "Zeros":
+        """Return some that no other thread uses, until `give_back`."""
+        try:
+            return _idle_zeros[ordinal].pop()
+        except IndexError:
+            return Zeros(ordinal)
+
     def take(self, size: int) -> int:
-        """Return the address of zeros, for a launch that is enqueued before the next `take`."""
+        """Return the address of zeros, for launches that are enqueued before the next `take`."""
         if self._used + size > _ZEROS_BYTES:
             self._clear(self._start, 0, _ZEROS_BYTES, 0)
             self._used = 0
@@ -139,8 +147,7 @@ class Zeros:
         return address
 
 
-idle_zeros: defaultdict[int, list[Zeros]] = defaultdict(list)
-"""For each GPU. A thread takes one out for as long as it uses it."""
+_idle_zeros: defaultdict[int, list[Zeros]] = defaultdict(list)
 
 
 @built_once(None)

@@ -100,14 +100,18 @@ CASES = {
     "skewed and widened": Case("cumulative_sum", (3, 40_001), 1, "joined", "int16", OFFSET),
     "a table in sectors": Case("cumulative_sum", (16_400, 72), 0, "x 24, joined"),
     "reduced long crosswise": Case(
-        "argmax", (3000, 9, 3), 0, "16 x 128 steps x 4; then", layout=OFFSET
+        "argmax", (3000, 9, 3), 0, "8 x 256 steps x 4, joined", layout=OFFSET
     ),
     "crosswise": Case("cumulative_sum", (40, 901, 3), 0, "32 x 64 steps x 4", layout=OFFSET),
     "crosswise, reduced": Case("max", (100, 300, 4), 0, "x 128 steps x 4", "float16", OFFSET),
     "reduced short rows": Case("argmax", (30001, 3), 1, "1024 x 4 steps"),
     "a reduced long row": Case("logsumexp", (300_001,), 0, "8192 steps x 1, joined"),
     "reduced ragged rows": Case("argmax", (1030, 8201), 1, "2048 steps x 1; then"),
-    "reduced columns": Case("sum", (17_000, 36), 0, "128 steps x 64; then"),
+    "reduced columns": Case("sum", (17_000, 36), 0, "128 steps x 64, joined"),
+    "reduced wide columns": Case("min", (8220, 255), 0, "128 steps x 64, joined"),
+    "too many totals for one block": Case("sum", (120_000, 36), 0, "128 steps x 64; then"),
+    "reduced planes": Case("prod", (3, 5, 2100, 7), 2, "x 8, joined", layout=STRIDED),
+    "columns reduced in order": Case("associative_reduce", (40_000, 20), 0, "x 32, joined"),
     "reduced short columns": Case("max", (3, 30_000), 0, "4 steps x 4096", "float16"),
     "two reduced axes": Case("argmin", (300, 400), None, "; then", layout=STRIDED),
     "reduced in order": Case("associative_reduce", (40, 7, 300), (0, 2), "; then"),

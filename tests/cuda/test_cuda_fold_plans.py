@@ -50,7 +50,7 @@ class Planner:
         return Traits("cuda")
 
     def plan(self, problem):
-        return StridedPlan(problem, xscan_cuda.kernels, CupyMemory())
+        return StridedPlan(problem, xscan_cuda.kernels, CupyMemory(0))
 
 
 @pytest.fixture

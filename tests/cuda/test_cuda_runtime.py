@@ -54,8 +54,8 @@ def test_only_gpus_that_ran_a_kernel_are_listed(monkeypatch):
         getDeviceCount=lambda: len(architectures),
         getDeviceProperties=lambda ordinal: {"name": b"GPU %d" % ordinal},
     )
-    memory = SimpleNamespace(cupy=SimpleNamespace(cuda=SimpleNamespace(runtime=cuda)))
-    monkeypatch.setattr(adapter, "_memory", lambda: memory)
+    cupy = SimpleNamespace(cuda=SimpleNamespace(runtime=cuda))
+    monkeypatch.setattr(adapter, "library", lambda: cupy)
     monkeypatch.setattr(adapter, "_probe", probe)
     monkeypatch.setattr(runtime, "device", lambda n: HOPPER._replace(architecture=architectures[n]))
     architectures = [90, 61, 90]
@@ -72,7 +72,7 @@ def test_shared_zeros_are_cleared_before_any_is_taken_again(monkeypatch):
     memory, cuda = np.ones(runtime._ZEROS_BYTES, np.uint8), pytest.importorskip("cupy.cuda.runtime")
     monkeypatch.setattr(cuda, "malloc", lambda size: 0)
     monkeypatch.setattr(cuda, "memsetAsync", clear)
-    zeros = runtime.Zeros()
+    zeros = runtime.Zeros(0)
     for size in 100 * [136, runtime.MOST_ZEROS]:
         address = zeros.take(size)
         assert (address % 16, np.sum(memory[address : address + size] == 0)) == (0, size)
@@ -97,7 +97,7 @@ def test_a_gpu_that_cannot_compile_is_not_available(cuda, monkeypatch):
 def test_unloading_spares_kernels_in_flight_and_in_graphs(cupy, monkeypatch):
     def forget(value):
         runtime._load_module.cache_clear()
-        storing(value).launch(1, 0, results[2:].data.ptr)
+        storing(value).launch(1, 0, [results[2:].data.ptr])
 
     unloaded, unload = [], cupy.cuda.driver.moduleUnload
     monkeypatch.setattr(cupy.cuda.driver, "moduleUnload", lambda m: unloaded.append(unload(m)))
@@ -107,9 +107,9 @@ def test_unloading_spares_kernels_in_flight_and_in_graphs(cupy, monkeypatch):
     runtime._load_module.cache_clear()
     with stream:  # This first launch finds a module to unload, and has to leave it.
         stream.begin_capture()
-        storing(1).launch(1, stream.ptr, results.data.ptr)
+        storing(1).launch(1, stream.ptr, [results.data.ptr])
         graph = stream.end_capture()
-    storing(2, cycles=200_000_000).launch(1, stream.ptr, results[1:].data.ptr)
+    storing(2, cycles=200_000_000).launch(1, stream.ptr, [results[1:].data.ptr])
     unloaded.clear()
     for value in range(3, 7):
         forget(value)
@@ -127,12 +127,12 @@ def test_a_loaded_kernel_does_not_wait_for_another_compile(cupy, monkeypatch):
 
     started, finished, in_time, build = threading.Event(), threading.Event(), [], compiler.build
     address = (result := cupy.zeros(2, np.int32)).data.ptr
-    storing(10).launch(1, 0, address)
+    storing(10).launch(1, 0, [address])
     monkeypatch.setattr(compiler, "build", stalled)
-    thread = threading.Thread(target=storing(11).launch, args=(1, 0, address + 4))
+    thread = threading.Thread(target=storing(11).launch, args=(1, 0, [address + 4]))
     thread.start()
     started.wait(20)
-    storing(10).launch(1, 0, address)
+    storing(10).launch(1, 0, [address])
     finished.set()
     thread.join()
     assert in_time == [True]

@@ -10,7 +10,7 @@ from xscan.contract import UnsupportedError
 from xscan.operators import Operator, c
 from xscan_cuda import compiler
 from xscan_cuda.fold.operands import Operands
-from xscan_cuda.runtime import MOST_ZEROS, Device, Kernel, Zeros, idle_zeros
+from xscan_cuda.runtime import MOST_ZEROS, Device, Kernel, Zeros
 
 SCRATCH = -1
 """The slot of the scratch memory, which follows the other buffers."""
@@ -107,34 +107,23 @@ class Fold:
 
     @property
     def self_sufficient_on(self) -> tuple[int, ...]:
-        """The default stream, if all the scratch memory is a few zeros for one pass."""
-        only_zeros = [each.zeroed for each in self.passes] == [self.scratch_bytes]
-        return (0,) if only_zeros and self.scratch_bytes <= MOST_ZEROS else ()
+        """The default stream, if `Zeros` can be the scratch memory."""
+        clears_again = any(each.zeroed for each in self.passes[1:])
+        return () if clears_again or self.scratch_bytes > MOST_ZEROS else (0,)
 
     def __call__(self, buffers: Sequence[Any], stream: int, scratch: int | None) -> None:
         """Enqueue the passes."""
-        slots = self.parameters
+        slots, zeros = self.parameters, None
         parameters = c.pack_parameters([buffers[slot] for slot in slots]) if slots else b""
-        if scratch is None and self.scratch_bytes:
-            self._on_zeros(buffers, parameters)
-            return
-        addresses = (*buffers, scratch or 0)
-        for each in self.passes:
-            arguments: Any = each.blocks, stream, *each.pick(addresses), parameters, each.shape
-            if each.zeroed:
-                each.kernel.launch(*arguments, zero=(addresses[SCRATCH], each.zeroed))
-            else:
-                each.kernel.launch(*arguments)
-
-    def _on_zeros(self, buffers: Sequence[Any], parameters: bytes) -> None:
-        (only,) = self.passes
-        idle = idle_zeros[only.kernel.device.ordinal]
         try:
-            zeros = idle.pop()
-        except IndexError:
-            zeros = Zeros()
-        try:
-            addresses = only.pick((*buffers, zeros.take(only.zeroed)))
-            only.kernel.launch(only.blocks, 0, *addresses, parameters, only.shape)
+            if scratch is None and self.scratch_bytes:
+                zeros = Zeros.borrow(self.passes[0].kernel.device.ordinal)
+                scratch = zeros.take(self.scratch_bytes)
+            addresses = (*buffers, scratch or 0)
+            for each in self.passes:
+                members = (*each.pick(addresses), parameters, each.shape)
+                cleared = (scratch, each.zeroed) if each.zeroed and not zeros else None
+                each.kernel.launch(each.blocks, stream, members, cleared)
         finally:
-            idle.append(zeros)
+            if zeros:
+                zeros.give_back()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
+from xscan.contract.rounding import round_up
 from xscan_cuda.fold import cost
 from xscan_cuda.fold.launch import Fold, Pass, Program
 from xscan_cuda.fold.staging import stage, start
@@ -62,13 +63,18 @@ class Tiled:
         return f"{self.tiling.blocks:,} tiles of {outer.size} x {steps.size} steps x {inner.size}"
 
     def alone(self, parameters: Sequence[int]) -> Fold:
-        """Return the launch of a whole scan or reduction: see `lookback.cuh` for its scratch."""
-        tiling = self.tiling
-        others = tiling.blocks // tiling.steps.tiles * (tiling.steps.tiles - 1)
-        nodes = others * tiling.lanes if self.joined else 0
-        tree_bytes = nodes and _COUNTER_BYTES + nodes * self.lines.handed_on
-        how = ", joined by a tree in one pass" if nodes else ", in turn" * tiling.walks
-        return Fold([self.launch(tree_bytes)], f"{self}{how}", parameters, tree_bytes)
+        """Return the launch of a whole scan or reduction."""
+        lines, tiling = self.lines, self.tiling
+        sets = tiling.blocks // tiling.steps.tiles
+        if not self.joined:
+            how, scratch = ", in turn" * tiling.walks, 0
+        elif lines.reduces:  # See `joining.cuh`.
+            how, nodes = ", joined by the last", tiling.blocks * tiling.threads // tiling.runs
+            scratch = round_up(4 * sets, 16) + nodes * lines.handed_on
+        else:  # See `lookback.cuh`.
+            how, nodes = ", joined by a tree in one pass", (tiling.blocks - sets) * tiling.lanes
+            scratch = _COUNTER_BYTES + nodes * lines.handed_on
+        return Fold([self.launch(scratch)], f"{self}{how}", parameters, scratch)
 
     @property
     def fits(self) -> bool:
@@ -76,8 +82,9 @@ class Tiled:
         lines, tiling = self.lines, self.tiling
         # The totals of `earlier_runs`, and of the levels in `earlier_tiles`.
         peers = 32 // tiling.lanes if 32 % tiling.lanes == 0 else 1
-        totals = tiling.threads // peers * (tiling.steps.size > tiling.items)
-        totals += (30 // self._radix_bits + 1) * tiling.lanes * self.joined
+        totals = tiling.threads // peers * (tiling.runs > 1)
+        if self.joined and not lines.reduces:
+            totals += (30 // self._radix_bits + 1) * tiling.lanes
         static = 4 * lines.state_words * totals + 64
         return (
             lines.state_words <= MOST_STATE_WORDS
@@ -114,7 +121,7 @@ class Tiled:
         by_registers = _REGISTERS // (self._registers() * tiling.threads)
         by_memory = device.shared_bytes // (self.shared_bytes + 1024)
         # Chains start from the totals of the first walk, which whole lines in a run do not need.
-        walks_twice = self.split or tiling.steps.size > tiling.items
+        walks_twice = self.split or tiling.runs > 1
         operator = lines.operator
         # A sum, even with segments, is too cheap to gain what the totals' registers cost.
         gains = len(operator.state) > 1 and not cost.is_sum(operator)

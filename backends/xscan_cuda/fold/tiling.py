@@ -124,6 +124,11 @@ class Tiling(NamedTuple):
         return self.slots // self.threads
 
     @property
+    def runs(self) -> int:
+        """How many threads share a line."""
+        return ceil_div(self.steps.size, self.items)
+
+    @property
     def lanes(self) -> int:
         """How many threads lie side by side across the lines."""
         return min(self.inner.size, self.threads)

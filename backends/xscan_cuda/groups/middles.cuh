@@ -25,17 +25,6 @@ DEVICE Packet* node_at(const Tile& tile, const Tree& tree, int level, u32 index,
   return first + (line * tree.size + index) * PACKETS * LANES + lane;
 }
 
-DEVICE void send_node(Packet* address, const State& state) {
-  const auto words = bit_cast<Pack<u32, PACKETS * 4>>(state);
-#pragma unroll
-  for (int index = 0; index < PACKETS; ++index) {
-    Packet packet = {};
-    memcpy(packet.words, words.items + index * PAYLOAD, sizeof(packet.words));
-    packet.flag = ~packet.parity();
-    send(address + index * LANES, packet);
-  }
-}
-
 // Up to RADIX successive nodes of a level.
 struct Nodes {
   int level;
@@ -45,18 +34,10 @@ struct Nodes {
   template <typename Take>
   DEVICE void fold(const Tile& tile, const Tree& tree, int lane, Take take) const {
     constexpr int SHARE = RADIX > PEERS ? RADIX / PEERS : 1, APART = PACKETS * LANES;
-    constexpr int POLLED = SHARE * PACKETS <= 8 ? PACKETS : 1;  // as registers allow
     const int skipped = own_run() % PEERS * SHARE, left = count - skipped;
     const Packet* own = node_at(tile, tree, level, first + skipped, lane);
-    Node nodes[SHARE];
-#pragma unroll
-    for (int at = 0; at < SHARE; ++at)
-      nodes[at].template poll_some<0, POLLED>(own + at * APART, at < left);
     Prefix share = {};
-#pragma unroll
-    for (int at = 0; at < SHARE; ++at)
-      if (at < left)
-        share.append(nodes[at].template receive<POLLED>(own + at * APART), tile.args.parameters);
+    receive_nodes<SHARE, APART>(share, own, left, tile.args.parameters);
     const State so_far = scan_peers<PEERS>(share.state, tile.args.parameters);
     if (0 < left && left <= SHARE) take(so_far);
   }

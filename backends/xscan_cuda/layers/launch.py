@@ -157,4 +157,4 @@ class LayerLaunch:
         if self._maps:
             shared = b"".join([make(members[place]) for place, make in self._maps]) + shared
         for kernel, blocks, own in self.passes:
-            kernel.launch(blocks, stream, shared + own)
+            kernel.launch(blocks, stream, (shared + own,))

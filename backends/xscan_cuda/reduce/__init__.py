@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from xscan.contract import Accessor, Loop, ReduceGeometry
 from xscan.contract.geometry import merged
-from xscan.contract.rounding import round_up
+from xscan.contract.rounding import ceil_div, round_up
 from xscan.operators.dtypes import ITEMSIZE
 from xscan_cuda import serial
 from xscan_cuda.fold.launch import SCRATCH, Fold
@@ -15,8 +15,10 @@ from xscan_cuda.runtime import Device
 
 _MOST_PASSES = 6
 """Each is a kernel to compile, where serial runs take any number of axes at once."""
-_MOST_JOINED, _WIDEST_JOINED = 2048, 4
-"""Of tiles, and of their lanes."""
+_MOST_JOINED = 2304
+"""Tiles. With more, the GPU takes longer than the host does for a second launch."""
+_POLLING_COST = 2
+"""Of each byte that a thread of the last block polls, in tiles."""
 
 
 def plan(geometry: ReduceGeometry, device: Device) -> Fold:
@@ -25,7 +27,7 @@ def plan(geometry: ReduceGeometry, device: Device) -> Fold:
         (axis,) = geometry.axes
         whole = Lines(geometry.operator, geometry.accessors, axis, geometry.batch, axis.size, True)
         tiled = Tiled(whole, choose_tiling(whole, device.shared_bytes), device)
-        if tiled.fits and (not tiled.split or _is_worth_joining(tiled.tiling)):
+        if tiled.fits and (not tiled.split or _is_worth_joining(whole, tiled.tiling)):
             return tiled.alone(geometry.parameters)
     planned, scratch_bytes = _split(geometry)
     passes = [Tiled(lines, tiling, device) for lines, tiling in planned]
@@ -35,10 +37,10 @@ def plan(geometry: ReduceGeometry, device: Device) -> Fold:
     return Fold(launches, "; then ".join(map(str, passes)), geometry.parameters, scratch_bytes)
 
 
-def _is_worth_joining(tiling: Tiling) -> bool:
-    """Return whether a second launch would cost the host more than waiting costs the GPU."""
-    narrow = tiling.lanes <= _WIDEST_JOINED and tiling.outer.size == 1
-    return narrow and tiling.blocks <= _MOST_JOINED
+def _is_worth_joining(lines: Lines, tiling: Tiling) -> bool:
+    """Return whether the tiles, and one block's folding of their totals, are soon done."""
+    polling = _POLLING_COST * ceil_div(tiling.steps.tiles, tiling.runs) * lines.handed_on
+    return tiling.items <= tiling.steps.size and tiling.blocks + polling <= _MOST_JOINED
 
 
 def _split(geometry: ReduceGeometry) -> tuple[list[tuple[Lines, Tiling]], int]:

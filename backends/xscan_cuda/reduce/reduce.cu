@@ -1,8 +1,8 @@
 // One pass of the reduce engine: each line of a tile becomes one result, in index order.
 //
 // Where lines are longer than a tile, or several axes are reduced, the results are states, and
-// further passes reduce those. Or else the tiles are JOINED as a scan's are, and the last finishes.
-#include "scan/lookback.cuh"
+// further passes reduce those. Or else the tiles are JOINED within the launch.
+#include "reduce/joining.cuh"
 
 // Groups of items. Unrolled whole, the longest runs would not stay in the instruction cache.
 constexpr int UNROLLED = ITEMS > 64 && RUNS > 1 ? 4 : ITEMS;
@@ -24,8 +24,10 @@ DEVICE State fold_run(const Tile& tile, int count) {
 
 extern "C" __global__ void __launch_bounds__(THREADS, Policy::MIN_BLOCKS) reduce(Arguments args) {
   const Parameters& parameters = args.parameters;
-  const Tile tile(args, Policy::JOINED ? take_ticket(args) : blockIdx.x);
+  const Tile tile(args, blockIdx.x);
+  const Siblings siblings{tile};
   request_inputs(tile);
+  if constexpr (Policy::JOINED) siblings.count_in();
   await_inputs();
 
   const Coord extent = tile.extent(args.steps);
@@ -34,13 +36,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, Policy::MIN_BLOCKS) reduce
   if (__all_sync(ALL_LANES, left >= SPAN)) total = fold_run<UNROLLED>(tile, SPAN);  // with no masks
   else if (left > 0) total = fold_run<RUNS == 1 ? ITEMS : 2>(tile, left);
   if constexpr (RUNS > 1 || Policy::JOINED) {
-    Prefix prefix = earlier_runs(total, parameters);
+    total = earlier_runs(total, parameters).then(total, parameters);
+    Ending ending{total, 0 < left && left <= SPAN};
     if constexpr (Policy::JOINED) {
-      if (tile.along + 1 < args.step_tiles) return publish(tile, prefix.then(total, parameters));
-      prefix.prepend(all_earlier_tiles(tile).state, parameters);
+      if (ending.is_here) send_node(siblings.node(tile.along), ending.total);
+      if (!siblings.is_last()) return;
+      ending = siblings.fold();
     }
-    if (0 < left && left <= SPAN)
-      write_result(0, finish(prefix.then(total, parameters), parameters));
+    if (ending.is_here) write_result(0, finish(ending.total, parameters));
   }
   store_outputs(tile, extent);
 }

@@ -8,54 +8,10 @@
 // chain of waits is longer than the tree is high. Blocks take their tiles from a counter and wait
 // only for lower numbers, whose blocks are running already: there can be no deadlock.
 #pragma once
-#include "fold/runs.cuh"
+#include "fold/nodes.cuh"
 
 constexpr int RADIX_BITS = Policy::RADIX_BITS, MOST_LEVELS = 30 / RADIX_BITS + 1;
 constexpr u32 RADIX = 1 << RADIX_BITS;
-
-// A node is sent in packets that each carry a flag and are read and written atomically, so no
-// fence is needed. The scratch memory starts as zeros.
-constexpr int PAYLOAD = STATE_WORDS == 1 ? 1 : 3;
-constexpr int PACKETS = (STATE_WORDS + PAYLOAD - 1) / PAYLOAD;
-
-struct alignas(4 * PAYLOAD + 4) Packet {
-  u32 words[PAYLOAD], flag;
-
-  // The flag makes the parity of a packet all ones. That keeps every word in use: ptxas splits a
-  // load of 128 bits that has a dead word into narrower ones, which are not atomic together.
-  DEVICE u32 parity() const {
-    u32 bits = flag;
-#pragma unroll
-    for (int word = 0; word < PAYLOAD; ++word) bits ^= words[word];
-    return bits;
-  }
-};
-
-struct Halves {
-  u64 low, high;
-};
-
-DEVICE void send(Packet* address, const Packet& packet) {
-  const Halves bits = bit_cast<Halves>(packet);
-  if constexpr (PAYLOAD == 1)
-    asm volatile("st.relaxed.gpu.global.b64 [%0], %1;" ::"l"(address), "l"(bits.low) : "memory");
-  else
-    asm volatile("{ .reg .b128 t; mov.b128 t, {%1, %2}; st.relaxed.gpu.global.b128 [%0], t; }"
-                 ::"l"(address), "l"(bits.low), "l"(bits.high) : "memory");
-}
-
-// Masked, since behind a branch each load would be waited for before the next was sent.
-DEVICE void poll(Packet& packet, const Packet* address, bool mask) {
-  Halves bits = bit_cast<Halves>(packet);
-  if constexpr (PAYLOAD == 1)
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.relaxed.gpu.global.b64 %0, [%1]; }"
-                 : "+l"(bits.low) : "l"(address), "r"(u32(mask)) : "memory");
-  else
-    asm volatile("{ .reg .pred p; .reg .b128 t; setp.ne.u32 p, %3, 0; mov.b128 t, {%0, %1}; "
-                 "@p ld.relaxed.gpu.global.b128 t, [%2]; mov.b128 {%0, %1}, t; }"
-                 : "+l"(bits.low), "+l"(bits.high) : "l"(address), "r"(u32(mask)) : "memory");
-  packet = bit_cast<Packet>(bits);
-}
 
 // The first packet of a lane's node, `back` tiles before this one. The counter comes first, and the
 // last tile of a line has no node.
@@ -63,37 +19,6 @@ DEVICE Packet* node_of(const Tile& tile, u32 back, int lane) {
   const u32 number = tile.number - (back + tile.beyond) * (INNER > 1 ? tile.args.inner_tiles : 1);
   return reinterpret_cast<Packet*>(tile.args.scratch + 128) + u64(number) * PACKETS * LANES + lane;
 }
-
-// A thread polls several packets at once, since each trip to memory takes long.
-struct Node {
-  Packet packets[PACKETS];
-
-  template <int FROM, int END>
-  DEVICE void poll_some(const Packet* address, bool mask = true) {
-#pragma unroll
-    for (int index = FROM; index < END; ++index)
-      poll(packets[index] = {}, address + index * LANES, mask);
-  }
-
-  DEVICE bool ready() const {
-    bool all = true;
-#pragma unroll
-    for (int index = 0; index < PACKETS; ++index) all &= packets[index].parity() == ~0u;
-    return all;
-  }
-
-  // Waits for a node whose first POLLED packets have been polled once already.
-  template <int POLLED>
-  DEVICE State receive(const Packet* address) {
-    poll_some<POLLED, PACKETS>(address);
-    while (!ready()) poll_some<0, PACKETS>(address);
-    u32 words[PACKETS][PAYLOAD];
-#pragma unroll
-    for (int index = 0; index < PACKETS; ++index)
-      memcpy(words[index], packets[index].words, sizeof(words[index]));
-    return bit_cast<State>(words);
-  }
-};
 
 DEVICE u32 take_ticket(const Arguments& args) {
   __shared__ u32 ticket;
@@ -171,15 +96,6 @@ DEVICE void publish(const Tile& tile, State total) {
   if (tile.along + 1 == tile.args.step_tiles) return;
   const int completed = (__ffs(~tile.along) - 1) / RADIX_BITS;
   if (completed) total = earlier_tiles(tile, completed).then(total, tile.args.parameters);
-  if (own_run() == RUNS - 1) {
-    const auto words = bit_cast<Pack<u32, PACKETS * 4>>(total);
-#pragma unroll
-    for (int index = 0; index < PACKETS; ++index) {
-      Packet packet = {};
-      memcpy(packet.words, words.items + index * PAYLOAD, sizeof(packet.words));
-      packet.flag = ~packet.parity();
-      send(node_of(tile, 0, own_lane()) + index * LANES, packet);
-    }
-  }
+  if (own_run() == RUNS - 1) send_node(node_of(tile, 0, own_lane()), total);
   if (completed) __syncthreads();  // `earlier_tiles` will use its shared memory again.
 }
