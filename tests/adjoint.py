@@ -7,9 +7,11 @@ import numpy as np
 
 from xscan.conformance.layers import SSD
 from xscan.contract import Spec
-from xscan.layers.ssd.gradient import BACKWARD, WHOLE
+from xscan.frontend.function import REGISTRY
+from xscan.layers.ssd.gradient import BACKWARD
 from xscan.layers.ssd.problem import BackwardOperands, BackwardProblem, SSDSizes
 
+WHOLE = REGISTRY["ssd_whole_backward"]
 WRT = ("x", "step", "log_decay", "B", "C", "D", "state")
 
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from tests import adjoint
+from tests.adjoint import WHOLE
 from xscan.conformance.checks import relative_error
 from xscan.conformance.layers import BOUNDS
 from xscan.conformance.layouts import LAYOUTS, Layout, Placed
 from xscan.conformance.target import same_bits
-from xscan.layers.ssd.gradient import WHOLE
 
 OFFSETS = [0, 0, 5, 70, 71, 71, 199, 256, 700, 700]
 GPUS = {

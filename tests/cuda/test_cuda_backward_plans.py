@@ -4,11 +4,13 @@ from math import prod
 
 import pytest
 
+from tests.adjoint import WHOLE
+from tests.cuda import declared_layers
 from tests.cuda.compiling import compile_all
 from tests.cuda.devices import ADA, AMPERE, HOPPER, TURING
 from xscan.contract import Spec, UnsupportedError
 from xscan.contract.strided import dense
-from xscan.layers.ssd.problem import SSDOperands, SSDProblem, SSDSizes
+from xscan.layers.ssd.problem import SSDOperands
 from xscan_cuda.layers import ssd
 
 
@@ -26,12 +28,8 @@ def problem(b=8, L=2048, H=80, P=64, G=1, N=128, dtype="bfloat16", everything=Fa
         states, by_time = 9, array(dtype, *x.shape, order=(0, 2, 3, 1))
         dstate, offsets = array("float32", states, H, P, N), array("int32", states + 1)
         operands = operands._replace(x=by_time, z=x, dt_bias=A, state=dstate, indices=offsets)
-    return SSDProblem(
-        function="ssd_whole_backward",
-        operands=(*operands, x, dstate),
-        results=tuple(dense(spec) for spec in operands[:-1] if spec),
-        sizes=SSDSizes(b, L, H, P, G, N, states),
-    )
+    named = dict(zip(WHOLE.operands, (*operands, x, dstate), strict=True))
+    return declared_layers.problem(WHOLE.name, (False, None), **named)
 
 
 @pytest.mark.parametrize("device", [AMPERE, ADA, HOPPER])

@@ -4,9 +4,10 @@ import pytest
 
 from tests.cuda.compiling import assert_fits_registers, compile_all
 from tests.cuda.devices import ADA, AMPERE, HOPPER, TURING
-from xscan.contract import Spec
+from xscan.contract import Spec, Traits
 from xscan.contract.strided import dense
-from xscan.layers.ssd.problem import SSDOperands, SSDProblem, SSDSizes
+from xscan.layers.ssd.functions import SSD, SSD_STEP
+from xscan.layers.ssd.problem import SSDOperands
 from xscan_cuda.layers import ssd
 from xscan_cuda.layers.ssd.layer import Layer
 
@@ -31,12 +32,10 @@ def problem(b=8, L=2048, H=80, P=64, G=1, N=128, dtype="bfloat16", extras="", by
     dt, A, indices = array(wide, b, *time, H), array(wide, H), array("int32", states + packed)
     every = SSDOperands(x, dt, A, B, B, A, y, A, dt, state, indices)
     given = {"x", "dt", "B", "C", *extras.split(), *(() if "log_decay" in extras else "A")}
-    return SSDProblem(
-        step=not time,
-        function="ssd",
-        operands=tuple(spec if name in given else None for name, spec in every._asdict().items()),
-        results=(y, state),
-        sizes=SSDSizes(b, L or 1, H, P, G, N, states),
+    function, pooled = SSD if time else SSD_STEP, not time and "indices" in given
+    specs = tuple(spec if name in given else None for name, spec in every._asdict().items())
+    return function.state(Traits("cuda"), specs, ((False, None), pooled)).changed(
+        results=(y, state)
     )
 
 

@@ -1,14 +1,13 @@
 """SSD's backward pass as it is made of forward calls, against the CPU's compiled one."""
 
 from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import xscan
 from tests.interop.cases import BY_NAME, layer, normal
-from xscan.layers.ssd import gradient
+from xscan.layers.backward import Backward
 
 torch = pytest.importorskip("torch")
 
@@ -36,9 +35,7 @@ def both(put, monkeypatch):
 
     def find(function, floats, dtype=torch.float64):
         expected = gradients(function, floats, partial(torch.tensor, dtype=torch.float64))
-        for name in ("WHOLE", "BACKWARD"):
-            run = partial(composition, getattr(gradient, name))
-            monkeypatch.setattr(gradient, name, SimpleNamespace(run=run))
+        monkeypatch.setattr(Backward, "run", composition)
         return gradients(function, floats, partial(put, dtype=dtype)), expected
 
     return find

@@ -181,6 +181,8 @@ class LayerProblem(Problem):
 
     names: tuple[str, ...] = ()
     """Of each operand, whether or not it is given."""
+    declared: tuple[str, ...] = ()
+    """The axes of each operand and result of a forward pass. A step's still have their `L`."""
     axes: tuple[tuple[str, int], ...] = ()
     """The size of each named axis."""
     options: Any = ()
@@ -194,6 +196,10 @@ class LayerProblem(Problem):
     def of(cls, **fields: Any) -> "LayerProblem":
         """Make the problem. A subclass adds its own fields and checks."""
         return cls(**fields)
+
+    def lacks_length(self, slot: int) -> bool:
+        """Return whether an operand or result is one token of what has a length in a sequence."""
+        return self.step and "L" in self.declared[slot].split()
 
     @property
     def state_slot(self) -> int:

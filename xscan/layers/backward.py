@@ -4,12 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
-from typing import Any
+from typing import Any, TypeAlias
 
 from xscan.contract import Array, Described, Problem, Spec, Traits
 from xscan.frontend.framework import Framework, Pullback
 from xscan.frontend.function import REGISTRY, Arrays, Call, Point
 from xscan.layers.axes import Axes, NamedAxes
+
+Composed: TypeAlias = Callable[[Framework, Any, Arrays], Sequence[Array]]
+"""Computes a backward pass in differentiable calls, from the options and the operands."""
 
 
 def _second_order(point: Point, *cotangents: Array | None) -> Arrays:
@@ -46,11 +49,8 @@ class Backward(NamedAxes):
 
     returns: Sequence[str]
     """The operands whose gradients are the results, as far as they are given."""
-    composed: Callable[[Framework, Any, Arrays], Sequence[Array]]
-    """The same in differentiable calls, from the options and the operands.
-
-    It serves backends with no kernels, and higher orders.
-    """
+    composed: Composed
+    """Serves backends with no kernels, and higher orders."""
     gradient: Callable[..., Arrays] = _second_order
 
     def returned(self, named: Mapping[str, Any]) -> list[Any]:
@@ -80,26 +80,25 @@ class Backward(NamedAxes):
         return self.composed(on, problem.call.options, operands)
 
 
-def whole(layer: NamedAxes, y: str) -> Backward:
+def whole(layer: NamedAxes, y: str, name: str, composed: Composed | None) -> Backward:
     """Declare the backward pass of all of a layer: its operands, and then `dy` and `dstate`."""
     *floats, state, _ = layer.operands
     return Backward(
-        name=f"{layer.name}_backward",
+        name=name,
         operands={**layer.operands, "dy": layer.operands[y], "dstate": layer.operands[state]},
         optional={*layer.optional, "dstate"},
         returns=(*floats, state),
         heads=layer.heads,
         problem=layer.problem,
-        composed=partial(_through_the_form, layer),
+        composed=composed or partial(_through_the_form, layer),
     )
 
 
-def by_whole(point: Point, dy: Array | None, dstate: Array | None) -> Arrays:
+def by_whole(name: str, point: Point, dy: Array | None, dstate: Array | None) -> Arrays:
     """Differentiate a layer by one call of what `whole` declared for it."""
     layer: Any = point.call.function
     dy = point.on.xp.zeros_like(layer.named(point.operands)[layer.y]) if dy is None else dy
-    backward = REGISTRY[f"{layer.name}_backward"]
-    gradients = backward.run((*point.operands, dy, dstate), point.call.options.own)
+    gradients = REGISTRY[name].run((*point.operands, dy, dstate), point.call.options.own)
     return _placed(gradients, [x is not None for x in point.operands[:-1]])
 
 

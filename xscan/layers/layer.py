@@ -48,6 +48,8 @@ class Layer(NamedAxes):
     """A layer or its step. The last two operands are the state and the indices."""
 
     y: str
+    declared: tuple[str, ...]
+    """As in `LayerProblem`."""
     form: Form
     step: bool = False
     transitions: Transitions | None = None
@@ -111,6 +113,7 @@ class Layer(NamedAxes):
             results=(Spec(y, dtype), Spec(state, held)),
             call=call,
             names=tuple(self.operands),
+            declared=self.declared,
             axes=tuple(sizes.items()),
             options=own,
             step=self.step,
@@ -143,7 +146,7 @@ def declare(
     heads: str,
     form: Form,
     step_form: Form | None = None,
-    gradient: Callable[..., Arrays] | None = None,
+    adjoint: tuple[str, backward.Composed] | None = None,
     transitions: Transitions | None = None,
     problem: type[LayerProblem] = LayerProblem,
 ) -> tuple[Layer, Layer]:
@@ -164,8 +167,8 @@ def declare(
             end with the initial states and `cu_seqlens`, which may be `None`.
         step_form: Likewise for one token, and a state with a row for each of the batch. By default
             it is `form` on a sequence of one.
-        gradient: As in `Function`. By default it is one call of `NAME_backward`, which backends may
-            have kernels for: see `backward.whole`. The step's follows from it.
+        adjoint: The name of the backward pass, and what runs where a backend has no kernels for it.
+            By default those are `NAME_backward`, and the framework's derivative of `form`.
         transitions: Lets Dask run the chunks of one sequence side by side, and not in turn.
         problem: A subclass may name the sizes and options for the backends, and check more.
     """
@@ -176,18 +179,19 @@ def declare(
     if operands[y].split()[:2] != ["b", "L"]:
         raise ValueError(f"the axes of {name}'s {y} are {operands[y]!r}, but must start with b L")
     common: Any = {"y": y, "heads": tuple(heads.split()), "problem": problem}
-    common["holds_inputs"] = holds_inputs
+    common["holds_inputs"], rows = holds_inputs, f"rows {state}"
+    common["declared"] = *operands.values(), rows, "indices", operands[y], rows
+    backward_name, composed = adjoint or (f"{name}_backward", None)
     sequence = Layer(
         name=name,
-        operands={**operands, "initial_state": f"rows {state}", "cu_seqlens": "offsets"},
+        operands={**operands, "initial_state": rows, "cu_seqlens": "offsets"},
         optional={*optional, "initial_state", "cu_seqlens"},
         form=partial(_from_a_state, form, list(operands).index(y)),
-        gradient=gradient or backward.by_whole,
+        gradient=partial(backward.by_whole, backward_name),
         transitions=transitions,
         **common,
     )
-    if gradient is None:
-        backward.whole(sequence, y)
+    backward.whole(sequence, y, backward_name, composed)
     per_token = tuple("L" in axes.split() for axes in sequence.operands.values())
     without_length = {
         name: " ".join(axis for axis in axes.split() if axis != "L")
@@ -195,7 +199,7 @@ def declare(
     }
     return sequence, Layer(
         name=f"{name}_step",
-        operands={**without_length, "state": f"rows {state}", "state_indices": "b"},
+        operands={**without_length, "state": rows, "state_indices": "b"},
         optional={*optional, "state_indices"},
         form=partial(steps.pooled, step_form or partial(steps.as_sequence, form, per_token)),
         gradient=partial(steps.gradient, sequence, per_token),

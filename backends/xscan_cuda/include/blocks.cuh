@@ -66,11 +66,6 @@ DEVICE Block block_of(const Accumulator& sums, int k) {
   return Block::of([&](int i) { return sums.get(k, i); });
 }
 
-DEVICE void set_block(Accumulator& sums, int k, const Block& block) {
-#pragma unroll
-  for (int i = 0; i < 4; ++i) sums.set(k, i, block.get(i));
-}
-
 // An operand of a product.
 template <class Half, int PARTS = 1> struct HalfBlock {
   u32 word[PARTS][4];

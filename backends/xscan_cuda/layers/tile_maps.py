@@ -6,7 +6,8 @@ from functools import lru_cache
 from typing import Any
 
 from xscan.operators.dtypes import HALVES
-from xscan_cuda.layers.launch import TILE, Arrays
+from xscan_cuda.layers.launch import TILE
+from xscan_cuda.layers.operands import Operands
 from xscan_cuda.runtime import Device
 
 _HALF_BYTES, _MAP_BYTES = 2, 128
@@ -40,7 +41,7 @@ class TileMap:
         return encode(self._dtype, address, self._sizes, self._strides, self._box)
 
 
-def can_map(arrays: Arrays, device: Device, *names: str, packed: bool = False) -> bool:
+def can_map(arrays: Operands, device: Device, *names: str, packed: bool = False) -> bool:
     """Return whether the copy engine can move the tiles of all these arrays.
 
     It cannot stop at the end of a packed sequence, so `packed` says whether the kernel has another
@@ -61,8 +62,8 @@ def can_map(arrays: Arrays, device: Device, *names: str, packed: bool = False) -
     return device.architecture == 90 and all(map(fits, names))
 
 
-def map_of(arrays: Arrays, name: str) -> TileMap:
-    """Map an array that `can_map`. Its tiles lie as `Arrays.describe` says."""
+def map_of(arrays: Operands, name: str) -> TileMap:
+    """Map an array that `can_map`. Its tiles lie as `Operands.describe` says."""
     spec, by_time = arrays.specs[name], arrays.is_by_time(name)
     return TileMap(spec.dtype, spec.shape, arrays.strides[name], by_time=by_time)
 

@@ -4,7 +4,7 @@ A task keeps its states in the tile `states`, as an `N` by `width` matrix for ea
 vectors run along a head's columns. The layer says how a chunk of tokens changes them.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -39,8 +39,6 @@ class Recurrence:
 
     By default a step is a sequence of one token.
     """
-    per_token: Collection[str]
-    """The operands to which a step gives a length of one."""
     weights: tuple[str, ...] = ()
     """Operands with a number or a row for each channel. Each waits in a tile, as the states do."""
     state_axis: int = -1
@@ -71,7 +69,7 @@ class Recurrence:
         for slot, (name, spec) in enumerate(specs.items()):
             if spec is not None:
                 strides = list(element_strides(spec))
-                if problem.step and name in (*self.per_token, "y"):
+                if problem.lacks_length(slot):
                     strides.insert(1, 0)
                 frame.buffer(name, slot, spec.dtype, strides)
                 if name in self.weights:

@@ -24,9 +24,9 @@ class Layer:
         self,
         problem: LayerProblem,
         limits: Limits,
-        axes: Mapping[str, str],
+        arranged: Mapping[str, str],
         *,
-        streamed: Collection[str],
+        streamed: Collection[str] = (),
         integers: Sequence[int],
         reals: Sequence[float] = (),
         whole_quads: bool = True,
@@ -36,29 +36,32 @@ class Layer:
         Args:
             problem: A sequence or a step.
             limits: The device's.
-            axes: For each operand and result in order, its axes, and after `->` where they stand
-                among the kernels' four, if not first and in order. A step has no `L`.
+            arranged: Where an array's declared axes stand among the kernels' four, if not first
+                and in order.
             streamed: The arrays whose types are compiled in on a GPU, which overlaps loads only if
-                it need not branch between them. On a CPU one program serves every type.
+                it need not branch between them: by default all. On a CPU one program serves every
+                type.
             integers: The fields of `Problem` that follow the layouts.
             reals: Those after them.
             whole_quads: Whether the kernels enter a last axis only at multiples of four.
         """
+        names = *problem.names[:-2], "state", "indices", "y", "final"
         self._constants: dict[str, object] = {
             "CPU": int(limits.cpu),
             "REAL": "double" if problem.real == "float64" else "float",
-            "EACH_ARRAY(DO)": " ".join(f"DO({name})" for name in axes),
+            "EACH_ARRAY(DO)": " ".join(f"DO({name})" for name in names),
         }
         self._read = [slot for slot, spec in enumerate(problem.operands) if spec is not None]
-        self._offsets, fields = struct.Struct(f"{len(axes)}q"), b""
-        for name, spec in zip(axes, (*problem.operands, *problem.results), strict=True):
+        self._offsets, fields = struct.Struct(f"{len(names)}q"), b""
+        specs = *problem.operands, *problem.results
+        for name, declared, spec in zip(names, problem.declared, specs, strict=True):
             strides, kind = [0] * 4, (0, 0)
             if isinstance(spec, Spec) and 0 not in spec.shape:
-                strides, last = _arranged(spec, axes[name], problem.step)
+                strides, last = _strides(spec, declared, arranged, problem.step)
                 kind = _TYPES.index(spec.dtype), int(whole_quads and _is_dense(spec, strides, last))
             fields += struct.pack("4q2i", *strides, *kind)
             for field, value in zip(("type", "dense"), kind, strict=True):
-                known = name in streamed and not limits.cpu
+                known = name in (streamed or names) and not limits.cpu
                 self._constants[f"{name}_{field}"] = value if known else f"problem.{name}.{field}"
         with np.errstate(over="ignore"):
             fields += (
@@ -88,12 +91,14 @@ def is_packed(problem: LayerProblem) -> bool:
     return not problem.step and problem.operands[-1] is not None
 
 
-def _arranged(spec: Spec, axes: str, step: bool) -> tuple[list[int], int]:
+def _strides(
+    spec: Spec, declared: str, arranged: Mapping[str, str], step: bool
+) -> tuple[list[int], int]:
     """Return the strides of the kernels' four axes, and the size of the last."""
-    given, _, wanted = axes.partition("->")
+    given = declared.split("|")[-1].strip()  # Other choices lack its last axes.
     own = [axis for axis in given.split() if not (step and axis == "L")]
     found = dict(zip(own, zip(element_strides(spec), spec.shape, strict=True), strict=False))
-    four = [found.get(axis, (0, 1)) for axis in f"{wanted or given} 1 1 1".split()[:4]]
+    four = [found.get(axis, (0, 1)) for axis in f"{arranged.get(given, given)} 1 1 1".split()[:4]]
     return [stride for stride, _ in four], four[3][1]
 
 

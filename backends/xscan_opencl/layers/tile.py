@@ -58,7 +58,7 @@ def plan_tiles(
     problem: LayerProblem,
     limits: Limits,
     name: str,
-    axes: Mapping[str, str],
+    arranged: Mapping[str, str],
     shape: Shape,
     tiling: Tiling,
     integers: Sequence[int],
@@ -72,15 +72,9 @@ def plan_tiles(
 
     Each block of channels gets a work-group for each sequence, or for each of some `tiles`.
     """
-    common = shape.length, dict(problem.axes)["rows"], is_packed(problem), *shape[2:]
+    integers = shape.length, dict(problem.axes)["rows"], is_packed(problem), *shape[2:], *integers
     layer = Layer(
-        problem,
-        limits,
-        axes,
-        streamed=axes,
-        integers=(*common, *integers),
-        reals=reals,
-        whole_quads=whole_quads,
+        problem, limits, arranged, integers=integers, reals=reals, whole_quads=whole_quads
     )
     groups = tiling.blocks(shape) * (shape.sequences if tiles is None else tiles)
     constants = {name.upper(): value for name, value in tiling._asdict().items()}

@@ -7,19 +7,29 @@ import numpy as np
 from xscan.frontend.annotations import ArrayT, Operand, Plain
 from xscan.layers.layer import LayerResult, declare
 from xscan.layers.ssd import gradient, portable
-from xscan.layers.ssd.problem import AXES, OPTIONAL, SSDProblem
+from xscan.layers.ssd.problem import SSDProblem
 from xscan.layers.transitions import decays
 
 SSD, SSD_STEP = declare(
     "ssd",
-    operands=AXES,
-    optional=OPTIONAL,
+    operands={
+        "x": "b L H P",
+        "dt": "b L H",
+        "A": "H",
+        "B": "b L G N",
+        "C": "b L G N",
+        "D": "H | H P",
+        "z": "b L H P",
+        "dt_bias": "H",
+        "log_decay": "b L H",
+    },
+    optional=("A", "D", "z", "dt_bias", "log_decay"),
     y="x",
     state="H P N",
     heads="H G",
     form=portable.forward,
     step_form=portable.step,
-    gradient=gradient.sequence,
+    adjoint=("ssd_whole_backward", gradient.around_the_middle),
     transitions=decays(portable.total_log_decay),
     problem=SSDProblem,
 )

@@ -1,6 +1,6 @@
 """Gradients of the SSD layer.
 
-A backend may have kernels for the `WHOLE` backward pass, or only for its middle, `BACKWARD`.
+A backend may have kernels for the whole backward pass, or only for its middle, `BACKWARD`.
 """
 
 from collections.abc import Sequence
@@ -8,10 +8,10 @@ from typing import Any
 
 from xscan.contract import Array
 from xscan.frontend.framework import Framework
-from xscan.frontend.function import REGISTRY, Arrays, Point
+from xscan.frontend.function import REGISTRY
 from xscan.layers.backward import Backward
 from xscan.layers.ssd.composed import composed
-from xscan.layers.ssd.problem import AXES, OPTIONAL, BackwardProblem, SSDOperands, SSDProblem
+from xscan.layers.ssd.problem import BackwardProblem, SSDOperands
 from xscan.operators import dtypes
 
 BACKWARD = Backward(
@@ -36,7 +36,7 @@ BACKWARD = Backward(
 )
 
 
-def _around_the_middle(on: Framework, own: Any, operands: Sequence[Any]) -> Sequence[Array]:
+def around_the_middle(on: Framework, own: Any, operands: Sequence[Any]) -> Sequence[Array]:
     """Compute the whole backward pass: its elementwise ends here, and the rest by `BACKWARD`."""
     *layer, dy, dstate = operands
     xp, given, (softplus, limit) = on.xp, SSDOperands[Any]._make(layer), own
@@ -73,27 +73,3 @@ def _around_the_middle(on: Framework, own: Any, operands: Sequence[Any]) -> Sequ
     gradients = dx, ddt, dA, dB, dC, dD, dz, dbias, dlog_decay, dinitial
     pairs = zip(gradients, given[:-1], strict=True)
     return [on.cast(gradient, on.dtype(x)) for gradient, x in pairs if x is not None]
-
-
-WHOLE = Backward(
-    name="ssd_whole_backward",
-    operands={
-        **AXES,
-        "state": "rows H P N",
-        "cu_seqlens": "offsets",
-        "dy": "b L H P",
-        "dstate": "rows H P N",
-    },
-    optional=(*OPTIONAL, "state", "cu_seqlens", "dstate"),
-    returns=(*AXES, "state"),
-    heads=("H", "G"),
-    composed=_around_the_middle,
-    problem=SSDProblem,
-)
-
-
-def sequence(point: Point, dy: Array | None, dstate: Array | None) -> Arrays:
-    """Differentiate `ssd`."""
-    dy = point.on.xp.zeros_like(point.operands[0]) if dy is None else dy
-    gradients = iter(WHOLE.run((*point.operands, dy, dstate), point.call.options.own))
-    return [x if x is None else next(gradients) for x in point.operands[:-1]]

@@ -7,19 +7,6 @@ from xscan.contract import LayerProblem, Spec
 
 T = TypeVar("T")
 
-AXES = {
-    "x": "b L H P",
-    "dt": "b L H",
-    "A": "H",
-    "B": "b L G N",
-    "C": "b L G N",
-    "D": "H | H P",
-    "z": "b L H P",
-    "dt_bias": "H",
-    "log_decay": "b L H",
-}
-OPTIONAL = ("A", "D", "z", "dt_bias", "log_decay")
-
 
 class SSDOperands(NamedTuple, Generic[T]):
     """The operands of `ssd` and `ssd_step`, in order. Those that were not given are `None`."""
@@ -43,9 +30,6 @@ class SSDOperands(NamedTuple, Generic[T]):
 
 
 _OWN = len(SSDOperands._fields)
-
-PER_TOKEN = ("x", "dt", "B", "C", "z", "log_decay")
-"""The `SSDOperands` that have a length in `ssd`, and none in `ssd_step`."""
 
 
 class SSDSizes(NamedTuple):
@@ -91,11 +75,6 @@ class SSDProblem(LayerProblem):
     def specs(self) -> SSDOperands[Spec | None]:
         """The operands by name."""
         return SSDOperands._make(self.operands[:_OWN])
-
-    @property
-    def cotangents(self) -> tuple[Any, ...]:
-        """A backward pass's further operands: the gradients of `y` and of the final state."""
-        return self.operands[_OWN:]
 
 
 class BackwardOperands(NamedTuple, Generic[T]):

@@ -58,7 +58,7 @@ class Layer(Operands):
         sizes = dict(problem.axes)
         if sizes["W"] > _WIDEST:
             raise UnsupportedError(f"a window of {sizes['W']} tokens is too wide for a thread")
-        super().__init__(problem, ("x",))
+        super().__init__(problem)
         self.types += f"constexpr i64 ALL_CHANNELS = {sizes['E']};\n"
         self.types += f"constexpr int WIDTH = {sizes['W']};\n"
         self.types += f"constexpr bool SILU = {problem.silu:d};\n"
@@ -71,7 +71,7 @@ class Layer(Operands):
 
     def has_dense_weights(self, channels: int) -> bool:
         """Return whether the weights of this many channels make whole, aligned vectors."""
-        weight, width = self.specs["weight"], self.sizes["W"]
+        weight, width = self.specs["weight"], self.axes["W"]
         size = channels * width * ITEMSIZE[weight.dtype]
         dense = self.strides["weight"][:2] == (width, 1)
         return dense and size in (4, 8, 16, 32, 64) and weight.alignment >= min(size, 16)
@@ -88,7 +88,7 @@ def plan_step(problem: CausalConvProblem, device: runtime.Device | None = None) 
     """Schedule one token."""
     layer, device = Layer(problem), device or runtime.device(problem.device)
     kernel = layer.kernel("causal_conv_step", "causal_conv/step.cu", device, Plain())
-    blocks = ceil_div(layer.sizes["b"] * layer.sizes["E"], kernel.threads)
+    blocks = ceil_div(layer.axes["b"] * layer.axes["E"], kernel.threads)
     schedule = f"step: a thread for each channel, {blocks:,} blocks"
     return LayerLaunch(layer, [Pass(kernel, blocks)], schedule)
 
@@ -100,7 +100,7 @@ def plan_backward(problem: CausalConvProblem, device: runtime.Device | None = No
         layer, device, "causal_conv_backward", "backward", BACKWARD, "x", "dy"
     )
     totals = layer.kernel("causal_conv_totals", "causal_conv/totals.cu", device, Plain())
-    channels, taps, members = layer.sizes["E"], layer.sizes["W"] + 1, struct.pack("q", rows)
+    channels, taps, members = layer.axes["E"], layer.axes["W"] + 1, struct.pack("q", rows)
     passes = walk._replace(members=members), Pass(totals, taps * ceil_div(channels, WARP), members)
     return LayerLaunch(layer, passes, schedule, [rows * taps * channels * ITEMSIZE[layer.real]])
 
@@ -119,7 +119,7 @@ def _walk(
     layouts["DENSE_WEIGHTS"] = layer.has_dense_weights(policy.channels)
     kernel = layer.kernel(name, f"causal_conv/{file}.cu", device, policy, **layouts)
     rows = ceil_div(layer.pieces(policy.run), policy.threads // policy.lanes)
-    blocks = rows * ceil_div(layer.sizes["E"], policy.lanes * policy.channels)
+    blocks = rows * ceil_div(layer.axes["E"], policy.lanes * policy.channels)
     schedule = (
         f"each thread slides {policy.channels} channels along {policy.run} tokens, "
         f"{blocks:,} blocks"
@@ -131,7 +131,7 @@ def _fit(layer: Layer, policies: dict[bool, Policy], inputs: tuple[str, ...]) ->
     """Narrow a policy for wider types and windows, and for channels that it does not divide."""
     by_time = any(layer.is_by_time(name, 2) for name in inputs)
     channels, tokens, run, lanes, *_ = policy = policies[by_time]
-    E, W = layer.sizes["E"], layer.sizes["W"]
+    E, W = layer.axes["E"], layer.axes["W"]
     halves = max(ITEMSIZE[layer.specs[name].dtype] for name in inputs) // 2
     tokens = max(tokens // halves, _FEWEST_TOKENS)
     if by_time:  # Memory is read fastest if a block's runs are short, and so in flight together.

@@ -10,9 +10,9 @@ class Layer(Operands):
     """The `Layer` of layer.cuh."""
 
     def __init__(self, problem: DeltaRuleProblem) -> None:
-        sizes, per_token = dict(problem.axes), ("q", "k", "v", "beta", "log_decay")
+        sizes = dict(problem.axes)
         heads = sizes["H"], sizes["G"], sizes["H"] // max(sizes["G"], 1)
-        super().__init__(problem, per_token, heads, (problem.scale, NORM_FLOOR))
+        super().__init__(problem, heads, (problem.scale, NORM_FLOOR))
         self.panels, self.units = (ceil_div(sizes[axis], TILE) for axis in "KV")
         self.normalizes = problem.normalize
         decay = self.specs.get("log_decay")

@@ -28,4 +28,4 @@ def plan_backward(
     layer, device = Layer(problem), device or runtime.device(problem.device)
     if policy := tiling.fit("backward", layer, device):
         return tiled.backward(layer, device, policy)
-    raise UnsupportedError(f"a state of {layer.sizes['N']} numbers a channel is too large to hold")
+    raise UnsupportedError(f"a state of {layer.axes['N']} numbers a channel is too large to hold")

@@ -14,7 +14,7 @@ class Layer(Operands):
         sizes = dict(problem.axes)
         self.channels = sizes["E"] // max(sizes["G"], 1)
         """Those of one group."""
-        super().__init__(problem, ("x", "dt", "B", "C", "z"), (sizes["G"], self.channels))
+        super().__init__(problem, (sizes["G"], self.channels))
         self.types += (
             f"constexpr i64 STATE_SIZE = {sizes['N']};\n"
             f"constexpr bool SOFTPLUS = {problem.softplus:d};\n"
@@ -26,10 +26,10 @@ class Layer(Operands):
 
     def _layout(self, name: str) -> str:
         of_states = name in _OF_STATES
-        last, columns = (3, self.sizes["N"]) if of_states else (2, self.channels)
+        last, columns = (3, self.axes["N"]) if of_states else (2, self.channels)
         by_time = self.is_by_time(name, last)
         # A packed sequence may start at any token.
-        whole = self.sizes["L"] % QUAD == 0 and not self.packed if by_time else columns % QUAD == 0
+        whole = self.axes["L"] % QUAD == 0 and not self.packed if by_time else columns % QUAD == 0
         quads = whole and name in self.specs and self.is_aligned(name, 1 if by_time else last, QUAD)
         flags = f"OF_STATES = {of_states:d}, BY_TIME = {by_time:d}, QUADS = {quads:d}"
         return f"  struct {name} {{ static constexpr bool {flags}; }};\n"

@@ -24,18 +24,18 @@ def general(layer: Layer, device: Device) -> LayerLaunch:
 
 def step(layer: Layer, device: Device) -> LayerLaunch:
     """Schedule one token."""
-    size, axes = layer.sizes["N"], {"A": 1, "state": 2, "result": 2}
+    size, axes = layer.axes["N"], {"A": 1, "state": 2, "result": 2}
     quads = size % QUAD == 0 and all(layer.is_aligned(*each, QUAD) for each in axes.items())
     width = QUAD if quads else 1
     lanes = min(power_above(size // width), WARP)
     policy = Policy(lanes, width)
     policy = policy._replace(rows=min(policy.rows, lanes))
-    return _launch(layer, device, "step", layer.sizes["b"], policy)
+    return _launch(layer, device, "step", layer.axes["b"], policy)
 
 
 def _launch(layer: Layer, device: Device, kind: str, states: int, policy: Policy) -> LayerLaunch:
     kernel = layer.kernel(f"selective_scan_{kind}", f"selective_scan/{kind}.cu", device, policy)
-    subwarps = states * layer.sizes["G"] * ceil_div(layer.channels, policy.rows)
+    subwarps = states * layer.axes["G"] * ceil_div(layer.channels, policy.rows)
     blocks = ceil_div(subwarps * policy.lanes, policy.threads)
     schedule = (
         f"{kind}: the recurrence in {layer.real}, {policy.lanes} lanes for every {policy.rows} "

@@ -21,7 +21,7 @@ def forward(layer: Layer, device: Device, policy: Policy) -> LayerLaunch:
 
 def backward(layer: Layer, device: Device, policy: Policy) -> LayerLaunch:
     """Schedule the checkpoints, the gradients, and the totals of those that blocks share."""
-    grid, sizes = _Grid("backward", layer, device, policy), layer.sizes
+    grid, sizes = _Grid("backward", layer, device, policy), layer.axes
     group_sums = sizes["b"] * sizes["L"] * 2 * policy.states
     totals = grid.record_bytes(1) // grid.itemsize + group_sums * sizes["G"]
     passes = (
@@ -41,9 +41,9 @@ class _Grid:
     def __init__(self, kind: str, layer: Layer, device: Device, policy: Policy) -> None:
         self.layer, self.device, self.policy = layer, device, policy
         self.itemsize = ITEMSIZE[layer.real]
-        self.columns = layer.sizes["G"] * ceil_div(layer.channels, policy.channels)
+        self.columns = layer.axes["G"] * ceil_div(layer.channels, policy.channels)
         self.span = tiling.span(kind, layer, device, policy, self.columns)
-        self.split, self.spans = self.span < layer.sizes["L"], layer.pieces(self.span)
+        self.split, self.spans = self.span < layer.axes["L"], layer.pieces(self.span)
 
     def record_bytes(self, count: int) -> int:
         """Return the size of so many `Record`s for each block of channels."""

@@ -69,7 +69,7 @@ def fit(kind: str, layer: Layer, device: Device) -> Policy | None:
     """Return how a block of the `forward` or `backward` pass holds the state, if it can."""
     itemsize = ITEMSIZE[layer.real]
     policy = _POLICIES[kind, itemsize]
-    splits = max(power_above(ceil_div(layer.sizes["N"], policy.depth)), policy.width)
+    splits = max(power_above(ceil_div(layer.axes["N"], policy.depth)), policy.width)
     # A backward pass needs a lane for each of a split's gradients of B and C.
     fewest = max(2 * policy.depth if kind == "backward" else QUAD, WARP // splits)
     bands = max(power_above(ceil_div(layer.channels, policy.width)), fewest)
@@ -89,7 +89,7 @@ def span(kind: str, layer: Layer, device: Device, policy: Policy, columns: int) 
 
     Packed sequences count as one, since their lengths are not known.
     """
-    length, blocks = layer.sizes["L"], max(layer.sizes["b"] * columns, 1)
+    length, blocks = layer.axes["L"], max(layer.axes["b"] * columns, 1)
     resident = min(_BUSY_THREADS // policy.threads, device.shared_bytes // policy.shared_bytes)
     wave = device.multiprocessors * resident
 

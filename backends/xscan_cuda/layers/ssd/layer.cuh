@@ -50,8 +50,8 @@ struct Layer {
   Array<Types::ddt_bias> ddt_bias;
   Array<Types::dlog_decay> dlog_decay;
   Array<Types::dstate> dstate;
-  i64 batch, length, heads, head_size, groups, state_size, states;
-  i64 heads_per_group;
+  i64 batch, length, states;
+  i64 heads, head_size, groups, state_size, heads_per_group;
   i64 has_softplus;
   double lowest_step, highest_step;
 

@@ -9,7 +9,6 @@ CAUSAL_CONV = Adjoint(
         sizes=forward.sizes_of,
         declare=forward.declare,
         run=forward.run,
-        per_token=("x",),
         weights=("weight", "bias"),
     ),
     declare=adjoint.declare,

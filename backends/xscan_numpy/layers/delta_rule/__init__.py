@@ -10,7 +10,6 @@ DELTA_RULE = Adjoint(
         declare=operands.declare,
         run=forward.run,
         step=step.run,
-        per_token=("q", "k", "v", "beta", "log_decay"),
         state_axis=1,
     ),
     declare=adjoint.declare,

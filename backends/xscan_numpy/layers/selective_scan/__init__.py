@@ -9,7 +9,6 @@ SELECTIVE_SCAN = Adjoint(
         sizes=forward.sizes_of,
         declare=forward.declare,
         run=forward.run,
-        per_token=("x", "dt", "B", "C", "z"),
         weights=("A", "D", "dt_bias"),
     ),
     declare=adjoint.declare,

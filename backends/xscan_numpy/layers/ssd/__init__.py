@@ -1,6 +1,5 @@
 """The SSD layer, its decoding step and its backward pass."""
 
-from xscan.layers.ssd.problem import PER_TOKEN
 from xscan_numpy.layers.backward import Adjoint
 from xscan_numpy.layers.recurrence import Recurrence
 from xscan_numpy.layers.ssd import adjoint, common, forward, step
@@ -11,7 +10,6 @@ SSD = Adjoint(
         declare=common.declare,
         run=forward.run,
         step=step.run,
-        per_token=PER_TOKEN,
     ),
     declare=adjoint.declare,
     advance=forward.advance,

@@ -21,16 +21,7 @@ _STEP_ITEMS = 256
 _STEP_WIDTH = 32
 """The widest window that an item of step.cl holds."""
 
-_TOKENS, _STATE = "b L E -> b L 1 E", "rows E W-1 -> rows W-1 1 E"
-_AXES = {
-    "x": _TOKENS,
-    "weight": "E W -> 1 W 1 E",
-    "bias": "E -> 1 1 1 E",
-    "state": _STATE,
-    "indices": "b",
-    "y": _TOKENS,
-    "final": _STATE,
-}
+_ARRANGED = {"b L E": "b L 1 E", "E W": "1 W 1 E", "E": "1 1 1 E", "rows E W-1": "rows W-1 1 E"}
 
 
 def plan(problem: CausalConvProblem, limits: Limits) -> Plan:
@@ -41,7 +32,7 @@ def plan(problem: CausalConvProblem, limits: Limits) -> Plan:
     if problem.step and not limits.cpu and sizes["W"] <= _STEP_WIDTH:
         tiling = Tiling(1, min(_STEP_ITEMS, limits.group_size), rows=1, splits=1, tokens=1)
         name, file = "causal_conv_step", "causal_conv/step.cl"
-        return plan_tiles(problem, limits, name, _AXES, shape, tiling, options, file=file)
+        return plan_tiles(problem, limits, name, _ARRANGED, shape, tiling, options, file=file)
     x = problem.operands[0]
     assert isinstance(x, Spec)
     *_, time, channel = map(abs, element_strides(x))
@@ -50,7 +41,9 @@ def plan(problem: CausalConvProblem, limits: Limits) -> Plan:
         tiles = shape.sequences + shape.length // tiling.tokens
     else:
         tiles = shape.sequences * ceil_div(shape.length or 1, tiling.tokens)
-    return plan_tiles(problem, limits, "causal_conv", _AXES, shape, tiling, options, tiles=tiles)
+    return plan_tiles(
+        problem, limits, "causal_conv", _ARRANGED, shape, tiling, options, tiles=tiles
+    )
 
 
 def fit(shape: Shape, itemsize: int, limits: Limits, *, by_time: bool = False) -> Tiling:

@@ -14,18 +14,7 @@ POLICIES = {  # By (on a CPU, bytes of a real).
     (True, 8): Policy(width=8, bands=8, splits=1, tokens=16, rows=128, held=8192),
 }
 
-_STATE = "rows H K V -> rows K H V"
-_AXES = {
-    "q": "b L G K",
-    "k": "b L G K",
-    "v": "b L H V",
-    "beta": "b L H",
-    "log_decay": "b L H K",
-    "state": _STATE,
-    "indices": "b",
-    "y": "b L H V",
-    "final": _STATE,
-}
+_ARRANGED = {"rows H K V": "rows K H V"}
 
 
 def plan(problem: DeltaRuleProblem, limits: Limits) -> Plan:
@@ -35,4 +24,4 @@ def plan(problem: DeltaRuleProblem, limits: Limits) -> Plan:
     itemsize = ITEMSIZE[problem.real]
     tiling = fit(shape, POLICIES[limits.cpu, itemsize], itemsize, limits)
     options = (sizes["H"] // sizes["G"], problem.normalize), (problem.scale, NORM_FLOOR)
-    return plan_tiles(problem, limits, "delta_rule", _AXES, shape, tiling, *options)
+    return plan_tiles(problem, limits, "delta_rule", _ARRANGED, shape, tiling, *options)

@@ -14,21 +14,7 @@ POLICIES = {  # By (on a CPU, bytes of a real).
     (True, 8): Policy(width=8, bands=8, splits=1, tokens=16, rows=64, held=4096),
 }
 
-_TOKENS, _CHANNELS, _STATE = "b L E -> b L 1 E", "E -> 1 1 1 E", "rows E N -> rows N 1 E"
-_AXES = {
-    "x": _TOKENS,
-    "dt": _TOKENS,
-    "A": "E N -> 1 N 1 E",
-    "B": "b L G N",
-    "C": "b L G N",
-    "D": _CHANNELS,
-    "z": _TOKENS,
-    "dt_bias": _CHANNELS,
-    "state": _STATE,
-    "indices": "b",
-    "y": _TOKENS,
-    "final": _STATE,
-}
+_ARRANGED = {"b L E": "b L 1 E", "E N": "1 N 1 E", "E": "1 1 1 E", "rows E N": "rows N 1 E"}
 
 
 def plan(problem: SelectiveScanProblem, limits: Limits) -> Plan:
@@ -39,5 +25,5 @@ def plan(problem: SelectiveScanProblem, limits: Limits) -> Plan:
     tiling = fit(shape, POLICIES[limits.cpu, itemsize], itemsize, limits)
     options, whole = [problem.softplus], shape.channels % 4 == 0
     return plan_tiles(
-        problem, limits, "selective_scan", _AXES, shape, tiling, options, whole_quads=whole
+        problem, limits, "selective_scan", _ARRANGED, shape, tiling, options, whole_quads=whole
     )

@@ -7,21 +7,7 @@ from xscan.layers.ssd.problem import SSDProblem
 from xscan_opencl.device import Limits
 from xscan_opencl.layers.layer import Layer, is_packed
 
-_AXES = {
-    "x": "b L H P",
-    "dt": "b L H",
-    "A": "H -> 1 1 H",
-    "B": "b L G N",
-    "C": "b L G N",
-    "D": "H P -> 1 1 H P",
-    "z": "b L H P",
-    "dt_bias": "H -> 1 1 H",
-    "log_decay": "b L H",
-    "state": "rows H P N",
-    "indices": "b",
-    "y": "b L H P",
-    "final": "rows H P N",
-}
+_ARRANGED = {"H": "1 1 H", "H P": "1 1 H P"}
 
 
 def describe(
@@ -41,4 +27,4 @@ def describe(
         problem.softplus,
     )
     reals = problem.limit or (-inf, inf)
-    return Layer(problem, limits, _AXES, streamed=streamed, integers=integers, reals=reals)
+    return Layer(problem, limits, _ARRANGED, streamed=streamed, integers=integers, reals=reals)

@@ -23,7 +23,7 @@ def fits(layer: Layer, device: Device) -> bool:
 
 def launch(layer: Layer, device: Device) -> LayerLaunch:
     """Schedule the three kernels for each round of groups."""
-    groups, most = layer.sizes["G"], _groups_per_round(layer)
+    groups, most = layer.axes["G"], _groups_per_round(layer)
     walk = chunked.Walk(layer, device, most)
     kernel = gradients.kernel(layer, device, walk.head)
     passes = []
@@ -42,12 +42,12 @@ def launch(layer: Layer, device: Device) -> LayerLaunch:
 
 def _group_bytes(layer: Layer) -> int:
     """Return the size of one group's records."""
-    units = layer.sizes["H"] // layer.sizes["G"] * layer.units
+    units = layer.axes["H"] // layer.axes["G"] * layer.units
     return layer.pieces(TILE) * units * gradients.record_bytes(layer)
 
 
 def _groups_per_round(layer: Layer) -> int:
     """Share the groups evenly among as few rounds as the budget allows."""
     budget = max(_RECORD_BUDGET, _RECORDS_PER_VALUE * 2 * prod(layer.specs["v"].shape))
-    groups = layer.sizes["G"]
+    groups = layer.axes["G"]
     return ceil_div(groups, ceil_div(groups, max(budget // _group_bytes(layer), 1)))

@@ -65,7 +65,7 @@ class CarryPolicy(NamedTuple):
 
 def fits(layer: Layer, device: Device, modes: tuple[Mode, ...] = (Mode(),)) -> bool:
     """Return whether a layer's types and sizes are for these kernels, on this GPU."""
-    sizes = layer.sizes
+    sizes = layer.axes
     types = {layer.specs[name].dtype for name in ("q", "k", "v", "dy") if name in layer.specs}
     return (
         device.architecture >= 80
@@ -80,8 +80,8 @@ def fits(layer: Layer, device: Device, modes: tuple[Mode, ...] = (Mode(),)) -> b
 
 def launch(layer: Layer, device: Device) -> LayerLaunch:
     """Schedule the forward pass."""
-    walk = Walk(layer, device, layer.sizes["G"])
-    passes = walk.passes(Mode(), 0, layer.sizes["G"])
+    walk = Walk(layer, device, layer.axes["G"])
+    passes = walk.passes(Mode(), 0, layer.axes["G"])
     return LayerLaunch(layer, passes, walk.schedule, [0, walk.summary_bytes], walk.maps)
 
 
@@ -91,7 +91,7 @@ class Walk:
     def __init__(self, layer: Layer, device: Device, groups: int) -> None:
         """`groups` is the most of any round."""
         self.layer, self.device = layer, device
-        self._per_group = layer.sizes["H"] // layer.sizes["G"]
+        self._per_group = layer.axes["H"] // layer.axes["G"]
         # Four warpgroups have registers enough only if they can share them unevenly.
         self._roomy = device.architecture == 90 and layer.panels <= 2
         heads = groups * self._per_group
@@ -144,7 +144,7 @@ class Walk:
         summary, policy = Mode(reverse=mode.reverse, summary=True), CarryPolicy(layer.panels * TILE)
         file, head = "delta_rule/chunked/carry.cu", self.head + _definitions(summary)
         carry = layer.kernel("delta_rule_carry", file, self.device, policy, head)
-        blocks = (ahead.spans > 2) * heads * ceil_div(layer.sizes["V"], policy.rows)
+        blocks = (ahead.spans > 2) * heads * ceil_div(layer.axes["V"], policy.rows)
         first = walk(summary, ahead)
         return [first, Pass(carry, blocks, first.members), full]
 

@@ -33,7 +33,7 @@ class Partition(NamedTuple):
 
     def cuts(self, layer: Layer) -> bool:
         """Return whether a sequence may be cut, so that summaries are needed."""
-        return self.spans > 1 and layer.sizes["L"] > self.longest_whole
+        return self.spans > 1 and layer.axes["L"] > self.longest_whole
 
     def of_summaries(self) -> "Partition":
         """Return that of the summary pass. Its pieces take larger blocks, to fit in one wave."""
@@ -80,7 +80,7 @@ def _cost(layer: Layer, device: Device, heads: int, partition: Partition) -> flo
         return ceil_div(blocks, device.multiprocessors) * one
 
     full = waves(units, spans * heads * blocks_per_head(layer, units), share)
-    if spans == 1 or layer.sizes["L"] / layer.sequences * layer.sizes["b"] <= longest_whole:
+    if spans == 1 or layer.axes["L"] / layer.sequences * layer.axes["b"] <= longest_whole:
         # Whole packed sequences make the spans uneven, by about the length of one.
         return full + (layer.packed and spans > 1) * each * _CHUNK_COST[layer.by_channel, units]
     units, spans, share, *_ = partition.of_summaries()

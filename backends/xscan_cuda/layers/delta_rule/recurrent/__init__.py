@@ -67,7 +67,7 @@ def backward(layer: Layer, device: Device) -> LayerLaunch:
     )
     file, policy = "delta_rule/recurrent/gradients.cu", GRADIENTS[layer.real]
     kernel = layer.kernel("delta_rule_gradients", file, device, policy, CHUNK=_CHUNK)
-    b, L, G, H, K, V = (layer.sizes[axis] for axis in "bLGHKV")
+    b, L, G, H, K, V = (layer.axes[axis] for axis in "bLGHKV")
     chunks = layer.pieces(_CHUNK)
     numbers = chunks * H * V * round_up(K, _RUN), b * L * H * round_up(V, _RUN), b * L * G * K
     regions = [round_up(count * ITEMSIZE[layer.real], 16) for count in numbers for _ in range(2)]
@@ -84,9 +84,9 @@ def _sweep(
     directions: int = 1,
     **constants: Any,
 ) -> tuple[Pass, str]:
-    K, V = layer.sizes["K"], layer.sizes["V"]
-    sequences = layer.sizes["b"] if limits is STEP else layer.sequences
-    states = directions * sequences * layer.sizes["H"]
+    K, V = layer.axes["K"], layer.axes["V"]
+    sequences = layer.axes["b"] if limits is STEP else layer.sequences
+    states = directions * sequences * layer.axes["H"]
     policy = _fit(layer, device, limits, states)
     dense = V % policy.columns == 0 and all(
         layer.is_aligned(state, 3, policy.columns) and (K < 2 or layer.strides[state][2] == V)
@@ -110,7 +110,7 @@ def _fit(layer: Layer, device: Device, limits: Policy, states: int) -> Policy:
     Raises:
         UnsupportedError: If they do not fit. The layer's Array API form then runs.
     """
-    K, V, itemsize = layer.sizes["K"], layer.sizes["V"], ITEMSIZE[layer.real]
+    K, V, itemsize = layer.axes["K"], layer.axes["V"], ITEMSIZE[layer.real]
     _, columns, lanes, threads, tokens, *_ = limits
     while lanes < WARP and lanes * limits.rows < K:
         lanes *= 2
