@@ -29,7 +29,10 @@ def unswitched(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     for module in switch._families():
         for name in switch._SWAPS.keys() & vars(module):
-            monkeypatch.setattr(module, name, inspect.unwrap(getattr(module, name)))
+            function = getattr(module, name)
+            if isinstance(function, torch.nn.Module):  # The `kernels` package has wrapped it.
+                function = inspect.getclosurevars(function.forward).nonlocals["func"]
+            monkeypatch.setattr(module, name, inspect.unwrap(function))
     yield
     switch.disable()
 
