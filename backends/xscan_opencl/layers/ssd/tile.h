@@ -121,10 +121,14 @@ INLINE void recur(column* S, local Tile* tile, Coords at, int count, bool emit) 
     const column x = scale.weight * tile->x[t].bands[at.band];
 #pragma unroll 1
     for (int time = 0; time < scale.rescale.times; time++) {
+#if CPU  // There a branch for forgetting would make compilers keep two copies of the state.
+      UNROLLED for (int n = 0; n < COLUMNS; n++) S[n] = DECAY_ONCE(S[n], scale.rescale);
+#else
       UNROLLED for (int n = 0; n < COLUMNS; n++) S[n] *= scale.rescale.factor;
       if (scale.rescale.factor < 0) {
         UNROLLED for (int n = 0; n < COLUMNS; n++) S[n] = 0;
       }
+#endif
     }
     column even = 0, odd = 0;
     UNROLLED for (int q = 0; q < COLUMNS / 4; q++) {
