@@ -11,6 +11,9 @@ from xscan_numpy.ir.shuffles import dealt, interleaved
 from xscan_numpy.scan.factors import while_finite
 from xscan_numpy.scan.lanes import moved_up, running
 
+_ROWS = 2
+"""Of a wide table, for each trip of the totals through memory. More make too many streams."""
+
 
 def scan(tile: Tile) -> None:
     """Write what a kernel does with one tile."""
@@ -93,11 +96,11 @@ def _across(fold: Fold, tile: Tile) -> None:
         start, count = tile.corner.moved(tile.lines, line), (tile.lines.size - line).at_most(lanes)
         buffer.put(line, _carried_in(fold, tile, start, count, lanes))
     # Unless rows are wide and dense, a vector's totals stay in registers all the way down.
-    block = ((tile.lines.size <= lanes) | fold.variant.gathers).where(tile.axis.size, 1)
+    block = ((tile.lines.size <= lanes) | fold.variant.gathers).where(tile.axis.size, _ROWS)
     with f.loop(0, tile.axis.size, block) as top, f.loop(0, tile.lines.size, lanes) as line:
         column, count = tile.corner.moved(tile.lines, line), (tile.lines.size - line).at_most(lanes)
         total = Variable(*buffer.get(line))
-        with f.loop(top, top + block) as at:
+        with f.loop(top, (top + block).at_most(tile.axis.size)) as at:
             here, started = column.moved(tile.axis, at), _has_prefix(fold, tile, at)
             readable = (here.left > 0).where(count, 0) if fold.variant.exclusive else count
             inputs, earlier = fold.read(here, tile.lines, readable), total.get()
