@@ -212,3 +212,12 @@ def test_only_a_deciding_element_ends_a_line_early():
     np.testing.assert_array_equal(xscan.any(x, axis=1), x.any(1))
     np.testing.assert_array_equal(xscan.all(~x, axis=1), (~x).all(1))
     np.testing.assert_array_equal(xscan.max(x, axis=1), x.max(1))
+
+
+@pytest.mark.parametrize("width", [1365, 2720, 2731])
+def test_many_wide_tables_are_scanned_in_wide_strips(width):
+    b = np.random.default_rng(0).integers(-9, 9, (8, 67, width)).astype("f")
+    a = np.ones_like(b)
+    tiles = 8 if width <= 2720 else 16
+    assert f"scan {tiles} tiles" in xscan.explain(xscan.linear_recurrence, a, b, axis=1).schedule
+    np.testing.assert_array_equal(xscan.linear_recurrence(a, b, axis=1), b.cumsum(1))

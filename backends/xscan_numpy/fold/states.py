@@ -24,7 +24,7 @@ _MOST_NODES = 512
 
 
 def buffered_lines(operator: Operator, lanes: int) -> int:
-    """Return the number of lines whose totals fit on a `StateBuffer`: a multiple of the lanes."""
+    """Return how many lines' totals fit half a `StateBuffer`: a multiple of the lanes."""
     size = sum(ITEMSIZE[dtype] for dtype in (operator.wide or operator).state)
     return max(_BUFFER_BYTES // (size * lanes), 1) * lanes
 
@@ -152,7 +152,7 @@ class StateBuffer:
         Members that no output can depend on are not kept, so they are not computed either: the
         product of a recurrence's factors, say, which would linger among the slow subnormals.
         """
-        lines = buffered_lines(fold.operator, fold.lanes)
+        lines = 2 * buffered_lines(fold.operator, fold.lanes)
         return cls(fold, fold.total_dtypes, lines, needed_members(fold.operator))
 
     @classmethod

@@ -123,7 +123,9 @@ def choose(geometry: Geometry, axis: Loop, repeats: Loop, copies: int, vector_by
     elif work > WORTH_SHARING:
         strips = ceil_div(_FEWEST_STRIPS, count // lines.size * ceil_div(length, piece * turns))
         share = max(lines.size // strips, int(_NARROWEST_STRIP // pitch), lanes)
-        strip = _even(lines.size, min(strip, share), lanes)
+        # The processor reads on past a strip's edge, so a scan with tiles to spare has fewer edges.
+        widest = 2 * buffered_lines(operator, lanes) if scans and pitch <= densest else strip
+        strip = _even(lines.size, min(widest, share), lanes)
     deep = not (across or (is_trivial(operator) if scans else operator.commutes))
     depth = _DEPTH if deep and work > WORTH_SHARING and piece >= (_DEPTH - 1) * lanes else 1
     return Tiling(across, lanes, line_loop, strip, piece, turns, searches, packs, depth, gathers)
