@@ -60,7 +60,7 @@ def launch(layer: Layer, device: Device) -> LayerLaunch:
     mapped = parts == 1 and tile_maps.can_map(layer, device, *_OPERANDS, "dx")
     gradients = _gradients_policy(layer, device, parts, mapped)
     checkpoints = _checkpoints_policy(layer, device, parts, mapped, gradients)
-    panels, splits, intervals = gradients.panels, _splits(layer, device), _intervals(layer)
+    panels, splits, intervals = gradients.panels, _splits(layer, device), layer.pieces(_INTERVAL)
     maps = _maps(layer, panels) if mapped else {}
     layouts = "".join(layer.describe(name) for name in _OPERANDS)
     layouts += "".join(layer.describe(name, may_transpose=False) for name in ("dx", "dB", "dC"))
@@ -116,7 +116,8 @@ def _require_fit(layer: Layer, device: Device, parts: int) -> None:
     ):
         raise UnsupportedError("the fused backward pass does not take these types on this GPU")
     if min(sizes.head_size, sizes.state_size) < _SMALLEST_SIZE or not all(
-        0 < count < _LARGEST_COUNT for count in (*sizes, 2 * _intervals(layer) * _units(layer))
+        0 < count < _LARGEST_COUNT
+        for count in (*sizes, 2 * layer.pieces(_INTERVAL) * _units(layer))
     ):
         raise UnsupportedError(f"the fused backward pass does not take {sizes}")
 
@@ -125,7 +126,7 @@ def _maps(layer: Layer, panels: int) -> dict[str, TileMap]:
     """Return the maps of the arrays, and the two of the checkpoints: see engine_copies.cuh."""
     sizes, width = layer.sizes, _width(layer, True)
     panel = sizes.head_size * width
-    shape = 2 * _intervals(layer), sizes.head_size, sizes.heads * panels, width
+    shape = 2 * layer.pieces(_INTERVAL), sizes.head_size, sizes.heads * panels, width
     checkpoints = layer.specs["x"].dtype, shape, (shape[2] * panel, width, panel, 1)
     maps = {name: tile_maps.map_of(layer, name) for name in (*_OPERANDS, "dx")}
     return maps | {"saved": TileMap(*checkpoints), "saving": TileMap(*checkpoints, lines=16)}
@@ -204,17 +205,10 @@ def _splits(layer: Layer, device: Device) -> int:
     groups, heads = layer.sizes.groups, layer.sizes.heads // layer.sizes.groups
 
     def cost(splits: int) -> float:
-        waves = ceil_div(2 * _intervals(layer) * groups * splits, device.multiprocessors)
+        waves = ceil_div(2 * layer.pieces(_INTERVAL) * groups * splits, device.multiprocessors)
         return waves * (ceil_div(heads, splits) + _BLOCK_COST + _SPLIT_COST * (splits > 1))
 
     return min(range(1, heads + 1), key=cost)
-
-
-def _intervals(layer: Layer) -> int:
-    sizes = layer.sizes
-    if "indices" in layer.specs:
-        return sizes.length // _INTERVAL + sizes.states
-    return sizes.batch * ceil_div(sizes.length, _INTERVAL)
 
 
 def _units(layer: Layer) -> int:

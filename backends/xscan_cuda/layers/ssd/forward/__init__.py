@@ -100,7 +100,7 @@ def partition(layer: Layer, device: Device) -> Partition | None:
         return None
     # Two states have registers enough only if they can take those of the other warpgroups.
     paired = device.architecture == 90 and panels <= 2
-    packed = sizes.states if "indices" in layer.specs else 0
+    packed = sizes.states if layer.packed else 0
     chunks = ceil_div(sizes.length + packed * _SEQUENCE_WORK, TILE)
     candidates = []
     for units in (1, 2) if paired else (1,):
